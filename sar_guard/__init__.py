@@ -1,0 +1,64 @@
+"""Tells a LangChain app when its self-hosted model is guessing, and acts on it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sar_guard.estimators.registry import register_estimator
+    from sar_guard.guard import SARGuard
+    from sar_guard.langchain.messages import get_verdict
+    from sar_guard.policy.actions import Abstain, Flag, Raise, Reroute, UncertainAnswer, UncertainAnswerError
+    from sar_guard.records import Generation, Trace, Verdict
+    from sar_guard.sampling.local.chat_model import LocalChatModel
+    from sar_guard.similarity.evidence import Evidence
+    from sar_guard.similarity.protocol import Similarity
+    from sar_guard.similarity.registry import register_similarity
+
+__all__ = [
+    "Abstain",
+    "Evidence",
+    "Flag",
+    "Generation",
+    "LocalChatModel",
+    "Raise",
+    "Reroute",
+    "SARGuard",
+    "Similarity",
+    "Trace",
+    "UncertainAnswer",
+    "UncertainAnswerError",
+    "Verdict",
+    "get_verdict",
+    "register_estimator",
+    "register_similarity",
+]
+
+# Names load on first use: LangChain's model classes alone take a second to import.
+_MODULES = {
+    "Abstain": "policy.actions",
+    "Evidence": "similarity.evidence",
+    "Flag": "policy.actions",
+    "Generation": "records",
+    "LocalChatModel": "sampling.local.chat_model",
+    "Raise": "policy.actions",
+    "Reroute": "policy.actions",
+    "SARGuard": "guard",
+    "Similarity": "similarity.protocol",
+    "Trace": "records",
+    "UncertainAnswer": "policy.actions",
+    "UncertainAnswerError": "policy.actions",
+    "Verdict": "records",
+    "get_verdict": "langchain.messages",
+    "register_estimator": "estimators.registry",
+    "register_similarity": "similarity.registry",
+}
+
+if not TYPE_CHECKING:  # Hidden from type checkers, so that they still catch a misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,40 @@
+"""Why an answer could not be scored, in words that are safe to put in a verdict."""
+
+import logging
+import re
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+logger = logging.getLogger("sar_guard")
+
+_MOST_CHARACTERS = 300
+
+
+class ScoringError(Exception):
+    """Ends in a `failed` verdict. Its message is the reason, so it never quotes an answer or a sample."""
+
+
+class ModelLoadError(OSError):
+    """A model could not be found, downloaded or used."""
+
+
+def describe_invalid(error: ValidationError, within: str = "") -> str:
+    """Name the first bad field and what is wrong with it, without its value."""
+    first = error.errors(include_input=False)[0]
+    path = within + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
+    message = first["msg"].removeprefix("Value error, ")
+    return f"{path.lstrip('.')}: {message}" if path else message
+
+
+def describe_error(error: Exception, texts: Iterable[str]) -> str:
+    """Name a foreign exception without repeating any of `texts`, which may be withheld."""
+    if isinstance(error, ScoringError | ModelLoadError):
+        return str(error)
+    logger.debug("scoring failed", exc_info=error)
+    # Exceptions quote their data after a colon, a quote or a bracket.
+    clause = re.split(r"""[:\n{\[("]|(?<!\w)'""", str(error))[0].strip()[:_MOST_CHARACTERS]
+    quoted = (word for text in texts for word in [text.strip(), *re.findall(r"\w{4,}|\d+", text)] if word)
+    if not clause or any(word in clause for word in quoted):
+        return type(error).__name__
+    return f"{type(error).__name__}: {clause}"

@@ -1,0 +1,1 @@
+"""Turns evidence into scores. No model is called here."""

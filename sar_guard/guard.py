@@ -1,0 +1,192 @@
+"""The guard: its settings, and the ways to put it on a model, a chain or a stored trace."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
+
+from sar_guard.loading import checked_device, checked_precision
+from sar_guard.pipeline import Pipeline
+from sar_guard.policy.actions import Action
+from sar_guard.policy.bands import Policy
+from sar_guard.records import Trace, Verdict
+from sar_guard.settings import Settings, find_estimators
+from sar_guard.similarity.registry import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, LazyModel, SimilaritySource
+from sar_guard.telemetry.sinks import Sink, Sinks
+from sar_guard.waiting import run
+
+if TYPE_CHECKING:
+    from langchain_core.callbacks import BaseCallbackHandler
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.runnables import Runnable
+
+Input = TypeVar("Input")
+Output = TypeVar("Output")
+
+
+class SARGuard:
+    """Scores how sure a model is of its answer, and flags, withholds or reroutes an unsure one.
+
+    ```python
+    guard = SARGuard(threshold=0.6, on_uncertain=Abstain("I don't know."))
+    guard.wrap(llm).invoke("Who wrote Middlemarch?")
+    guard.wrap(prompt | llm | parser, include_verdict=True).invoke({"question": "..."})
+    ```
+
+    A guard keeps no state of a request, so one serves many threads and tasks.
+
+    Args:
+        threshold: An answer whose confidence is below it is uncertain. With none, the guard only scores.
+        on_uncertain: `Flag()` (the default), `Abstain(text)`, `Reroute(runnable)`, `Raise()`, or a function
+            from an `UncertainAnswer` to what should be served.
+        bands: Several thresholds with their actions, in place of the two above. The lowest that an answer
+            is below acts.
+        on_error: The action for an answer that could not be scored. By default that of the lowest band,
+            so a guard that blocks fails closed.
+        estimator: The score that decides; or a list, of which the first decides and all are reported.
+        samples: How many further answers are drawn.
+        temperature: The temperature of those samples. The answer keeps the model's own.
+        max_sample_tokens: Where a sample is cut off. By default the answer's limit, at most 512.
+        question: A function from the call's messages, and optionally the chain's input, to the question.
+        similarity: A sentence-transformers model, by hub name or folder, or a `Similarity`.
+        entailment: The same, for the model with which `semantic_entropy` clusters.
+        timeout: Seconds for all that the guard adds to a call. Loading a model does not count.
+        device: Where these models run: auto, cpu, mps, cuda or cuda:N.
+        precision: Their precision: auto, float32, float16 or bfloat16.
+        explain: Put the answer's tokens and the distinct samples in the verdict.
+        sinks: Functions that are each given every verdict.
+
+    Raises:
+        ValueError, TypeError: A setting is wrong, or two contradict each other.
+    """
+
+    def __init__(
+        self,
+        *,
+        threshold: float | None = None,
+        on_uncertain: Action | None = None,
+        bands: Mapping[float, Action] | None = None,
+        on_error: Action | None = None,
+        estimator: str | Sequence[str] = "sar",
+        samples: int = 5,
+        temperature: float = 0.5,
+        max_sample_tokens: int | None = None,
+        question: Callable[..., str] | None = None,
+        similarity: SimilaritySource = DEFAULT_SIMILARITY,
+        entailment: SimilaritySource = DEFAULT_ENTAILMENT,
+        timeout: float = 60,
+        device: str = "auto",
+        precision: str = "auto",
+        explain: bool = False,
+        sinks: Iterable[Sink] | None = None,
+    ) -> None:
+        settings = Settings(
+            policy=Policy.build(threshold, on_uncertain, bands, on_error),
+            estimators=find_estimators(estimator),
+            samples=samples,
+            temperature=temperature,
+            max_sample_tokens=max_sample_tokens,
+            timeout=timeout,
+            explain=explain,
+        )
+        placement = (checked_device(device), checked_precision(precision))
+        self._pipeline = Pipeline(
+            settings,
+            similarity=LazyModel("similarity", similarity, *placement),
+            entailment=LazyModel("entailment", entailment, *placement),
+            sinks=Sinks(sinks),
+            question=None if question is None else _of_messages_and_input(question),
+        )
+
+    @overload
+    def wrap(
+        self, runnable: "BaseChatModel", *, model: None = None, include_verdict: Literal[False] = False
+    ) -> "BaseChatModel": ...
+
+    @overload
+    def wrap(
+        self,
+        runnable: "Runnable[Input, Output]",
+        *,
+        model: "Runnable[Any, Any] | None" = None,
+        include_verdict: Literal[False] = False,
+    ) -> "Runnable[Input, Output]": ...
+
+    @overload
+    def wrap(
+        self, runnable: "Runnable[Input, Any]", *, model: "Runnable[Any, Any] | None" = None, include_verdict: bool
+    ) -> "Runnable[Input, Any]": ...
+
+    def wrap(
+        self,
+        runnable: "Runnable[Any, Any]",
+        *,
+        model: "Runnable[Any, Any] | None" = None,
+        include_verdict: bool = False,
+    ) -> "Runnable[Any, Any]":
+        """Guard a chat model, which gives a chat model, or any other Runnable. Neither is changed.
+
+        Args:
+            runnable: What to guard. A chain runs once; only its last model call is sampled again.
+            model: The chat model whose call is judged, where the chain hides it.
+            include_verdict: Return `{"output": ..., "verdict": ...}`, since a parser drops the verdict.
+        """
+        from sar_guard.langchain.wrapping import wrap
+
+        return wrap(self._pipeline, runnable, model, include_verdict)
+
+    def target(self, model: "Runnable[Input, Output]") -> "Runnable[Input, Output]":
+        """Mark the model call to judge, in a chain where it is not the last."""
+        from sar_guard.langchain.calls import mark
+
+        return mark(model)
+
+    def callback(self, model: "Runnable[Any, Any]") -> "BaseCallbackHandler":
+        """A handler that reports on the answers of `model` to the sinks. It changes none, but honours `Raise()`."""
+        from sar_guard.langchain.callback import GuardCallback
+
+        return GuardCallback(self._pipeline, model)
+
+    def score(self, trace: Trace | Mapping[str, Any]) -> Verdict:
+        """Judge stored samples. The verdict names the action, which is not carried out.
+
+        A bad trace gives a `failed` verdict, not an exception. `timeout` does not apply.
+        """
+        verdict, _ = run(self._pipeline.judge_trace(trace))
+        self._pipeline.sinks.send(verdict)
+        return verdict
+
+    def warm_up(self) -> None:
+        """Load and run the models that scoring needs, so that no call waits for that.
+
+        Raises:
+            OSError: A model could not be loaded.
+        """
+        for load in self._pipeline.models:
+            load()([("Is it ready? Yes.", "Is it ready? It is.")])
+
+    def close(self) -> None:
+        """Flush every sink that has a `flush` method."""
+        self._pipeline.sinks.flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _of_messages_and_input(question: Callable[..., str]) -> Callable[[Any, Any], object]:
+    if callable(question) and not inspect.iscoroutinefunction(question):
+        if _accepts(question, 2):
+            return question
+        if _accepts(question, 1):
+            return lambda messages, _: question(messages)
+    raise TypeError("question must be a plain function of (messages) or of (messages, input)")
+
+
+def _accepts(function: Callable[..., object], arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * arguments)
+    except (TypeError, ValueError):
+        return False
+    return True

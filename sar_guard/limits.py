@@ -1,0 +1,7 @@
+"""The stated limits. Input past one is refused before any model sees it."""
+
+MIN_SAMPLES = 2
+MAX_SAMPLES = 32  # Sample pairs grow with the square of this.
+MAX_TEXT_TOKENS = 4096
+MAX_TEXT_CHARACTERS = 32_768
+MAX_ROW_CHARACTERS = 4_000_000

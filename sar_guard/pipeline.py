@@ -1,0 +1,175 @@
+"""The one way from a model call or a stored trace to a verdict: sample, compare, estimate, decide."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from sar_guard.errors import ScoringError, describe_error, describe_invalid
+from sar_guard.estimators.explanation import explain
+from sar_guard.policy.actions import Action, action_name
+from sar_guard.records import Trace, Verdict, checked_id
+from sar_guard.sampling.protocol import Drawn, Sampler, SampleRequest
+from sar_guard.sampling.selection import check_answer, select
+from sar_guard.settings import Settings
+from sar_guard.similarity.compare import compare
+from sar_guard.similarity.evidence import NEED_ANSWER_LOGPROBS, NEED_SAMPLE_LOGPROBS, NEED_SAMPLES, NEED_SIMILARITY
+from sar_guard.similarity.registry import LazyModel
+from sar_guard.telemetry.sinks import Sinks
+from sar_guard.waiting import Deadline, Steps, Wait
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    action: Action | None
+    """None lets the answer pass."""
+
+    def acting(self, action: Action) -> "Judgement":
+        """The same finding, where the way in cannot carry out the policy's own action."""
+        return Judgement(self.verdict.model_copy(update={"action": action_name(action)}), action)
+
+
+@dataclass
+class _Progress:
+    """What is known so far of one call. It goes into the verdict whether or not a score follows."""
+
+    fields: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    timings: dict[str, float] = field(default_factory=dict)
+    texts: list[str] = field(default_factory=list)
+    """What no reason may quote."""
+
+    @contextmanager
+    def timing(self, step: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.timings[step] = round(time.perf_counter() - start, 6)
+
+
+@dataclass(frozen=True, repr=False)
+class Pipeline:
+    settings: Settings
+    similarity: LazyModel
+    entailment: LazyModel
+    sinks: Sinks
+    question: Callable[[Any, Any], object] | None
+
+    def for_call(self, configurable: Mapping[str, Any]) -> "Pipeline":
+        return replace(self, settings=self.settings.for_call(configurable))
+
+    @property
+    def models(self) -> list[LazyModel]:
+        wanted = self.settings.wanted
+        needed = [(self.similarity, wanted & NEED_SIMILARITY), (self.entailment, "meanings" in wanted)]
+        return [model for model, is_needed in needed if is_needed]
+
+    def judge_call(self, call: Sampler, question: Callable[[], str]) -> Steps[Judgement]:
+        settings, progress, drawn = self.settings, _Progress(), Drawn()
+        count = settings.samples if settings.wanted & NEED_SAMPLES else 0
+        try:
+            answer = call.answer(progress.warnings, logprobs=bool(settings.required & NEED_ANSWER_LOGPROBS))
+            progress.texts.append(answer.text)
+            check_answer(answer, logprobs=bool(settings.required & NEED_ANSWER_LOGPROBS))
+            trace = Trace(question=question(), answer=answer, samples=[])
+            yield from self._load_models()
+            deadline = Deadline(settings.timeout)
+            logprobs = bool(settings.required & NEED_SAMPLE_LOGPROBS)
+            request = SampleRequest(count, settings.temperature, settings.max_sample_tokens, logprobs, deadline)
+            try:
+                with progress.timing("sampling"):
+                    yield from call.draw(request, drawn)
+            finally:
+                progress.fields["usage"] = drawn.usage
+                progress.warnings += drawn.warnings
+            trace = trace.model_copy(update={"samples": drawn.samples})
+            return (yield from self._score(trace, count, progress, deadline))
+        except Exception as error:
+            return self._decide(progress, reason=_reason(error, progress.texts))
+
+    def judge_trace(self, trace: Trace | Mapping[str, Any]) -> Steps[Judgement]:
+        progress = _Progress()
+        try:
+            progress.fields |= _id_of(trace)
+            checked = Trace.model_validate(trace)
+            check_answer(checked.answer, logprobs=bool(self.settings.required & NEED_ANSWER_LOGPROBS))
+            return (yield from self._score(checked, self.settings.samples, progress, deadline=None))
+        except Exception as error:
+            return self._decide(progress, reason=_reason(error, progress.texts))
+
+    def failed(self, reason: str, previous: Verdict | None = None) -> Judgement:
+        return self._decide(_Progress({"previous": previous}), reason=reason)
+
+    def skipped(self, reason: str) -> Judgement:
+        estimator, threshold = self.settings.estimators[0].name, self.settings.policy.threshold
+        return Judgement(
+            Verdict(status="skipped", action="pass", reason=reason, estimator=estimator, threshold=threshold), None
+        )
+
+    def report(self, verdict: Verdict) -> Steps[None]:
+        if self.sinks:
+            yield from Wait(lambda: self.sinks.send(verdict))
+
+    def _load_models(self) -> Steps[None]:
+        for model in self.models:
+            if not model.loaded:
+                yield from Wait(model)
+
+    def _score(self, trace: Trace, count: int, progress: _Progress, deadline: Deadline | None) -> Steps[Judgement]:
+        settings = self.settings
+        progress.texts += [generation.text for generation in (trace.answer, *trace.samples[:count])]
+        trace, empty, warnings = select(trace, count, logprobs=bool(settings.required & NEED_SAMPLE_LOGPROBS))
+        progress.fields |= {"samples": len(trace.samples), "empty_samples": empty}
+        progress.warnings += warnings
+        needs = settings.wanted
+        if settings.explain and not trace.answer.logprobs:
+            needs = settings.required
+            progress.warnings.append("the explanation has no tokens, as the answer has no log-probabilities")
+
+        yield from self._load_models()
+        with progress.timing("scoring"):
+            evidence = yield from Wait(
+                lambda: compare(trace, needs, self.similarity, self.entailment), deadline=deadline
+            )
+            scores = {estimator.name: estimator.score(evidence) for estimator in settings.estimators}
+        decider = settings.estimators[0]
+        confidence = decider.confidence(scores[decider.name], len(trace.samples))
+        explanation = explain(trace.answer, evidence) if settings.explain else None
+        progress.fields |= {"score": scores[decider.name], "scores": scores, "explanation": explanation}
+        return self._decide(progress, confidence=confidence)
+
+    def _decide(self, progress: _Progress, confidence: float | None = None, reason: str | None = None) -> Judgement:
+        status, action, threshold = self.settings.policy.decide(confidence)
+        verdict = Verdict(
+            status=status,
+            action=action_name(action),
+            reason=reason,
+            estimator=self.settings.estimators[0].name,
+            confidence=confidence,
+            threshold=threshold,
+            warnings=list(dict.fromkeys(progress.warnings)),
+            timings=progress.timings,
+            **progress.fields,
+        )
+        return Judgement(verdict, action)
+
+
+def _id_of(trace: object) -> dict[str, Any]:
+    """A trace that is otherwise invalid keeps its id, so that its verdict can be joined back to it."""
+    if not isinstance(trace, Trace | Mapping):
+        raise ScoringError(f"a trace is an object with question, answer and samples, not a {type(trace).__name__}")
+    value = trace.id if isinstance(trace, Trace) else trace.get("id")
+    try:
+        return {"id": checked_id(value)}
+    except ValueError:
+        return {}
+
+
+def _reason(error: Exception, texts: list[str]) -> str:
+    if isinstance(error, ValidationError) and error.title == Trace.__name__:
+        return describe_invalid(error)
+    return describe_error(error, texts)

@@ -1,0 +1,1 @@
+"""Draws samples from a model and turns its replies into generations."""

@@ -1,0 +1,81 @@
+"""The settings that one call runs under, checked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+from sar_guard.estimators.registry import Estimator, find_estimator
+from sar_guard.limits import MAX_SAMPLES, MAX_TEXT_TOKENS, MIN_SAMPLES
+from sar_guard.policy.bands import Policy
+from sar_guard.similarity.evidence import NEED_ANSWER_LOGPROBS, Need
+
+CALL_KEYS = ("sar_threshold", "sar_estimator", "sar_samples")
+
+
+@dataclass(frozen=True)
+class Settings:
+    policy: Policy
+    estimators: tuple[Estimator, ...]
+    """The first one decides."""
+    samples: int
+    temperature: float
+    max_sample_tokens: int | None
+    timeout: float
+    explain: bool
+
+    def __post_init__(self) -> None:
+        _check_count("samples", self.samples, MIN_SAMPLES, MAX_SAMPLES)
+        if self.max_sample_tokens is not None:
+            _check_count("max_sample_tokens", self.max_sample_tokens, 1, MAX_TEXT_TOKENS)
+        _check_positive("temperature", self.temperature)
+        _check_positive("timeout", self.timeout)
+        if not isinstance(self.explain, bool):
+            raise TypeError(f"explain must be True or False, not {self.explain!r}")
+
+    def for_call(self, configurable: Mapping[str, Any]) -> "Settings":
+        settings = self
+        if (threshold := configurable.get("sar_threshold")) is not None:
+            settings = replace(settings, policy=self.policy.with_threshold(threshold))
+        if (name := configurable.get("sar_estimator")) is not None:
+            others = (estimator for estimator in self.estimators[1:] if estimator.name != name)
+            settings = replace(settings, estimators=(find_estimator(name), *others))
+        if (samples := configurable.get("sar_samples")) is not None:
+            _check_count("sar_samples", samples, MIN_SAMPLES, MAX_SAMPLES)
+            settings = replace(settings, samples=samples)
+        return settings
+
+    @property
+    def required(self) -> frozenset[Need]:
+        """The evidence without which there is no score."""
+        return frozenset(need for estimator in self.estimators for need in estimator.needs)
+
+    @property
+    def wanted(self) -> frozenset[Need]:
+        return self.required | {"samples", "answer_relevance"} if self.explain else self.required
+
+    @property
+    def wants_answer_logprobs(self) -> bool:
+        return bool(self.wanted & NEED_ANSWER_LOGPROBS)
+
+
+def find_estimators(names: str | Sequence[str]) -> tuple[Estimator, ...]:
+    if isinstance(names, str) or not isinstance(names, Sequence):
+        names = [names]
+    if not names:
+        raise ValueError("estimator must name at least one estimator")
+    return tuple(dict.fromkeys(map(find_estimator, names)))
+
+
+def _check_count(name: str, value: object, least: int, most: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if not least <= int(value) <= most:
+        raise ValueError(f"{name} must be from {least} to {most}, not {value}")
+
+
+def _check_positive(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not 0 < float(value) < float("inf"):
+        raise ValueError(f"{name} must be above 0 and finite, not {value}")

@@ -1,0 +1,69 @@
+"""Trace in, evidence out: measures what the chosen estimators need, and no more."""
+
+from collections.abc import Callable
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sar_guard.records import Trace
+from sar_guard.similarity.evidence import NEED_SIMILARITY, Evidence, Need
+from sar_guard.similarity.overlap import word_overlap
+from sar_guard.similarity.pairs import PairTable
+from sar_guard.similarity.protocol import PairModel
+
+
+def compare(
+    trace: Trace, needs: frozenset[Need], similarity: Callable[[], PairModel], entailment: Callable[[], PairModel]
+) -> Evidence:
+    """`trace` holds usable generations only. A model is asked for only if it is needed."""
+    texts = [sample.text.strip() for sample in trace.samples]
+    measured: dict[str, Any] = {"question": trace.question, "answer": trace.answer.text.strip(), "samples": texts}
+    if "logprobs" in needs:
+        measured["logprobs"] = [np.array(sample.logprobs) for sample in trace.samples]
+    if "answer_logprobs" in needs:
+        measured["answer_logprobs"] = np.array(trace.answer.logprobs)
+    if "word_overlap" in needs:
+        measured["word_overlap"] = word_overlap(texts)
+    if "meanings" in needs:
+        measured["meanings"] = _cluster(PairTable(entailment(), trace.question), texts)
+    if needs & NEED_SIMILARITY:
+        measured |= _measure_pairs(PairTable(similarity(), trace.question), trace, needs)
+    return Evidence(**measured)
+
+
+def _measure_pairs(table: PairTable, trace: Trace, needs: frozenset[Need]) -> dict[str, Any]:
+    texts = [sample.text for sample in trace.samples]
+    readers: dict[str, Callable[[], Any]] = {}
+    if "relevance" in needs:
+        relevances = [table.relevance(sample.tokens or []) for sample in trace.samples]
+        readers["relevance"] = lambda: [read() for read in relevances]
+    if "similarity" in needs:
+        grid = [
+            [table.similarity(a, b) if j != k else lambda: 1.0 for k, b in enumerate(texts)]
+            for j, a in enumerate(texts)
+        ]
+        readers["similarity"] = lambda: np.array([[read() for read in row] for row in grid])
+    if "answer_relevance" in needs:
+        readers["answer_relevance"] = table.relevance(trace.answer.tokens or [])
+    if "answer_similarity" in needs:
+        to_samples = [table.similarity(trace.answer.text, text) for text in texts]
+        readers["answer_similarity"] = lambda: np.array([read() for read in to_samples])
+    table.compute()
+    return {name: read() for name, read in readers.items()}
+
+
+def _cluster(table: PairTable, texts: list[str]) -> NDArray[np.int64]:
+    """A text joins the first cluster whose first member it entails and is entailed by (Kuhn et al. 2023)."""
+    distinct = list(dict.fromkeys(texts))
+    entails = {pair: table.entails(*pair) for pair in permutations(distinct, 2)}
+    table.compute()
+    leaders: list[str] = []
+    cluster_of: dict[str, int] = {}
+    for text in distinct:
+        leader = next((other for other in leaders if entails[text, other]() and entails[other, text]()), None)
+        if leader is None:
+            leaders.append(leader := text)
+        cluster_of[text] = leaders.index(leader)
+    return np.array([cluster_of[text] for text in texts])

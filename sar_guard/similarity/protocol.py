@@ -1,0 +1,50 @@
+"""What the guard asks of a similarity model."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Protocol
+
+Pair = tuple[str, str]
+
+# Scripts that are written without spaces: each character counts as a word.
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+
+
+class Similarity(Protocol):
+    """Scores ordered pairs of texts, from 0 (unrelated) to 1 (the same meaning).
+
+    A plain function will do. It gets distinct pairs, shortest first, and may be called from several threads.
+    """
+
+    def __call__(self, pairs: Sequence[Pair], /) -> Sequence[float]: ...
+
+
+class PairModel(ABC):
+    """A similarity that also knows how much text it can read."""
+
+    max_tokens: int
+    """The most tokens in either text of a pair."""
+
+    @abstractmethod
+    def __call__(self, pairs: Sequence[Pair], /) -> Sequence[float]: ...
+
+    @abstractmethod
+    def token_starts(self, text: str) -> list[int]:
+        """The offset in `text` of each of its tokens."""
+
+
+class CustomSimilarity(PairModel):
+    """A user's similarity. Its tokenizer is unknown, so words and punctuation marks stand in for tokens."""
+
+    max_tokens = 192
+    _TOKEN = re.compile(rf"[^\W{UNSPACED}]{{1,24}}|\S")
+
+    def __init__(self, similarity: Similarity) -> None:
+        self._similarity = similarity
+
+    def __call__(self, pairs: Sequence[Pair], /) -> Sequence[float]:
+        return self._similarity(pairs)
+
+    def token_starts(self, text: str) -> list[int]:
+        return [match.start() for match in self._TOKEN.finditer(text)]

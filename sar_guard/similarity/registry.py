@@ -1,0 +1,66 @@
+"""From what a user passes as `similarity=` to a model that is ready."""
+
+import os
+import threading
+from functools import cache
+
+from sar_guard.similarity.protocol import CustomSimilarity, PairModel, Similarity
+
+DEFAULT_SIMILARITY = "cross-encoder/stsb-distilroberta-base"
+DEFAULT_ENTAILMENT = "cross-encoder/nli-deberta-v3-small"
+
+SimilaritySource = str | os.PathLike[str] | Similarity
+
+_registered: dict[str, Similarity] = {}
+_loading = threading.Lock()
+
+
+def register_similarity(name: str, similarity: Similarity) -> None:
+    """Let `SARGuard(similarity=name)` mean `similarity`."""
+    if not isinstance(name, str) or not name.strip():
+        raise ValueError(f"a similarity needs a name, not {name!r}")
+    if not callable(similarity):
+        raise TypeError("a similarity is a function from a list of text pairs to a list of scores")
+    _registered[name] = similarity
+
+
+class LazyModel:
+    """Loads on the first call. Guards that name the same model share one copy."""
+
+    def __init__(self, keyword: str, source: SimilaritySource, device: str, precision: str) -> None:
+        if isinstance(source, str | os.PathLike):
+            source = os.fspath(source)
+            if not source.strip():
+                raise ValueError(f"{keyword} must not be empty")
+            source = _registered.get(source, source)
+        elif isinstance(source, type) or not callable(source):
+            raise TypeError(f"{keyword} must be a hub name, a folder or a Similarity, not {source!r}")
+        self._source = source
+        self._placement = (device, precision)
+        self._model: PairModel | None = None
+
+    @property
+    def loaded(self) -> bool:
+        return self._model is not None
+
+    def __call__(self) -> PairModel:
+        if self._model is None:
+            self._model = self._load()
+        return self._model
+
+    def _load(self) -> PairModel:
+        if isinstance(self._source, str):
+            with _loading:
+                return _load_named(self._source, *self._placement)
+        if any(base.__module__.startswith("sentence_transformers") for base in type(self._source).__mro__):
+            from sar_guard.similarity.models import adapt
+
+            return adapt(self._source)
+        return CustomSimilarity(self._source)
+
+
+@cache
+def _load_named(name: str, device: str, precision: str) -> PairModel:
+    from sar_guard.similarity.models import load
+
+    return load(name, device, precision)
