@@ -38,3 +38,9 @@ def describe_error(error: Exception, texts: Iterable[str]) -> str:
     if not clause or any(word in clause for word in quoted):
         return type(error).__name__
     return f"{type(error).__name__}: {clause}"
+
+
+def without_secret(text: str, secret: str) -> str:
+    # A short key, such as "x", is also part of ordinary words.
+    pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+    return re.sub(pattern, "***", text) if secret else text

@@ -98,7 +98,7 @@ class SARGuard:
         )
 
     @overload
-    def wrap(
+    def wrap(  # type: ignore[overload-overlap]
         self, runnable: "BaseChatModel", *, model: None = None, include_verdict: Literal[False] = False
     ) -> "BaseChatModel": ...
 

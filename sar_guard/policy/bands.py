@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import NamedTuple
 
-from sar_guard.policy.actions import Action, Flag, checked_action
+from sar_guard.policy.actions import Action, Flag, Raise, checked_action
 from sar_guard.records import Status
 
 
@@ -66,8 +66,15 @@ class Policy:
 
     @property
     def can_block(self) -> bool:
-        actions = [self.on_error or Flag(), *(band.action for band in self.bands)]
-        return not all(isinstance(action, Flag) for action in actions)
+        return not all(isinstance(action, Flag) for action in self._actions)
+
+    @property
+    def can_raise(self) -> bool:
+        return any(isinstance(action, Raise) for action in self._actions)
+
+    @property
+    def _actions(self) -> list[Action]:
+        return [self.on_error or Flag(), *(band.action for band in self.bands)]
 
     def decide(self, confidence: float | None) -> Decision:
         """A confidence of None, one that could not be computed, is below every threshold."""

@@ -1,0 +1,3 @@
+from sar_guard.cli import main
+
+main()

@@ -1,0 +1,128 @@
+"""The callback: it observes a run, and reports on its answer when the run ends."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables import Runnable, ensure_config
+
+from sar_guard.errors import logger
+from sar_guard.langchain.acting import withheld
+from sar_guard.langchain.calls import CallLog, KnownModel
+from sar_guard.langchain.judging import judge
+from sar_guard.langchain.wrapping import models_in
+from sar_guard.pipeline import Pipeline
+from sar_guard.policy.actions import Flag, Raise, UncertainAnswerError
+from sar_guard.waiting import run
+
+
+@dataclass
+class _Watched:
+    """The outermost run that the handler sees: a chain, or a lone model call."""
+
+    id: UUID
+    input: Any
+    log: CallLog
+    pipeline: Pipeline
+
+
+class GuardCallback(BaseCallbackHandler):
+    # LangChain only logs a handler's exception without this, and always does for an async handler on a sync call.
+    raise_error = True
+
+    def __init__(self, pipeline: Pipeline, model: Runnable[Any, Any]) -> None:
+        self._pipeline = pipeline
+        self._models = [KnownModel(found) for found in models_in(model)]
+        self._runs: dict[UUID, _Watched] = {}
+        self._lock = threading.Lock()
+        if not pipeline.sinks and not pipeline.settings.policy.can_raise:
+            logger.warning("sar-guard: this callback reports nowhere; give the guard sinks=[...]")
+
+    def on_chat_model_start(
+        self,
+        serialized: dict[str, Any],
+        messages: list[list[BaseMessage]],
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        **kwargs: Any,
+    ) -> None:
+        # A handler is not given the config, but inside a chain it is the ambient one.
+        configurable: Mapping[str, Any] = ensure_config().get("configurable", {})
+        pipeline = self._pipeline.for_call(configurable)
+        watched = self._enter(run_id, parent_run_id)
+        watched.pipeline = pipeline
+        watched.log.on_chat_model_start(serialized, messages, run_id=run_id, **kwargs)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        if watched := self._runs.get(run_id):
+            watched.log.on_llm_end(response, run_id=run_id)
+        self._leave(run_id, answered=True)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        if watched := self._runs.get(run_id):
+            watched.log.on_llm_error(error, run_id=run_id)
+        self._leave(run_id, answered=False)
+
+    def on_chain_start(
+        self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **kwargs: Any
+    ) -> None:
+        self._enter(run_id, parent_run_id, inputs)
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        # A streamed chain starts with a placeholder, and gives its true input here.
+        self._leave(run_id, answered=True, true_input=kwargs.get("inputs"))
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        self._leave(run_id, answered=False)
+
+    # A model call inside a tool or a retriever belongs to the run around them.
+
+    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **kwargs: Any) -> None:
+        self._enter(run_id, kwargs.get("parent_run_id"))
+
+    def on_retriever_start(self, serialized: Any, query: str, *, run_id: UUID, **kwargs: Any) -> None:
+        self._enter(run_id, kwargs.get("parent_run_id"))
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        self._leave(run_id, answered=True)
+
+    def on_retriever_end(self, documents: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        self._leave(run_id, answered=True)
+
+    on_tool_error = on_retriever_error = on_chain_error
+
+    def _enter(self, run_id: UUID, parent_run_id: UUID | None, value: Any = None) -> _Watched:
+        with self._lock:
+            outer = self._runs.get(parent_run_id) if parent_run_id else None
+            self._runs[run_id] = outer or _Watched(run_id, value, CallLog(self._models), self._pipeline)
+            return self._runs[run_id]
+
+    def _leave(self, run_id: UUID, *, answered: bool, true_input: Any = None) -> None:
+        with self._lock:
+            watched = self._runs.pop(run_id, None)
+        if watched and watched.id == run_id and answered:
+            _report(watched, watched.input if true_input is None else true_input)
+
+
+def _report(watched: _Watched, chain_input: Any) -> None:
+    candidates = watched.log.candidates(known_only=True)
+    raised = []
+    for recorded in candidates:
+        if recorded.call is None or recorded.reply is None:
+            continue
+        # Calls that ran side by side do not all answer the chain's one input.
+        own_input = chain_input if len(candidates) == 1 else None
+        judgement = run(judge(watched.pipeline, recorded.call, recorded.reply, own_input))
+        if isinstance(judgement.action, Raise):
+            raised.append(verdict := withheld(judgement.verdict))
+        else:
+            verdict = judgement.acting(Flag()).verdict if judgement.action else judgement.verdict
+        watched.pipeline.sinks.send(verdict)
+    if raised:
+        raise UncertainAnswerError(raised[0])

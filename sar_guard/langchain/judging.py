@@ -1,0 +1,50 @@
+"""Hands a finished LangChain call to the pipeline."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage
+
+from sar_guard.errors import ScoringError
+from sar_guard.langchain.messages import get_verdict
+from sar_guard.langchain.structure import Guarded
+from sar_guard.pipeline import Judgement, Pipeline
+from sar_guard.sampling.call import ModelCall
+from sar_guard.sampling.chat import ChatSampler
+from sar_guard.sampling.replies import tool_calls_of
+from sar_guard.waiting import Steps
+
+_QUESTION_KEYS = ("question", "query", "input")
+
+
+def judge(pipeline: Pipeline, call: ModelCall, draft: BaseMessage, chain_input: Any = None) -> Steps[Judgement]:
+    inner = get_verdict(draft)
+    if inner and inner.action not in ("pass", "flag"):
+        return pipeline.failed("an inner guard replaced the model's answer, so there is none to score", inner)
+    if tool_calls_of(draft) and not call.structured:
+        return pipeline.skipped("the turn calls a tool, and tool calls are not scored")
+    sampler = ChatSampler(unguarded(call), draft)
+    return (yield from pipeline.judge_call(sampler, lambda: _question(pipeline, call.messages, chain_input)))
+
+
+def unguarded(call: ModelCall) -> ModelCall:
+    """The same call to the model behind any guards."""
+    while isinstance(guarded := call.model, Guarded):
+        call = replace(call, model=guarded.model, kwargs={**guarded.bound_kwargs, **call.kwargs})
+    return call
+
+
+def _question(pipeline: Pipeline, messages: list[BaseMessage], chain_input: Any) -> str:
+    if pipeline.question:
+        try:
+            question = pipeline.question(messages, chain_input)
+        except Exception as error:
+            raise ScoringError(f"the question function raised {error!r:.200}") from error
+        if not isinstance(question, str):
+            raise ScoringError(f"the question function returned a {type(question).__name__}, not a string")
+        return str(question)
+    given = map(chain_input.get, _QUESTION_KEYS) if isinstance(chain_input, Mapping) else [chain_input]
+    from_user = [m for m in messages if isinstance(m, HumanMessage) or getattr(m, "role", None) == "user"]
+    last_turn = (from_user or messages)[-1].text if messages else ""
+    return str(next((value for value in given if isinstance(value, str)), last_turn))

@@ -1,0 +1,48 @@
+"""Serves messages in place of a chat model's draft."""
+
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable
+
+from sar_guard.langchain.acting import Outlet
+from sar_guard.langchain.judging import unguarded
+from sar_guard.langchain.messages import get_verdict, in_place_of
+from sar_guard.langchain.rerouting import ask_model, ask_runnable, with_parsed
+from sar_guard.langchain.structure import unbind
+from sar_guard.records import Verdict
+from sar_guard.sampling.call import ModelCall
+from sar_guard.waiting import Steps
+
+
+class MessageOutlet(Outlet):
+    def __init__(self, call: ModelCall, draft: BaseMessage) -> None:
+        self.input = call.messages
+        self.draft = draft
+        self._call = call
+
+    @property
+    def takes_text(self) -> bool:
+        response_format = unguarded(self._call).setting("response_format")
+        return not self._call.structured and response_format in (None, {"type": "text"})
+
+    def from_text(self, text: str) -> BaseMessage:
+        return in_place_of(self.draft, text)
+
+    def from_custom(self, value: Any) -> BaseMessage:
+        return self._as_message(value, "the action")
+
+    def reroute(self, target: Runnable[Any, Any]) -> Steps[tuple[BaseMessage, Verdict | None]]:
+        # Unseen, like the draft: the wrapper streams the reply itself, and it would otherwise show twice.
+        if unbind(target).is_chat_model:
+            reply = yield from ask_model(target, self._call, config=None)
+            return reply, get_verdict(reply)
+        output, verdict = yield from ask_runnable(target, self._call.messages, config=None)
+        return self._as_message(output, "the reroute target"), verdict
+
+    def _as_message(self, value: Any, source: str) -> BaseMessage:
+        if not isinstance(value, str | AIMessage):
+            raise TypeError(
+                f"{source} returned a {type(value).__name__}, but a chat model must serve a string or an AIMessage"
+            )
+        return with_parsed(self.from_text(str(value)) if isinstance(value, str) else value, self._call)

@@ -1,0 +1,91 @@
+"""Asks a reroute target in place of the guarded model or chain."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from sar_guard.langchain.calls import CallLog
+from sar_guard.langchain.judging import unguarded
+from sar_guard.langchain.messages import get_verdict
+from sar_guard.langchain.structure import unbind
+from sar_guard.records import Verdict
+from sar_guard.sampling.call import ModelCall
+from sar_guard.sampling.dialects import OllamaDialect, dialect_of, response_format_as_json
+from sar_guard.sampling.isolation import isolated
+from sar_guard.waiting import Steps, Wait
+
+STRUCTURED = "sar_structured"
+
+_TOOL_SETTINGS = ("tools", "tool_choice", "parallel_tool_calls")
+
+
+class ReportsVerdict:
+    """A Runnable that can be asked for its verdict beside its output."""
+
+    def with_verdict(self) -> Runnable[Any, dict[str, Any]]:
+        raise NotImplementedError
+
+
+def ask_model(target: Runnable[Any, Any], call: ModelCall, config: RunnableConfig | None) -> Steps[BaseMessage]:
+    """Give a chat model the call's messages, stop strings, tools and schema. With no config, nothing sees it."""
+    bound = _with_tools_and_schema(target, unguarded(call))
+    stop: dict[str, Any] = {"stop": call.stop} if call.stop else {}
+    reply = yield from _invoke(bound, call.messages, config, **stop)
+    return with_parsed(reply, call)
+
+
+def ask_runnable(
+    target: Runnable[Any, Any], value: Any, config: RunnableConfig | None
+) -> Steps[tuple[Any, Verdict | None]]:
+    unbound = unbind(target)
+    if isinstance(unbound.runnable, ReportsVerdict):
+        reporting = unbound.configured(unbound.runnable.with_verdict())
+        result = yield from _invoke(reporting, value, config, **unbound.kwargs)
+        return result["output"], result["verdict"]
+    # A parser drops the verdict of a guarded model, so it is read from the call itself.
+    log = CallLog()
+    output = yield from _invoke(target.with_config(callbacks=[log]), value, config)
+    if isinstance(output, Mapping) and (verdict := get_verdict(output)):
+        return output["output"], verdict
+    last = log.candidates(known_only=False)
+    return output, get_verdict(output) or (get_verdict(last[0].reply) if len(last) == 1 else None)
+
+
+def with_parsed(reply: BaseMessage, call: ModelCall) -> BaseMessage:
+    """`ChatOpenAI`'s parser reads a field that only its own client fills in."""
+    if isinstance(reply, AIMessage) and call.structured and reply.additional_kwargs.get("parsed") is None:
+        with suppress(ValueError):
+            fields = {**reply.additional_kwargs, "parsed": json.loads(reply.text)}
+            return reply.model_copy(update={"additional_kwargs": fields})
+    return reply
+
+
+def _invoke(runnable: Runnable[Any, Any], value: Any, config: RunnableConfig | None, **kwargs: Any) -> Wait[Any]:
+    wait = isolated if config is None else Wait
+    return wait(lambda: runnable.invoke(value, config, **kwargs), lambda: runnable.ainvoke(value, config, **kwargs))
+
+
+def _with_tools_and_schema(target: Runnable[Any, Any], call: ModelCall) -> Runnable[Any, Any]:
+    model = unbind(target).runnable
+    bare = unguarded(ModelCall(model, [])).model
+    kwargs = {name: call.kwargs[name] for name in _TOOL_SETTINGS if call.kwargs.get(name) is not None}
+    if kwargs.get("tools") and type(bare) is not type(call.model):
+        kwargs = dict(unbind(model.bind_tools(kwargs.pop("tools"), **kwargs)).kwargs)
+    if (response_format := _response_format(call)) is not None:
+        is_ollama = isinstance(dialect_of(bare), OllamaDialect)
+        kwargs["response_format"] = response_format_as_json(response_format) if is_ollama else response_format
+    if call.structured and bare is not model:
+        kwargs[STRUCTURED] = True
+    return target.bind(**kwargs) if kwargs else target
+
+
+def _response_format(call: ModelCall) -> Any:
+    """The call's schema in OpenAI's form, which the other providers take too."""
+    schema = call.setting("format") if isinstance(dialect_of(call.model), OllamaDialect) else None
+    if isinstance(schema, dict):
+        return {"type": "json_schema", "json_schema": {"name": schema.get("title", "output"), "schema": schema}}
+    return {"type": "json_object"} if schema == "json" else call.setting("response_format")

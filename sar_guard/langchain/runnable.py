@@ -1,0 +1,193 @@
+"""The wrapper for any Runnable: the chain runs once, and its judged model call is sampled again."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextvars import Context, copy_context
+from copy import copy
+from typing import Any, cast
+
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.runnables import AddableDict, Runnable, RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.runnables.utils import ConfigurableFieldSpec
+from pydantic import BaseModel
+
+from sar_guard.langchain.acting import act
+from sar_guard.langchain.calls import CallLog, KnownModel, RecordedCall
+from sar_guard.langchain.chain_outlet import ChainOutlet
+from sar_guard.langchain.judging import judge, unguarded
+from sar_guard.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
+from sar_guard.langchain.rerouting import ReportsVerdict
+from sar_guard.langchain.structure import Unbound, replace_models
+from sar_guard.pipeline import Judgement, Pipeline
+from sar_guard.sampling.call import ModelCall
+from sar_guard.sampling.dialects import dialect_of
+from sar_guard.sampling.isolation import in_context
+from sar_guard.waiting import Steps, Wait, arun, run
+
+_STREAMING_HANDLERS: tuple[type, ...]
+try:
+    from langchain_core.tracers._streaming import _StreamingCallbackHandler, _V2StreamingCallbackHandler
+
+    _STREAMING_HANDLERS = (_StreamingCallbackHandler, _V2StreamingCallbackHandler)
+except ImportError:  # They are private. Without them every handler is dropped, which loses tracing but leaks nothing.
+    _STREAMING_HANDLERS = (object,)
+
+
+class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
+    def __init__(
+        self,
+        chain: Runnable[Any, Any],
+        pipeline: Pipeline,
+        models: Sequence[Unbound],
+        *,
+        named_model: bool,
+        include_verdict: bool,
+    ) -> None:
+        self.chain = chain
+        self.pipeline = pipeline
+        self.models = [KnownModel(model) for model in models]
+        self.named_model = named_model
+        self.include_verdict = include_verdict
+        self.name = "SARGuard"
+
+    @property
+    def InputType(self) -> Any:
+        return self.chain.InputType
+
+    @property
+    def OutputType(self) -> Any:
+        return dict[str, Any] if self.include_verdict else self.chain.OutputType
+
+    @property
+    def config_specs(self) -> list[ConfigurableFieldSpec]:
+        return self.chain.config_specs
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+        return cast(type[BaseModel], self.chain.get_input_schema(config))
+
+    def with_verdict(self) -> "GuardedRunnable":
+        reporting = copy(self)
+        reporting.include_verdict = True
+        return reporting
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        def answer(value: Any, run_manager: object, config: RunnableConfig) -> Any:
+            return run(_Run(self, value, config, kwargs).answer())
+
+        return self._call_with_config(answer, input, config)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        async def answer(value: Any, run_manager: object, config: RunnableConfig) -> Any:
+            return await arun(_Run(self, value, config, kwargs).answer())
+
+        return await self._acall_with_config(answer, input, config)
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
+        if self.pipeline.settings.policy.can_block:
+            yield self.invoke(input, config, **kwargs)
+            return
+
+        def pass_on(_: Iterator[Any], run_manager: object, config: RunnableConfig) -> Iterator[Any]:
+            this = _Run(self, input, config, kwargs)
+            yield from map(this.pass_on, this.chain.stream(input, this.chain_config, **kwargs))
+            yield from run(this.last_chunks())
+
+        yield from self._transform_stream_with_config(iter([input]), pass_on, config)
+
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
+        if self.pipeline.settings.policy.can_block:
+            yield await self.ainvoke(input, config, **kwargs)
+            return
+
+        async def inputs() -> AsyncIterator[Any]:
+            yield input
+
+        async def pass_on(_: AsyncIterator[Any], run_manager: object, config: RunnableConfig) -> AsyncIterator[Any]:
+            this = _Run(self, input, config, kwargs)
+            async for chunk in this.chain.astream(input, this.chain_config, **kwargs):
+                yield this.pass_on(chunk)
+            for chunk in await arun(this.last_chunks()):
+                yield chunk
+
+        async for chunk in self._atransform_stream_with_config(inputs(), pass_on, config):
+            yield chunk
+
+
+class _Run:
+    """The state of one call to the wrapper."""
+
+    def __init__(self, wrapper: GuardedRunnable, value: Any, config: RunnableConfig, kwargs: dict[str, Any]) -> None:
+        self._wrapper, self._value, self._config, self._kwargs = wrapper, value, config, kwargs
+        self._pipeline = wrapper.pipeline.for_call(config.get("configurable", {}))
+        self._log = CallLog(wrapper.models)
+        self._streams_messages = False
+
+        settings = self._pipeline.settings
+        self.chain = wrapper.chain
+        if settings.wants_answer_logprobs:
+            self.chain = replace_models(wrapper.chain, self._with_logprobs)
+        manager = cast(BaseCallbackManager, config["callbacks"]).copy()
+        if settings.policy.can_block:
+            for handler in list(manager.handlers):
+                if isinstance(handler, _STREAMING_HANDLERS):
+                    manager.remove_handler(handler)
+        manager.add_handler(self._log, inherit=True)
+        self.chain_config: RunnableConfig = {**config, "callbacks": manager}
+
+    def answer(self) -> Steps[Any]:
+        chain, value, config, kwargs = self.chain, self._value, self.chain_config, self._kwargs
+        output = yield from Wait(
+            lambda: _without_ambient_config().run(chain.invoke, value, config, **kwargs),
+            lambda: in_context(_without_ambient_config(), lambda: chain.ainvoke(value, config, **kwargs)),
+        )
+        judgement, judged = yield from self._judge()
+        outlet = ChainOutlet(self._wrapper.chain, value, output, judged, self._config)
+        output, verdict = yield from act(self._pipeline, judgement, outlet)
+        if isinstance(output, BaseMessage):
+            output = with_verdict(output, verdict)
+        return AddableDict(output=output, verdict=verdict) if self._wrapper.include_verdict else output
+
+    def pass_on(self, chunk: Any) -> Any:
+        self._streams_messages = isinstance(chunk, AIMessageChunk)
+        if self._streams_messages:
+            chunk = without_metadata(as_chunk(chunk, chunk_position=None), VERDICT_KEY)
+        return AddableDict(output=chunk) if self._wrapper.include_verdict else chunk
+
+    def last_chunks(self) -> Steps[list[Any]]:
+        (verdict, _), _ = yield from self._judge()
+        yield from self._pipeline.report(verdict)
+        chunks: list[Any] = [verdict_chunk(verdict)] if self._streams_messages else []
+        if self._wrapper.include_verdict:
+            return [*(AddableDict(output=chunk) for chunk in chunks), AddableDict(verdict=verdict)]
+        return chunks
+
+    def _judge(self) -> Steps[tuple[Judgement, RecordedCall | None]]:
+        candidates = self._log.candidates(known_only=self._wrapper.named_model)
+        if not candidates:
+            problem = "the chain made no call to its chat model, or did not pass its config on to it"
+        elif len(candidates) > 1:
+            problem = "several model calls are marked or ran side by side; mark exactly one with guard.target(llm)"
+        elif candidates[0].call is None:
+            problem = "the call to judge went to a model that the guard does not know; pass it to wrap as model="
+        elif candidates[0].reply is None:
+            problem = "the call to judge raised, and the chain went on without its answer"
+        else:
+            [judged] = candidates
+            judgement = yield from judge(self._pipeline, candidates[0].call, candidates[0].reply, self._value)
+            return judgement, judged
+        return self._pipeline.failed(problem), candidates[0] if len(candidates) == 1 else None
+
+    def _with_logprobs(self, model: BaseChatModel) -> Runnable[Any, Any]:
+        bare = unguarded(ModelCall(model, []))
+        if bare.setting("logprobs") or not any(known.model is model for known in self._wrapper.models):
+            return model
+        return model.bind(**dialect_of(bare.model).with_logprobs(ModelCall(model, [])).kwargs)
+
+
+def _without_ambient_config() -> Context:
+    """Else a `with_config` in the chain merges the streaming handlers back in."""
+    context = copy_context()
+    context.run(var_child_runnable_config.set, None)
+    return context

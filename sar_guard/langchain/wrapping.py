@@ -1,0 +1,65 @@
+"""Chooses the wrapper for what `SARGuard.wrap` was given."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import AddableDict, Runnable, RunnableGenerator
+
+from sar_guard.langchain.chat_model import GuardedChatModel
+from sar_guard.langchain.judging import unguarded
+from sar_guard.langchain.messages import get_verdict
+from sar_guard.langchain.runnable import GuardedRunnable
+from sar_guard.langchain.structure import Unbound, find_models, unbind
+from sar_guard.pipeline import Pipeline
+from sar_guard.sampling.call import ModelCall
+from sar_guard.sampling.dialects import dialect_of
+
+
+def wrap(
+    pipeline: Pipeline, runnable: Runnable[Any, Any], model: Runnable[Any, Any] | None, include_verdict: bool
+) -> Runnable[Any, Any]:
+    if not isinstance(runnable, Runnable):
+        raise TypeError(f"wrap takes a chat model or another Runnable, not a {type(runnable).__name__}")
+    unbound = unbind(runnable)
+    if unbound.is_chat_model:
+        if model is not None and unbind(model).runnable is not unbound.runnable:
+            raise ValueError("model= names the model inside a chain; a chat model is sampled itself")
+        _check(unbound)
+        guarded = unbound.configured(GuardedChatModel.around(unbound, pipeline))
+        return guarded | RunnableGenerator(_beside_verdict, _abeside_verdict) if include_verdict else guarded
+    models = find_models(runnable) if model is None else models_in(model)
+    if not models:
+        raise ValueError("no chat model was found in this Runnable; name it: guard.wrap(chain, model=llm)")
+    if len({id(found.runnable) for found in models}) == 1:  # Of several, only the judged one must be fit to sample.
+        _check(models[0])
+    return GuardedRunnable(runnable, pipeline, models, named_model=model is not None, include_verdict=include_verdict)
+
+
+def models_in(model: Runnable[Any, Any]) -> list[Unbound]:
+    """What the user named as the model: it may have bindings, retries or fallbacks."""
+    models = find_models(model) if isinstance(model, Runnable) else []
+    if not models:
+        raise TypeError(f"the model must be a LangChain chat model, not a {type(model).__name__}")
+    for found in models:
+        _check(found)
+    return models
+
+
+def _check(model: Unbound) -> None:
+    call = unguarded(ModelCall(model.runnable, [], kwargs=model.kwargs))
+    dialect_of(call.model).check(call)
+
+
+def _with_its_verdict(message: BaseMessage) -> AddableDict:
+    verdict = get_verdict(message)
+    return AddableDict(output=message, verdict=verdict) if verdict else AddableDict(output=message)
+
+
+def _beside_verdict(messages: Iterator[BaseMessage]) -> Iterator[AddableDict]:
+    yield from map(_with_its_verdict, messages)
+
+
+async def _abeside_verdict(messages: AsyncIterator[BaseMessage]) -> AsyncIterator[AddableDict]:
+    async for message in messages:
+        yield _with_its_verdict(message)

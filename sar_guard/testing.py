@@ -1,0 +1,126 @@
+"""A scripted model and similarity, for testing a guarded app with no real model."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import cycle, islice
+from typing import Any
+
+from langchain_core.callbacks import CallbackManagerForLLMRun
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages.ai import UsageMetadata
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import ConfigDict, Field, PrivateAttr
+
+from sar_guard.langchain.messages import as_chunk
+from sar_guard.similarity.overlap import word_overlap
+
+__all__ = ["ScriptedChatModel", "ScriptedSimilarity"]
+
+_Reply = str | AIMessage
+
+
+class ScriptedChatModel(BaseChatModel):
+    """Gives `answer`, and `samples` when a guard asks for them. Each word is one token.
+
+    ```python
+    sure = ScriptedChatModel(answer="Paris")
+    guessing = ScriptedChatModel(answer="Lyon", samples=["Nice", "Lille", "Metz"], logprob=-3.0)
+    ```
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    answer: _Reply | Callable[[list[BaseMessage]], _Reply]
+    """A text, a whole message (with tool calls, say), or a function from the call's messages to either."""
+    samples: Sequence[_Reply] | Callable[[list[BaseMessage]], Sequence[_Reply]] | None = None
+    """Repeated as often as needed. By default every sample is the answer."""
+    logprob: float | Callable[[str], float] = -0.05
+    """That of every token, or a function from a token to its own."""
+    model_name: str = Field(default="scripted")
+
+    _calls: list[dict[str, Any]] = PrivateAttr(default_factory=list)
+
+    @property
+    def calls(self) -> list[dict[str, Any]]:
+        """The `messages`, `stop` and arguments of each call so far. A call for samples has `n`."""
+        return self._calls
+
+    @property
+    def _llm_type(self) -> str:
+        return "sar-guard-scripted"
+
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
+        return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **kwargs)
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        self._calls.append({"messages": messages, "stop": stop, **kwargs})
+        if "n" in kwargs and self.samples is not None:
+            replies = self.samples(messages) if callable(self.samples) else self.samples
+        else:
+            replies = [self.answer(messages) if callable(self.answer) else self.answer]
+        chosen = islice(cycle(replies), kwargs.get("n", 1))
+        return ChatResult(generations=[ChatGeneration(message=self._message(reply, messages)) for reply in chosen])
+
+    def _stream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> Iterator[ChatGenerationChunk]:
+        message = self._generate(messages, stop, **kwargs).generations[0].message
+        for token in _tokens(message.text):
+            yield ChatGenerationChunk(message=AIMessageChunk(content=token))
+        yield ChatGenerationChunk(message=as_chunk(message.model_copy(update={"content": ""}), chunk_position="last"))
+
+    def _message(self, reply: _Reply, prompt: list[BaseMessage]) -> AIMessage:
+        message = AIMessage(reply) if isinstance(reply, str) else reply
+        entries = [
+            {"token": token, "logprob": self.logprob(token) if callable(self.logprob) else self.logprob}
+            for token in _tokens(message.text)
+        ]
+        read = sum(len(_tokens(turn.text)) for turn in prompt)
+        usage = UsageMetadata(input_tokens=read, output_tokens=len(entries), total_tokens=read + len(entries))
+        metadata = {"logprobs": {"content": entries}, "finish_reason": "stop", "model_name": self.model_name}
+        return message.model_copy(
+            update={"response_metadata": metadata | message.response_metadata, "usage_metadata": usage}
+        )
+
+
+def _tokens(text: str) -> list[str]:
+    return re.findall(r"\s*\S+|\s+", text)
+
+
+class ScriptedSimilarity:
+    """The word overlap (Rouge-L) of two texts, after the words with which both begin: the question.
+
+    Args:
+        scores: Fixed scores for some pairs of answers, in either order, such as `{("NYC", "New York"): 1.0}`.
+    """
+
+    def __init__(self, scores: Mapping[tuple[str, str], float] | None = None) -> None:
+        self._scores = {pair: score for (a, b), score in (scores or {}).items() for pair in ((a, b), (b, a))}
+        self.pairs: list[tuple[str, str]] = []
+        """Every pair that was scored."""
+
+    def __call__(self, pairs: Sequence[tuple[str, str]], /) -> list[float]:
+        self.pairs += pairs
+        return [self._score(first, second) for first, second in pairs]
+
+    def _score(self, first: str, second: str) -> float:
+        for (a, b), score in self._scores.items():
+            if first.endswith(f" {a}") and second.endswith(f" {b}"):
+                return score
+        words, others = first.split(), second.split()
+        shared = next((i for i, (a, b) in enumerate(zip(words, others, strict=False)) if a != b), None)
+        start = min(len(words), len(others)) if shared is None else shared
+        return float(word_overlap([" ".join(words[start:]), " ".join(others[start:])])[0, 1])
