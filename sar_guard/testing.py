@@ -12,7 +12,7 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic import ConfigDict, Field, PrivateAttr
+from pydantic import ConfigDict, InstanceOf, PrivateAttr
 
 from sar_guard.langchain.messages import as_chunk
 from sar_guard.similarity.overlap import word_overlap
@@ -33,13 +33,13 @@ class ScriptedChatModel(BaseChatModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    answer: _Reply | Callable[[list[BaseMessage]], _Reply]
+    answer: str | InstanceOf[AIMessage] | Callable[[list[BaseMessage]], _Reply]
     """A text, a whole message (with tool calls, say), or a function from the call's messages to either."""
-    samples: Sequence[_Reply] | Callable[[list[BaseMessage]], Sequence[_Reply]] | None = None
+    samples: Sequence[str | InstanceOf[AIMessage]] | Callable[[list[BaseMessage]], Sequence[_Reply]] | None = None
     """Repeated as often as needed. By default every sample is the answer."""
     logprob: float | Callable[[str], float] = -0.05
     """That of every token, or a function from a token to its own."""
-    model_name: str = Field(default="scripted")
+    model_name: str = "scripted"
 
     _calls: list[dict[str, Any]] = PrivateAttr(default_factory=list)
 

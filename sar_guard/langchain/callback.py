@@ -1,7 +1,6 @@
 """The callback: it observes a run, and reports on its answer when the run ends."""
 
 import threading
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -52,9 +51,10 @@ class GuardCallback(BaseCallbackHandler):
         parent_run_id: UUID | None = None,
         **kwargs: Any,
     ) -> None:
-        # A handler is not given the config, but inside a chain it is the ambient one.
-        configurable: Mapping[str, Any] = ensure_config().get("configurable", {})
-        pipeline = self._pipeline.for_call(configurable)
+        # A handler is given `metadata` but not `configurable`, which it finds only where a chain made it ambient.
+        pipeline = self._pipeline.for_call(
+            {**ensure_config().get("configurable", {}), **(kwargs.get("metadata") or {})}
+        )
         watched = self._enter(run_id, parent_run_id)
         watched.pipeline = pipeline
         watched.log.on_chat_model_start(serialized, messages, run_id=run_id, **kwargs)

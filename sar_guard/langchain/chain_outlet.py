@@ -35,16 +35,17 @@ class ChainOutlet(Outlet):
         return in_place_of(self.draft, text) if isinstance(self.draft, BaseMessage) else text
 
     def from_custom(self, value: Any) -> Any:
+        """A string and a message each stand in for the other, so that the chain's output keeps its type."""
+        if isinstance(value, BaseMessage) and isinstance(self.draft, str):
+            return str(value.text)
         return self.from_text(value) if isinstance(value, str) else value
 
     def reroute(self, target: Runnable[Any, Any]) -> Steps[tuple[Any, Verdict | None]]:
         """A chat model takes the judged model's place. Any other target takes the whole chain's."""
         call = self._judged.call if self._judged else None
-        if not unbind(target).is_chat_model:
-            return (yield from ask_runnable(target, self.input, self._config))
-        if not call:
+        if not call or not unbind(target).is_chat_model:
             output, verdict = yield from ask_runnable(target, self.input, self._config)
-            return (str(output.text) if isinstance(self.draft, str) else output), verdict
+            return self.from_custom(output), verdict
         rest = self._steps_after_the_model()
         if rest is None and not self._is_the_reply_itself():
             raise TypeError(
@@ -52,7 +53,7 @@ class ChainOutlet(Outlet):
                 " reroute to a whole chain, or guard the model inside the chain"
             )
         reply = yield from ask_model(target, call, self._config)
-        output = str(reply.text) if rest is None and isinstance(self.draft, str) else reply
+        output = self.from_custom(reply) if rest is None else reply
         for step in rest or ():
             output = yield from self._run(step, output)
         return output, get_verdict(reply)

@@ -64,7 +64,10 @@ class LocalChatModel(BaseChatModel):
     top_k: int | None = None
     top_p: float = 1.0
     seed: int | None = None
+    stop: list[str] | None = None
     logprobs: bool = True
+    streaming: bool | None = None
+    """True hands callbacks each token under `invoke` too."""
     device: Annotated[str, AfterValidator(checked_device)] = "auto"
     precision: Annotated[str, AfterValidator(checked_precision)] = "auto"
     """auto is the checkpoint's own on a GPU, and float32 on a CPU."""
@@ -137,7 +140,7 @@ class LocalChatModel(BaseChatModel):
             raise ValueError("there are no messages to answer")
         engine = self._engines.get(self.model, self.device, self.precision)
         prompt = engine.encode(turns)
-        return len(prompt), engine.decode(prompt, [stop] if isinstance(stop, str) else stop or [], options)
+        return len(prompt), engine.decode(prompt, [stop] if isinstance(stop, str) else stop or self.stop or [], options)
 
     def _ending(self, reply: Reply) -> dict[str, Any]:
         return {"finish_reason": reply.finish_reason, "model_name": self.model}

@@ -1,0 +1,106 @@
+"""Real LangChain clients on mock transports, which record each request's body."""
+
+import json
+import re
+from itertools import count
+
+import httpx
+import httpx2
+from langchain_ollama import ChatOllama
+from langchain_openai import ChatOpenAI
+
+API_KEY = "sk-very-secret-key"
+
+
+def entries(text, logprob):
+    return [{"token": token, "logprob": logprob} for token in re.findall(r"\s*\S+", text)]
+
+
+class FakeOpenAI:
+    """A reply is a text, or a dictionary with a tool's `name` and `arguments`. A request for samples has `n`."""
+
+    def __init__(self, answer="Paris", samples=None, logprob=-0.05, most_choices=99, sample_fault=None, edit=None):
+        self.answer, self.samples, self.logprob = answer, samples or [answer], logprob
+        self.most_choices, self.sample_fault, self.edit = most_choices, sample_fault, edit
+        self.requests = []
+        self._served = count()
+
+    @property
+    def drafts(self):
+        return [body for body in self.requests if "n" not in body]
+
+    @property
+    def sample_requests(self):
+        return [body for body in self.requests if "n" in body]
+
+    def model(self, **settings):
+        transport = httpx2.MockTransport(self._handle)
+        defaults = {"model": "small", "api_key": API_KEY, "base_url": "http://127.0.0.1/v1", "max_retries": 0}
+        clients = {
+            "http_client": httpx2.Client(transport=transport),
+            "http_async_client": httpx2.AsyncClient(transport=transport),
+        }
+        return ChatOpenAI(**defaults | clients | settings)
+
+    def _handle(self, request):
+        assert request.url.path == "/v1/chat/completions"
+        body = json.loads(request.content)
+        self.requests.append(body)
+        replies = [self.answer]
+        if "n" in body:
+            if self.sample_fault and (fault := self.sample_fault(body)):
+                return httpx2.Response(fault[0], json={"error": {"message": fault[1]}})
+            wanted = min(body["n"], self.most_choices)
+            replies = [self.samples[next(self._served) % len(self.samples)] for _ in range(wanted)]
+        choices = [self._choice(index, reply, body) for index, reply in enumerate(replies)]
+        if self.edit and "n" in body:
+            self.edit(choices)
+        head = {"id": "chatcmpl-1", "created": 0, "model": body["model"]}
+        usage = {"prompt_tokens": 10, "completion_tokens": 7 * len(choices), "total_tokens": 10 + 7 * len(choices)}
+        if not body.get("stream"):
+            reply = json.dumps(head | {"object": "chat.completion", "choices": choices, "usage": usage})
+            return httpx2.Response(200, text=reply, headers={"content-type": "application/json"})
+        events = [{"choices": [delta]} for choice in choices for delta in self._deltas(choice)]
+        events.append({"choices": [], "usage": usage})
+        lines = [f"data: {json.dumps(head | {'object': 'chat.completion.chunk'} | event)}\n\n" for event in events]
+        return httpx2.Response(200, text="".join(lines), headers={"content-type": "text/event-stream"})
+
+    def _choice(self, index, reply, body):
+        message, written, finish = {"role": "assistant", "content": reply}, reply, "stop"
+        if isinstance(reply, dict):
+            function = {"name": reply["name"], "arguments": json.dumps(reply["arguments"])}
+            call = {"id": "call_1", "type": "function", "index": 0, "function": function}
+            message, written, finish = (
+                message | {"content": None, "tool_calls": [call]},
+                json.dumps(reply),
+                "tool_calls",
+            )
+        logprobs = {"content": entries(written, self.logprob)} if body.get("logprobs") else None
+        return {"index": index, "message": message, "finish_reason": finish, "logprobs": logprobs}
+
+    def _deltas(self, choice):
+        message, index = choice["message"], choice["index"]
+        yield {"index": index, "delta": message | {"content": ""}}
+        for entry in entries(message["content"] or "", self.logprob):
+            logprobs = choice["logprobs"] and {"content": [entry]}
+            yield {"index": index, "delta": {"content": entry["token"]}, "logprobs": logprobs}
+        yield {"index": index, "delta": {}, "finish_reason": choice["finish_reason"]}
+
+
+class FakeOllama:
+    def __init__(self, answer="Paris", logprob=-0.05):
+        self.answer, self.logprob = answer, logprob
+        self.requests = []
+
+    def model(self, **settings):
+        transport = httpx.MockTransport(self._handle)
+        return ChatOllama(model="smol", base_url="http://127.0.0.1", client_kwargs={"transport": transport}, **settings)
+
+    def _handle(self, request):
+        body = json.loads(request.content)
+        self.requests.append(body)
+        reply = {"model": "smol", "message": {"role": "assistant", "content": self.answer}, "done": True}
+        reply |= {"done_reason": "stop", "prompt_eval_count": 10, "eval_count": 2}
+        return httpx.Response(
+            200, json=reply | {"logprobs": entries(self.answer, self.logprob) if body.get("logprobs") else None}
+        )

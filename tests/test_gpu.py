@@ -1,0 +1,67 @@
+"""`make test-gpu`. The models have real architectures and random weights, so no download is needed."""
+
+import pytest
+import torch
+
+from sar_guard import LocalChatModel, SARGuard, get_verdict
+from sar_guard.similarity.registry import LazyModel
+from tests.support.apps import every_way
+from tests.support.local import assert_raw_logprobs, engine_of
+from tests.support.tiny_models import save_encoder, save_language_model
+from tests.support.traces import generation, trace
+
+KIND = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(KIND is None, reason="there is no GPU")]
+
+DISTILROBERTA = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 6, "num_attention_heads": 12}
+ROW = trace(
+    generation("It was George Eliot", [-0.5, -0.1, -1.2, -0.01]),
+    generation("Jane Austen wrote it", [-2.0, -0.1, -0.3, -0.2]),
+    generation("The river ran slowly past the old mill. " * 20),
+)
+
+
+@pytest.fixture(scope="module", params=[1, 0], ids=["cross-encoder", "embedding"])
+def encoder(request, tmp_path_factory):
+    return save_encoder(tmp_path_factory.mktemp("encoder"), request.param, initializer_range=0.05, **DISTILROBERTA)
+
+
+@pytest.fixture(scope="module")
+def language_model(tmp_path_factory):
+    return save_language_model(tmp_path_factory.mktemp("llama"), generation={"eos_token_id": list(range(2, 8))})
+
+
+def test_a_similarity_model_takes_the_gpu_unasked(encoder):
+    weight = next(LazyModel("similarity", encoder, "auto", "auto")()._model.parameters())
+    assert (weight.device.type, weight.dtype) == (KIND, torch.float16 if KIND == "cuda" else torch.float32)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.001), ("auto", 0.01)])
+def test_confidence_agrees_with_the_cpus(encoder, precision, tolerance):
+    on_gpu = SARGuard(similarity=encoder, precision=precision).score(ROW)
+    on_cpu = SARGuard(similarity=encoder, device="cpu").score(ROW)
+
+    assert on_gpu.confidence == pytest.approx(on_cpu.confidence, abs=tolerance)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("auto", 1e-3), ("float16", 0.05), ("bfloat16", 0.3)])
+def test_the_language_model_takes_the_gpu_and_its_logprobs_are_raw(language_model, precision, tolerance):
+    llm = LocalChatModel(language_model, precision=precision)
+
+    assert_raw_logprobs(llm, tolerance)
+    assert next(engine_of(llm).model.parameters()).device.type == KIND
+
+
+@every_way
+def test_a_whole_guarded_call(language_model, encoder, call):
+    llm = LocalChatModel(language_model, max_tokens=12, seed=0)
+    verdict = get_verdict(call(SARGuard(similarity=encoder, explain=True).wrap(llm), "Hello"))
+
+    assert (verdict.status, verdict.reason) == ("scored", None)
+
+
+def test_concurrent_calls_get_the_same_score(language_model, encoder):
+    guarded = SARGuard(similarity=encoder).wrap(LocalChatModel(language_model, max_tokens=12, seed=0))
+    scores = [get_verdict(message).score for message in guarded.batch(["Hello"] * 16)]
+
+    assert scores == pytest.approx([get_verdict(guarded.invoke("Hello")).score] * 16, abs=1e-3)

@@ -1,0 +1,47 @@
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import sar_guard
+from sar_guard.loading import loading
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize(
+    ("code", "heavy"),
+    [
+        ("import sar_guard", {"torch", "numpy", "pydantic", "langchain_core"}),
+        ("from sar_guard import SARGuard; SARGuard()", {"torch", "transformers", "openai"}),
+        ("import sar_guard.cli", {"torch", "transformers", "openai"}),
+        ("from sar_guard import *; SARGuard().wrap(LocalChatModel('a/b')); import sar_guard.testing", {"torch"}),
+    ],
+)
+def test_nothing_heavy_is_imported_before_it_is_used(code, heavy):
+    loaded = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
+    assert not heavy & set(loaded.split())
+
+
+def test_every_public_name_loads():
+    assert [getattr(sar_guard, name).__name__ for name in sar_guard.__all__] == sar_guard.__all__
+    assert not hasattr(sar_guard, "Pipeline")
+
+
+def test_the_first_use_of_a_model_announces_its_download(caplog, tmp_path):
+    with loading(str(tmp_path)):
+        assert caplog.text == ""
+    with loading("someone/not-yet-cached"):
+        assert "downloading the model someone/not-yet-cached" in caplog.text
+
+
+def test_the_wheel_holds_the_whole_package(tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT], check=True)
+
+    names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
+
+    assert {path.relative_to(ROOT).as_posix() for path in ROOT.glob("sar_guard/**/*.py")} <= names
+    assert "sar_guard/py.typed" in names
+    assert any(name.endswith("LICENSE") for name in names)
