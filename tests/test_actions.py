@@ -8,7 +8,17 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_core.runnables import RunnableLambda
 
 from sar_guard import Abstain, Flag, Raise, Reroute, UncertainAnswerError, get_verdict
-from tests.support.apps import ABSTENTION, DRAFT, every_way, guessing, make_guard, sample_calls, sure, sync_and_async
+from tests.support.apps import (
+    ABSTENTION,
+    DRAFT,
+    PROMPT,
+    every_way,
+    guessing,
+    make_guard,
+    sample_calls,
+    sure,
+    sync_and_async,
+)
 from tests.support.traces import trace
 from tests.support.wire import FakeOllama, FakeOpenAI
 from tests.test_sampling import City, through_chain, through_model, weather
@@ -273,3 +283,25 @@ def test_closing_flushes_the_sinks():
         guard.score(trace())
 
     assert sink.flushed == 1
+
+
+@pytest.mark.parametrize("harden", [lambda llm: llm.with_retry(), lambda llm: llm.with_fallbacks([sure()])])
+def test_a_target_with_retries_or_fallbacks_is_a_chat_model(harden):
+    big = FakeOpenAI("Rome")
+    guard, llm = make_guard(threshold=0.6, on_uncertain=Reroute(harden(big.model()))), guessing().bind_tools([weather])
+
+    assert guard.wrap(llm).invoke("Capital?").text == "Rome"
+    assert guard.wrap(PROMPT | harden(llm) | StrOutputParser()).invoke({"question": "Capital?"}) == "Rome"
+    assert [len(body["tools"]) for body in big.requests] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "llm",
+    [
+        lambda: FakeOllama(logprob=-3).model(format="json"),
+        lambda: FakeOpenAI(logprob=-3).model(extra_body={"response_format": {"type": "json_object"}}),
+    ],
+)
+def test_a_model_in_json_mode_raises_in_place_of_an_abstention(llm):
+    with pytest.raises(UncertainAnswerError):
+        through_model(llm(), threshold=0.6, on_uncertain=Abstain()).invoke("Capital?")

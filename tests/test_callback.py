@@ -162,3 +162,31 @@ def test_it_names_the_cure_when_the_draft_has_no_logprobs():
 def test_it_must_be_given_a_chat_model():
     with pytest.raises(TypeError, match="must be a LangChain chat model"):
         make_guard().callback("my-model")
+
+
+def test_each_of_a_maps_answers_is_judged():
+    llm = sure()
+    config, verdicts = watching(llm)
+    (PROMPT | llm | TEXT | llm).map().invoke([ASK] * 3, config | {"max_concurrency": 1})
+
+    assert len(verdicts) == 3
+
+
+def test_a_bound_model_name_is_replayed_and_a_renamed_copy_is_ignored():
+    server = FakeOpenAI()
+    llm = server.model()
+    config, _ = watching(llm)
+
+    llm.bind(model="big").invoke("Capital?", config)
+    llm.model_copy(update={"model_name": "other"}).invoke("Capital?", config)
+
+    assert [body["model"] for body in server.sample_requests] == ["big"]
+
+
+def test_on_the_model_it_raises_for_each_input_of_a_batch():
+    llm = guessing()
+    config, _ = watching(llm, on_uncertain=Raise())
+
+    results = (PROMPT | llm.with_config(config) | TEXT).batch([ASK] * 3, return_exceptions=True)
+
+    assert [type(result) for result in results] == [UncertainAnswerError] * 3

@@ -286,3 +286,43 @@ def test_a_faulty_question_function_fails_the_verdict(question, reason):
 
 def test_the_wrapper_has_the_chains_input_schema():
     assert make_guard().wrap(PROMPT | sure()).get_input_jsonschema()["required"] == ["question"]
+
+
+def test_a_copy_of_a_used_model_is_not_taken_for_its_original():
+    original = sure()
+    original.invoke("Warm up")
+    copy = original.model_copy(update={"answer": DRAFT, "samples": ["a", "b"], "logprob": -3.0})
+
+    assert verdict_of(PROMPT | original | TEXT | copy).status == "uncertain"
+
+
+def test_every_argument_of_the_call_is_replayed():
+    llm, server = sure(), FakeOpenAI()
+    verdict_of(PROMPT | llm.bind(adapter="x"))
+    verdict_of(PROMPT | server.model(extra_body={"a": 1}).bind(model="big", extra_body={"b": 2}).with_retry())
+
+    [request] = server.sample_requests
+    assert sample_calls(llm)[0]["adapter"] == "x"
+    assert (request["model"], request["b"], "a" in request) == ("big", 2, False)
+
+
+@pytest.mark.parametrize(
+    ("chain", "value", "status"),
+    [
+        (RunnableParallel(a=PROMPT | guessing(), b=PROMPT | sure()), ASK, "failed"),
+        (PROMPT | RunnableParallel(a=guessing(), b=sure()), ASK, "failed"),
+        ((PROMPT | sure()).map(), [ASK, ASK], "failed"),
+        (
+            RunnableParallel(a=PROMPT | guessing(), question=PROMPT | guessing() | TEXT) | PROMPT | sure(),
+            ASK,
+            "confident",
+        ),
+    ],
+)
+def test_branches_are_side_by_side_even_when_they_run_in_turn(chain, value, status):
+    guarded = make_guard(threshold=0.6).wrap(chain, include_verdict=True)
+    assert guarded.invoke(value, {"max_concurrency": 1})["verdict"].status == status
+
+
+def test_a_stream_of_messages_keeps_one_id():
+    assert len({chunk.id for chunk in make_guard().wrap(PROMPT | sure()).stream(ASK)}) == 1

@@ -286,3 +286,8 @@ def test_concurrent_calls_keep_their_own_verdicts():
     for messages in (app.batch(questions), asyncio.run(app.abatch(questions))):
         assert [get_verdict(message).score for message in messages] == pytest.approx([int(q) / 100 for q in questions])
     assert (app | StrOutputParser()).batch(questions) == questions
+
+
+def test_tokens_are_counted_by_the_model_inside():
+    guarded = flagging(sure(custom_get_token_ids=lambda text: [0] * len(text)))
+    assert (guarded.get_num_tokens("abc"), guarded.get_num_tokens_from_messages([AIMessage("abc")])) == (3, 7)

@@ -122,3 +122,11 @@ def test_a_chain_leaks_nothing_without_langchains_private_classes(monkeypatch):
 
     assert SERVED in repr(events)
     assert not leaks(events)
+
+
+@pytest.mark.parametrize("wrapper", [model, chain])
+def test_a_v3_stream_does_not_cost_the_draft_its_logprobs(wrapper):
+    verdicts = []
+    CHANNELS["graph events v3"](wrapper(make_guard(estimator="answer_nll", sinks=[verdicts.append])))
+
+    assert [verdict.score for verdict in verdicts] == [9]

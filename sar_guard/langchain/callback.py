@@ -12,12 +12,16 @@ from langchain_core.runnables import Runnable, ensure_config
 
 from sar_guard.errors import logger
 from sar_guard.langchain.acting import withheld
-from sar_guard.langchain.calls import CallLog, KnownModel
+from sar_guard.langchain.calls import CallLog
 from sar_guard.langchain.judging import judge
+from sar_guard.langchain.known_models import KnownModels
 from sar_guard.langchain.wrapping import models_in
 from sar_guard.pipeline import Pipeline
 from sar_guard.policy.actions import Flag, Raise, UncertainAnswerError
 from sar_guard.waiting import run
+
+# When a handler raises at the end of one run of a batch, LangChain never ends the others.
+_MOST_OPEN_RUNS = 20_000
 
 
 @dataclass
@@ -36,72 +40,64 @@ class GuardCallback(BaseCallbackHandler):
 
     def __init__(self, pipeline: Pipeline, model: Runnable[Any, Any]) -> None:
         self._pipeline = pipeline
-        self._models = [KnownModel(found) for found in models_in(model)]
+        self._models = KnownModels(models_in(model))
         self._runs: dict[UUID, _Watched] = {}
         self._lock = threading.Lock()
         if not pipeline.sinks and not pipeline.settings.policy.can_raise:
             logger.warning("sar-guard: this callback reports nowhere; give the guard sinks=[...]")
 
-    def on_chat_model_start(
-        self,
-        serialized: dict[str, Any],
-        messages: list[list[BaseMessage]],
-        *,
-        run_id: UUID,
-        parent_run_id: UUID | None = None,
-        **kwargs: Any,
-    ) -> None:
+    def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **event: Any) -> None:
         # A handler is given `metadata` but not `configurable`, which it finds only where a chain made it ambient.
-        pipeline = self._pipeline.for_call(
-            {**ensure_config().get("configurable", {}), **(kwargs.get("metadata") or {})}
-        )
-        watched = self._enter(run_id, parent_run_id)
+        pipeline = self._pipeline.for_call({**ensure_config().get("configurable", {}), **(event.get("metadata") or {})})
+        watched = self._enter(event)
         watched.pipeline = pipeline
-        watched.log.on_chat_model_start(serialized, messages, run_id=run_id, **kwargs)
+        watched.log.on_chat_model_start(serialized, messages, **event)
 
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **event: Any) -> None:
         if watched := self._runs.get(run_id):
             watched.log.on_llm_end(response, run_id=run_id)
         self._leave(run_id, answered=True)
 
-    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **event: Any) -> None:
         if watched := self._runs.get(run_id):
             watched.log.on_llm_error(error, run_id=run_id)
         self._leave(run_id, answered=False)
 
-    def on_chain_start(
-        self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **kwargs: Any
-    ) -> None:
-        self._enter(run_id, parent_run_id, inputs)
+    def on_chain_start(self, serialized: Any, inputs: Any, **event: Any) -> None:
+        self._enter(event, inputs)
 
-    def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
         # A streamed chain starts with a placeholder, and gives its true input here.
-        self._leave(run_id, answered=True, true_input=kwargs.get("inputs"))
+        self._leave(run_id, answered=True, true_input=event.get("inputs"))
 
-    def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **event: Any) -> None:
         self._leave(run_id, answered=False)
 
     # A model call inside a tool or a retriever belongs to the run around them.
 
-    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **kwargs: Any) -> None:
-        self._enter(run_id, kwargs.get("parent_run_id"))
+    def on_tool_start(self, serialized: Any, input_str: str, **event: Any) -> None:
+        self._enter(event)
 
-    def on_retriever_start(self, serialized: Any, query: str, *, run_id: UUID, **kwargs: Any) -> None:
-        self._enter(run_id, kwargs.get("parent_run_id"))
+    def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> None:
+        self._enter(event)
 
-    def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
+    def on_tool_end(self, output: Any, *, run_id: UUID, **event: Any) -> None:
         self._leave(run_id, answered=True)
 
-    def on_retriever_end(self, documents: Any, *, run_id: UUID, **kwargs: Any) -> None:
+    def on_retriever_end(self, documents: Any, *, run_id: UUID, **event: Any) -> None:
         self._leave(run_id, answered=True)
 
     on_tool_error = on_retriever_error = on_chain_error
 
-    def _enter(self, run_id: UUID, parent_run_id: UUID | None, value: Any = None) -> _Watched:
+    def _enter(self, event: dict[str, Any], value: Any = None) -> _Watched:
+        run_id, parent_run_id = event["run_id"], event.get("parent_run_id")
         with self._lock:
             outer = self._runs.get(parent_run_id) if parent_run_id else None
-            self._runs[run_id] = outer or _Watched(run_id, value, CallLog(self._models), self._pipeline)
-            return self._runs[run_id]
+            watched = self._runs[run_id] = outer or _Watched(run_id, value, CallLog(self._models), self._pipeline)
+            if len(self._runs) > _MOST_OPEN_RUNS:
+                del self._runs[next(iter(self._runs))]
+        watched.log.enter(**event)
+        return watched
 
     def _leave(self, run_id: UUID, *, answered: bool, true_input: Any = None) -> None:
         with self._lock:

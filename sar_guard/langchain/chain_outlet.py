@@ -9,7 +9,7 @@ from sar_guard.langchain.acting import Outlet
 from sar_guard.langchain.calls import MARK, RecordedCall
 from sar_guard.langchain.messages import get_verdict, in_place_of
 from sar_guard.langchain.rerouting import ask_model, ask_runnable
-from sar_guard.langchain.structure import find_models, unbind
+from sar_guard.langchain.structure import acts_as_chat_model, find_models, unbind
 from sar_guard.records import Verdict
 from sar_guard.settings import CALL_KEYS
 from sar_guard.waiting import Steps, Wait
@@ -43,7 +43,7 @@ class ChainOutlet(Outlet):
     def reroute(self, target: Runnable[Any, Any]) -> Steps[tuple[Any, Verdict | None]]:
         """A chat model takes the judged model's place. Any other target takes the whole chain's."""
         call = self._judged.call if self._judged else None
-        if not call or not unbind(target).is_chat_model:
+        if not call or not acts_as_chat_model(target):
             output, verdict = yield from ask_runnable(target, self.input, self._config)
             return self.from_custom(output), verdict
         rest = self._steps_after_the_model()
@@ -72,7 +72,7 @@ class ChainOutlet(Outlet):
         steps = chain.steps if isinstance(chain, RunnableSequence) else [self._chain]
         for index in reversed(range(len(steps))):
             if self._made_the_call(steps[index]):
-                return list(steps[index + 1 :]) if unbind(steps[index]).is_chat_model else None
+                return list(steps[index + 1 :]) if acts_as_chat_model(steps[index]) else None
         return None
 
     def _made_the_call(self, step: Runnable[Any, Any]) -> bool:

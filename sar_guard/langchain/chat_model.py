@@ -55,6 +55,15 @@ class GuardedChatModel(Guarded):
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         return self.model._get_ls_params(**{**self.bound_kwargs, **({"stop": stop} if stop else {}), **kwargs})
 
+    def get_token_ids(self, text: str) -> list[int]:
+        return self.model.get_token_ids(text)
+
+    def get_num_tokens(self, text: str) -> int:
+        return self.model.get_num_tokens(text)
+
+    def get_num_tokens_from_messages(self, *arguments: Any, **keywords: Any) -> int:
+        return self.model.get_num_tokens_from_messages(*arguments, **keywords)
+
     # The hooks below get no config, so a call's own settings travel to them as arguments.
 
     def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:

@@ -31,7 +31,9 @@ def judge(pipeline: Pipeline, call: ModelCall, draft: BaseMessage, chain_input: 
 def unguarded(call: ModelCall) -> ModelCall:
     """The same call to the model behind any guards."""
     while isinstance(guarded := call.model, Guarded):
-        call = replace(call, model=guarded.model, kwargs={**guarded.bound_kwargs, **call.kwargs})
+        kwargs = {**guarded.bound_kwargs, **call.kwargs}
+        for_model = {name: value for name, value in kwargs.items() if name != "stop" and not name.startswith("sar_")}
+        call = replace(call, model=guarded.model, stop=call.stop or kwargs.get("stop"), kwargs=for_model)
     return call
 
 

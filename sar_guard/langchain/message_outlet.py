@@ -8,8 +8,8 @@ from langchain_core.runnables import Runnable
 from sar_guard.langchain.acting import Outlet
 from sar_guard.langchain.judging import unguarded
 from sar_guard.langchain.messages import get_verdict, in_place_of
-from sar_guard.langchain.rerouting import ask_model, ask_runnable, with_parsed
-from sar_guard.langchain.structure import unbind
+from sar_guard.langchain.rerouting import ask_model, ask_runnable, response_format_of, with_parsed
+from sar_guard.langchain.structure import acts_as_chat_model
 from sar_guard.records import Verdict
 from sar_guard.sampling.call import ModelCall
 from sar_guard.waiting import Steps
@@ -23,8 +23,7 @@ class MessageOutlet(Outlet):
 
     @property
     def takes_text(self) -> bool:
-        response_format = unguarded(self._call).setting("response_format")
-        return not self._call.structured and response_format in (None, {"type": "text"})
+        return not self._call.structured and response_format_of(unguarded(self._call)) in (None, {"type": "text"})
 
     def from_text(self, text: str) -> BaseMessage:
         return in_place_of(self.draft, text)
@@ -34,7 +33,7 @@ class MessageOutlet(Outlet):
 
     def reroute(self, target: Runnable[Any, Any]) -> Steps[tuple[BaseMessage, Verdict | None]]:
         # Unseen, like the draft: the wrapper streams the reply itself, and it would otherwise show twice.
-        if unbind(target).is_chat_model:
+        if acts_as_chat_model(target):
             reply = yield from ask_model(target, self._call, config=None)
             return reply, get_verdict(reply)
         output, verdict = yield from ask_runnable(target, self._call.messages, config=None)

@@ -64,6 +64,6 @@ def as_chunk(message: BaseMessage, **changes: Any) -> AIMessageChunk:
     )
 
 
-def verdict_chunk(verdict: Verdict) -> AIMessageChunk:
+def verdict_chunk(verdict: Verdict, message_id: str | None = None) -> AIMessageChunk:
     """The end of a stream. Only this chunk may hold a verdict, since merging chunks adds their metadata up."""
-    return with_verdict(AIMessageChunk(content="", chunk_position="last"), verdict)
+    return with_verdict(AIMessageChunk(content="", id=message_id, chunk_position="last"), verdict)

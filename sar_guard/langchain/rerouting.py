@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from sar_guard.langchain.calls import CallLog
 from sar_guard.langchain.judging import unguarded
 from sar_guard.langchain.messages import get_verdict
-from sar_guard.langchain.structure import unbind
+from sar_guard.langchain.structure import replace_models, unbind
 from sar_guard.records import Verdict
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.dialects import OllamaDialect, dialect_of, response_format_as_json
@@ -32,7 +33,8 @@ class ReportsVerdict:
 
 def ask_model(target: Runnable[Any, Any], call: ModelCall, config: RunnableConfig | None) -> Steps[BaseMessage]:
     """Give a chat model the call's messages, stop strings, tools and schema. With no config, nothing sees it."""
-    bound = _with_tools_and_schema(target, unguarded(call))
+    call = unguarded(call)
+    bound = replace_models(target, lambda model: _with_tools_and_schema(model, call))
     stop: dict[str, Any] = {"stop": call.stop} if call.stop else {}
     reply = yield from _invoke(bound, call.messages, config, **stop)
     return with_parsed(reply, call)
@@ -69,23 +71,24 @@ def _invoke(runnable: Runnable[Any, Any], value: Any, config: RunnableConfig | N
     return wait(lambda: runnable.invoke(value, config, **kwargs), lambda: runnable.ainvoke(value, config, **kwargs))
 
 
-def _with_tools_and_schema(target: Runnable[Any, Any], call: ModelCall) -> Runnable[Any, Any]:
-    model = unbind(target).runnable
+def _with_tools_and_schema(model: BaseChatModel, call: ModelCall) -> Runnable[Any, Any]:
     bare = unguarded(ModelCall(model, [])).model
     kwargs = {name: call.kwargs[name] for name in _TOOL_SETTINGS if call.kwargs.get(name) is not None}
     if kwargs.get("tools") and type(bare) is not type(call.model):
         kwargs = dict(unbind(model.bind_tools(kwargs.pop("tools"), **kwargs)).kwargs)
-    if (response_format := _response_format(call)) is not None:
+    if (response_format := response_format_of(call)) is not None:
         is_ollama = isinstance(dialect_of(bare), OllamaDialect)
         kwargs["response_format"] = response_format_as_json(response_format) if is_ollama else response_format
     if call.structured and bare is not model:
         kwargs[STRUCTURED] = True
-    return target.bind(**kwargs) if kwargs else target
+    return model.bind(**kwargs) if kwargs else model
 
 
-def _response_format(call: ModelCall) -> Any:
+def response_format_of(call: ModelCall) -> Any:
     """The call's schema in OpenAI's form, which the other providers take too."""
     schema = call.setting("format") if isinstance(dialect_of(call.model), OllamaDialect) else None
     if isinstance(schema, dict):
         return {"type": "json_schema", "json_schema": {"name": schema.get("title", "output"), "schema": schema}}
-    return {"type": "json_object"} if schema == "json" else call.setting("response_format")
+    if schema == "json":
+        return {"type": "json_object"}
+    return (call.setting("extra_body") or {}).get("response_format") or call.setting("response_format")

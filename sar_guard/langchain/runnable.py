@@ -14,9 +14,10 @@ from langchain_core.runnables.utils import ConfigurableFieldSpec
 from pydantic import BaseModel
 
 from sar_guard.langchain.acting import act
-from sar_guard.langchain.calls import CallLog, KnownModel, RecordedCall
+from sar_guard.langchain.calls import CallLog, RecordedCall
 from sar_guard.langchain.chain_outlet import ChainOutlet
 from sar_guard.langchain.judging import judge, unguarded
+from sar_guard.langchain.known_models import KnownModels
 from sar_guard.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
 from sar_guard.langchain.rerouting import ReportsVerdict
 from sar_guard.langchain.structure import Unbound, replace_models
@@ -24,15 +25,18 @@ from sar_guard.pipeline import Judgement, Pipeline
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.dialects import dialect_of
 from sar_guard.sampling.isolation import in_context
+from sar_guard.similarity.evidence import NEED_ANSWER_LOGPROBS
 from sar_guard.waiting import Steps, Wait, arun, run
 
 _STREAMING_HANDLERS: tuple[type, ...]
+_V3_HANDLERS: tuple[type, ...]
 try:
     from langchain_core.tracers._streaming import _StreamingCallbackHandler, _V2StreamingCallbackHandler
 
     _STREAMING_HANDLERS = (_StreamingCallbackHandler, _V2StreamingCallbackHandler)
+    _V3_HANDLERS = (_V2StreamingCallbackHandler,)
 except ImportError:  # They are private. Without them every handler is dropped, which loses tracing but leaks nothing.
-    _STREAMING_HANDLERS = (object,)
+    _STREAMING_HANDLERS, _V3_HANDLERS = (object,), ()
 
 
 class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
@@ -47,7 +51,7 @@ class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
     ) -> None:
         self.chain = chain
         self.pipeline = pipeline
-        self.models = [KnownModel(model) for model in models]
+        self.models = KnownModels(models)
         self.named_model = named_model
         self.include_verdict = include_verdict
         self.name = "SARGuard"
@@ -122,17 +126,18 @@ class _Run:
         self._wrapper, self._value, self._config, self._kwargs = wrapper, value, config, kwargs
         self._pipeline = wrapper.pipeline.for_call(config.get("configurable", {}))
         self._log = CallLog(wrapper.models)
-        self._streams_messages = False
+        self._last_chunk: Any = None
 
         settings = self._pipeline.settings
         self.chain = wrapper.chain
         if settings.wants_answer_logprobs:
             self.chain = replace_models(wrapper.chain, self._with_logprobs)
         manager = cast(BaseCallbackManager, config["callbacks"]).copy()
-        if settings.policy.can_block:
-            for handler in list(manager.handlers):
-                if isinstance(handler, _STREAMING_HANDLERS):
-                    manager.remove_handler(handler)
+        # A v3 event stream keeps the log-probabilities of its last chunk only.
+        unwanted = _V3_HANDLERS if settings.required & NEED_ANSWER_LOGPROBS else ()
+        for handler in list(manager.handlers):
+            if isinstance(handler, _STREAMING_HANDLERS if settings.policy.can_block else unwanted):
+                manager.remove_handler(handler)
         manager.add_handler(self._log, inherit=True)
         self.chain_config: RunnableConfig = {**config, "callbacks": manager}
 
@@ -150,15 +155,16 @@ class _Run:
         return AddableDict(output=output, verdict=verdict) if self._wrapper.include_verdict else output
 
     def pass_on(self, chunk: Any) -> Any:
-        self._streams_messages = isinstance(chunk, AIMessageChunk)
-        if self._streams_messages:
+        self._last_chunk = chunk
+        if isinstance(chunk, AIMessageChunk):
             chunk = without_metadata(as_chunk(chunk, chunk_position=None), VERDICT_KEY)
         return AddableDict(output=chunk) if self._wrapper.include_verdict else chunk
 
     def last_chunks(self) -> Steps[list[Any]]:
         (verdict, _), _ = yield from self._judge()
         yield from self._pipeline.report(verdict)
-        chunks: list[Any] = [verdict_chunk(verdict)] if self._streams_messages else []
+        last = self._last_chunk
+        chunks: list[Any] = [verdict_chunk(verdict, last.id)] if isinstance(last, AIMessageChunk) else []
         if self._wrapper.include_verdict:
             return [*(AddableDict(output=chunk) for chunk in chunks), AddableDict(verdict=verdict)]
         return chunks
@@ -181,9 +187,9 @@ class _Run:
 
     def _with_logprobs(self, model: BaseChatModel) -> Runnable[Any, Any]:
         bare = unguarded(ModelCall(model, []))
-        if bare.setting("logprobs") or not any(known.model is model for known in self._wrapper.models):
+        if bare.setting("logprobs") or model not in self._wrapper.models:
             return model
-        return model.bind(**dialect_of(bare.model).with_logprobs(ModelCall(model, [])).kwargs)
+        return model.bind(**dialect_of(bare.model).with_logprobs(bare).kwargs)
 
 
 def _without_ambient_config() -> Context:

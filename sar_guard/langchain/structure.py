@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableLambda, RunnableWithFallbacks
 from langchain_core.runnables.configurable import DynamicRunnable
+from langchain_core.runnables.retry import RunnableRetry
 from pydantic import BaseModel, Field
 
 
@@ -43,6 +44,14 @@ def unbind(runnable: Any) -> Unbound:
         return Unbound(runnable)
     inner = unbind(runnable.bound)
     return Unbound(inner.runnable, {**inner.kwargs, **runnable.kwargs}, (*inner.bindings, runnable))
+
+
+def acts_as_chat_model(runnable: Any) -> bool:
+    """A chat model, perhaps behind bindings, retries and fallbacks."""
+    bare = unbind(runnable).runnable
+    if isinstance(bare, RunnableWithFallbacks):
+        return all(map(acts_as_chat_model, bare.runnables))
+    return acts_as_chat_model(bare.bound) if isinstance(bare, RunnableRetry) else isinstance(bare, BaseChatModel)
 
 
 def find_models(runnable: Any) -> list[Unbound]:

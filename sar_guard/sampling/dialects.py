@@ -9,6 +9,7 @@ from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.isolation import quiet_copy
 
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+_ANY_TOKEN_LIMITS = (*_TOKEN_LIMITS, "max_new_tokens")
 
 
 @dataclass(frozen=True)
@@ -30,23 +31,26 @@ class Dialect:
         """Refuse a model that cannot be sampled."""
 
     def token_limit(self, call: ModelCall) -> Any:
-        return call.setting(*_TOKEN_LIMITS, "max_new_tokens")
+        return call.setting(*_ANY_TOKEN_LIMITS)
 
     def seed(self, call: ModelCall) -> Any:
         return call.setting("seed")
 
     def with_logprobs(self, call: ModelCall) -> ModelCall:
-        return replace(call, kwargs={**call.kwargs, "logprobs": True})
+        as_field = "logprobs" in type(call.model).model_fields
+        model = call.model.model_copy(update={"logprobs": True}) if as_field else call.model
+        return replace(call, model=model, kwargs={**call.kwargs, "logprobs": True})
 
     def for_samples(self, call: ModelCall, batch: Batch) -> ModelCall:
         fields = type(call.model).model_fields
-        settings = {"n": batch.count, "temperature": batch.temperature, "max_tokens": batch.max_tokens}
+        limit = next((name for name in _ANY_TOKEN_LIMITS if name in fields), "max_tokens")
+        settings = {"n": batch.count, "temperature": batch.temperature, limit: batch.max_tokens}
         settings |= {"logprobs": True} if batch.logprobs else {}
         settings |= {"seed": batch.seed} if self.seed(call) is not None else {}
         settings |= {"top_p": 1.0} if call.setting("top_p") is not None else {}
         unset = {"top_k": None} if "top_k" in fields else {}
         in_fields = {name: value for name, value in settings.items() if name in fields} | unset
-        kwargs = _without({**call.kwargs, **settings, "stream": False}, *in_fields, "top_k", "max_completion_tokens")
+        kwargs = _without(_without(call.kwargs, "top_k", *_ANY_TOKEN_LIMITS) | settings | {"stream": False}, *in_fields)
         return replace(call, model=quiet_copy(call.model, **in_fields), kwargs=kwargs)
 
 
@@ -102,7 +106,8 @@ class OpenAIDialect(Dialect):
         return replace(call, model=model, kwargs=kwargs)
 
     def _extra_body(self, call: ModelCall) -> dict[str, Any]:
-        return {**(getattr(call.model, "extra_body", None) or {}), **(call.setting("extra_body") or {})}
+        """That of the draft: a call's replaces the model's."""
+        return dict(call.setting("extra_body") or {})
 
 
 class OllamaDialect(Dialect):
