@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Sequence
 
 from pydantic import ValidationError
 
@@ -27,20 +28,22 @@ def describe_invalid(error: ValidationError, within: str = "") -> str:
     return f"{path.lstrip('.')}: {message}" if path else message
 
 
-def describe_error(error: Exception, texts: Iterable[str]) -> str:
+def describe_error(error: Exception, texts: Iterable[str], secrets: Sequence[str] = ()) -> str:
     """Name a foreign exception without repeating any of `texts`, which may be withheld."""
     if isinstance(error, ScoringError | ModelLoadError):
         return str(error)
-    logger.debug("scoring failed", exc_info=error)
+    if logger.isEnabledFor(logging.DEBUG):
+        logger.debug("scoring failed\n%s", without_secrets("".join(traceback.format_exception(error)), secrets))
     # Exceptions quote their data after a colon, a quote or a bracket.
-    clause = re.split(r"""[:\n{\[("]|(?<!\w)'""", str(error))[0].strip()[:_MOST_CHARACTERS]
+    clause = re.split(r"""[:\n{\[("]|(?<!\w)'""", without_secrets(str(error), secrets))[0].strip()[:_MOST_CHARACTERS]
     quoted = (word for text in texts for word in [text.strip(), *re.findall(r"\w{4,}|\d+", text)] if word)
     if not clause or any(word in clause for word in quoted):
         return type(error).__name__
     return f"{type(error).__name__}: {clause}"
 
 
-def without_secret(text: str, secret: str) -> str:
-    # A short key, such as "x", is also part of ordinary words.
-    pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
-    return re.sub(pattern, "***", text) if secret else text
+def without_secrets(text: str, secrets: Sequence[str]) -> str:
+    for secret in filter(None, secrets):
+        # A short key, such as "x", is also part of ordinary words.
+        text = re.sub(re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+    return text

@@ -9,7 +9,8 @@ from sar_guard.pipeline import Pipeline
 from sar_guard.policy.actions import Action
 from sar_guard.policy.bands import Policy
 from sar_guard.records import Trace, Verdict
-from sar_guard.settings import Settings, find_estimators
+from sar_guard.sampling.endpoints import Endpoints
+from sar_guard.settings import Settings, check_count, find_estimators
 from sar_guard.similarity.registry import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, LazyModel, SimilaritySource
 from sar_guard.telemetry.sinks import Sink, Sinks
 from sar_guard.waiting import run
@@ -50,7 +51,9 @@ class SARGuard:
         similarity: A sentence-transformers model, by hub name or folder, or a `Similarity`.
         entailment: The same, for the model with which `semantic_entropy` clusters.
         timeout: Seconds for all that the guard adds to a call. Loading a model does not count.
-        device: Where these models run: auto, cpu, mps, cuda or cuda:N.
+        server: vllm, sglang, llama.cpp, ollama, tgi or other. By default the guard finds out.
+        max_in_flight: The most requests for samples that one server is sent at a time.
+        device: Where the similarity and entailment models run: auto, cpu, mps, cuda or cuda:N.
         precision: Their precision: auto, float32, float16 or bfloat16.
         explain: Put the answer's tokens and the distinct samples in the verdict.
         sinks: Functions that are each given every verdict.
@@ -74,6 +77,8 @@ class SARGuard:
         similarity: SimilaritySource = DEFAULT_SIMILARITY,
         entailment: SimilaritySource = DEFAULT_ENTAILMENT,
         timeout: float = 60,
+        server: str | None = None,
+        max_in_flight: int = 32,
         device: str = "auto",
         precision: str = "auto",
         explain: bool = False,
@@ -88,12 +93,14 @@ class SARGuard:
             timeout=timeout,
             explain=explain,
         )
+        check_count("max_in_flight", max_in_flight, 1, 10_000)
         placement = (checked_device(device), checked_precision(precision))
         self._pipeline = Pipeline(
             settings,
             similarity=LazyModel("similarity", similarity, *placement),
             entailment=LazyModel("entailment", entailment, *placement),
             sinks=Sinks(sinks),
+            endpoints=Endpoints(server, max_in_flight),
             question=None if question is None else _of_messages_and_input(question),
         )
 
@@ -161,8 +168,7 @@ class SARGuard:
         Raises:
             OSError: A model could not be loaded.
         """
-        for load in self._pipeline.models:
-            load()([("Is it ready? Yes.", "Is it ready? It is.")])
+        self._pipeline.warm_up()
 
     def close(self) -> None:
         """Flush every sink that has a `flush` method."""

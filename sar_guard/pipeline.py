@@ -12,7 +12,8 @@ from sar_guard.errors import ScoringError, describe_error, describe_invalid
 from sar_guard.estimators.explanation import explain
 from sar_guard.policy.actions import Action, action_name
 from sar_guard.records import Trace, Verdict, checked_id
-from sar_guard.sampling.protocol import Drawn, Sampler, SampleRequest
+from sar_guard.sampling.endpoints import Endpoints
+from sar_guard.sampling.protocol import Sampler, SampleRequest
 from sar_guard.sampling.selection import check_answer, select
 from sar_guard.settings import Settings
 from sar_guard.similarity.compare import compare
@@ -20,6 +21,9 @@ from sar_guard.similarity.evidence import NEED_ANSWER_LOGPROBS, NEED_SAMPLE_LOGP
 from sar_guard.similarity.registry import LazyModel
 from sar_guard.telemetry.sinks import Sinks
 from sar_guard.waiting import Deadline, Steps, Wait
+
+# The rest of the timeout is kept for scoring the samples that did arrive.
+_SAMPLING_SHARE = 0.8
 
 
 class Judgement(NamedTuple):
@@ -57,6 +61,7 @@ class Pipeline:
     similarity: LazyModel
     entailment: LazyModel
     sinks: Sinks
+    endpoints: Endpoints
     question: Callable[[Any, Any], object] | None
 
     def for_call(self, configurable: Mapping[str, Any]) -> "Pipeline":
@@ -68,26 +73,39 @@ class Pipeline:
         needed = [(self.similarity, wanted & NEED_SIMILARITY), (self.entailment, "meanings" in wanted)]
         return [model for model, is_needed in needed if is_needed]
 
-    def judge_call(self, call: Sampler, question: Callable[[], str]) -> Steps[Judgement]:
-        settings, progress, drawn = self.settings, _Progress(), Drawn()
-        count = settings.samples if settings.wanted & NEED_SAMPLES else 0
+    def warm_up(self) -> None:
+        for load in self.models:
+            load()([("Is it ready? Yes.", "Is it ready? It is.")])
+
+    def sample_request(self) -> SampleRequest:
+        settings = self.settings
+        return SampleRequest(
+            count=settings.samples if settings.wanted & NEED_SAMPLES else 0,
+            temperature=settings.temperature,
+            max_tokens=settings.max_sample_tokens,
+            logprobs=bool(settings.required & NEED_SAMPLE_LOGPROBS),
+            deadline=Deadline(settings.timeout * _SAMPLING_SHARE, "sampling"),
+        )
+
+    def judge_call(self, sampler: Sampler, question: Callable[[], str]) -> Steps[Judgement]:
+        progress, drawn = _Progress(), sampler.drawn
+        answer_logprobs = bool(self.settings.required & NEED_ANSWER_LOGPROBS)
         try:
-            answer = call.answer(progress.warnings, logprobs=bool(settings.required & NEED_ANSWER_LOGPROBS))
+            answer = sampler.answer(logprobs=answer_logprobs)
             progress.texts.append(answer.text)
-            check_answer(answer, logprobs=bool(settings.required & NEED_ANSWER_LOGPROBS))
+            check_answer(answer, logprobs=answer_logprobs)
             trace = Trace(question=question(), answer=answer, samples=[])
             yield from self._load_models()
-            deadline = Deadline(settings.timeout)
-            logprobs = bool(settings.required & NEED_SAMPLE_LOGPROBS)
-            request = SampleRequest(count, settings.temperature, settings.max_sample_tokens, logprobs, deadline)
+            deadline = Deadline(self.settings.timeout, "sampling and scoring").start()
+            sampler.request.deadline.start()
             try:
                 with progress.timing("sampling"):
-                    yield from call.draw(request, drawn)
+                    yield from sampler.draw()
             finally:
-                progress.fields["usage"] = drawn.usage
+                progress.fields |= {"usage": drawn.usage, "server": drawn.server}
                 progress.warnings += drawn.warnings
-            trace = trace.model_copy(update={"samples": drawn.samples})
-            return (yield from self._score(trace, count, progress, deadline))
+            trace = trace.model_copy(update={"samples": list(drawn.samples)})
+            return (yield from self._score(trace, sampler.request.count, progress, deadline))
         except Exception as error:
             return self._decide(progress, reason=_reason(error, progress.texts))
 

@@ -147,6 +147,7 @@ class Verdict(_Record):
     p_correct: float | None = None
     scores: dict[str, float] = {}
     threshold: float | None = None
+    server: str | None = None
     samples: int = 0
     empty_samples: int = 0
     warnings: list[str] = []

@@ -8,7 +8,7 @@ from typing import Any
 from sar_guard.estimators.registry import Estimator, find_estimator
 from sar_guard.limits import MAX_SAMPLES, MAX_TEXT_TOKENS, MIN_SAMPLES
 from sar_guard.policy.bands import Policy
-from sar_guard.similarity.evidence import NEED_ANSWER_LOGPROBS, Need
+from sar_guard.similarity.evidence import NEED_ANSWER_LOGPROBS, NEED_SAMPLE_LOGPROBS, Need
 
 CALL_KEYS = ("sar_threshold", "sar_estimator", "sar_samples")
 
@@ -25,9 +25,9 @@ class Settings:
     explain: bool
 
     def __post_init__(self) -> None:
-        _check_count("samples", self.samples, MIN_SAMPLES, MAX_SAMPLES)
+        check_count("samples", self.samples, MIN_SAMPLES, MAX_SAMPLES)
         if self.max_sample_tokens is not None:
-            _check_count("max_sample_tokens", self.max_sample_tokens, 1, MAX_TEXT_TOKENS)
+            check_count("max_sample_tokens", self.max_sample_tokens, 1, MAX_TEXT_TOKENS)
         _check_positive("temperature", self.temperature)
         _check_positive("timeout", self.timeout)
         if not isinstance(self.explain, bool):
@@ -41,7 +41,7 @@ class Settings:
             others = (estimator for estimator in self.estimators[1:] if estimator.name != name)
             settings = replace(settings, estimators=(find_estimator(name), *others))
         if (samples := configurable.get("sar_samples")) is not None:
-            _check_count("sar_samples", samples, MIN_SAMPLES, MAX_SAMPLES)
+            check_count("sar_samples", samples, MIN_SAMPLES, MAX_SAMPLES)
             settings = replace(settings, samples=samples)
         return settings
 
@@ -53,6 +53,10 @@ class Settings:
     @property
     def wanted(self) -> frozenset[Need]:
         return self.required | {"samples", "answer_relevance"} if self.explain else self.required
+
+    @property
+    def needs_logprobs(self) -> bool:
+        return bool(self.required & (NEED_SAMPLE_LOGPROBS | NEED_ANSWER_LOGPROBS))
 
     @property
     def wants_answer_logprobs(self) -> bool:
@@ -67,7 +71,7 @@ def find_estimators(names: str | Sequence[str]) -> tuple[Estimator, ...]:
     return tuple(dict.fromkeys(map(find_estimator, names)))
 
 
-def _check_count(name: str, value: object, least: int, most: int) -> None:
+def check_count(name: str, value: object, least: int, most: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if not least <= int(value) <= most:

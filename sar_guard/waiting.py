@@ -9,8 +9,10 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, wait
+from contextlib import closing
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from sar_guard.errors import ScoringError
@@ -25,21 +27,26 @@ class OutOfTimeError(ScoringError):
 
 
 class Deadline:
-    """The time that the guard may add to one call."""
+    """Seconds that begin to run out at `start`. Work may begin before that, beside the app's own request."""
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._end = time.monotonic() + seconds
+    def __init__(self, seconds: float, work: str) -> None:
+        self._seconds = min(seconds, 1e6)  # More overflows a socket's timeout.
+        self._work = work
+        self._end: float | None = None
+
+    def start(self) -> "Deadline":
+        if self._end is None:
+            self._end = time.monotonic() + self._seconds
+        return self
 
     def remaining(self) -> float:
-        left = self._end - time.monotonic()
+        left = self._seconds if self._end is None else self._end - time.monotonic()
         if left <= 0:
-            raise self.expire()
-        return min(left, threading.TIMEOUT_MAX)
+            raise OutOfTimeError(f"timed out: {self._work} took over {self._seconds:g} s (see timeout=)")
+        return left
 
-    def expire(self) -> OutOfTimeError:
-        self._end = 0.0
-        return OutOfTimeError(f"timed out: sampling and scoring took over {self._seconds:g} s (see timeout=)")
+    def expire(self) -> None:
+        self._end = float("-inf")
 
 
 current_deadline: ContextVar[Deadline | None] = ContextVar("sar_guard_deadline", default=None)
@@ -65,60 +72,91 @@ class Wait(Generic[T]):
     def block(self) -> T:
         if self.deadline is None:
             return self.blocking()
-        seconds = self.deadline.remaining()
-        future = self._start_thread()
+        self.deadline.remaining()
+        work = _in_thread(self.blocking, self.deadline)
         try:
-            finished, _ = wait([future], seconds)
+            while not work.done():
+                wait([work], self.deadline.remaining())
         except BaseException:
             self.deadline.expire()
             raise
-        if not finished:
-            raise self.deadline.expire()
-        return future.result()
+        return work.result()
 
     async def suspend(self) -> T:
-        seconds = self.deadline.remaining() if self.deadline else None
+        if self.deadline is None:
+            return await (self.awaitable() if self.awaitable else asyncio.wrap_future(_in_thread(self.blocking)))
+        self.deadline.remaining()
         work: asyncio.Future[T]
         if self.awaitable:
-            context = copy_context()
-            context.run(current_deadline.set, self.deadline)
-            work = asyncio.create_task(self.awaitable(), context=context)
+            work = asyncio.create_task(self.awaitable())
         else:
-            work = asyncio.wrap_future(self._start_thread())
-        if self.deadline is None:
-            return await work
+            work = asyncio.wrap_future(_in_thread(self.blocking, self.deadline))
         try:
-            async with asyncio.timeout(seconds) as limit:
-                return await work
-        except asyncio.CancelledError:
+            while not work.done():
+                await asyncio.wait([work], timeout=self.deadline.remaining())
+        except BaseException:
             self.deadline.expire()
+            _abandon(work)
             raise
-        except TimeoutError:
-            if limit.expired():
-                raise self.deadline.expire() from None
-            raise
-
-    def _start_thread(self) -> Future[T]:
-        # Not a pool: calls stuck on a dead server would fill it, and keep the process from exiting.
-        future: Future[T] = Future()
-        future.set_running_or_notify_cancel()
-
-        def work() -> None:
-            current_deadline.set(self.deadline)
-            try:
-                future.set_result(self.blocking())
-            except BaseException as error:
-                future.set_exception(error)
-
-        _running.add(future)
-        future.add_done_callback(_running.discard)
-        threading.Thread(target=copy_context().run, args=(work,), name="sar-guard", daemon=True).start()
-        return future
+        return work.result()
 
 
 Steps = Generator[Wait[Any], Any, T]
 
+
+def sleep(seconds: float) -> Wait[None]:
+    return Wait(lambda: time.sleep(seconds), lambda: asyncio.sleep(seconds))
+
+
+class Job:
+    """Steps that run beside the caller's: in a thread, or for an async caller in a task."""
+
+    def __init__(self, work: Future[None] | asyncio.Task[None]) -> None:
+        self._work = work
+
+    @classmethod
+    def start(cls, steps: Steps[None]) -> Wait["Job"]:
+        async def as_task() -> Job:
+            return cls(asyncio.create_task(arun(steps)))
+
+        return Wait(lambda: cls(_in_thread(lambda: run(steps))), as_task)
+
+    def join(self) -> Wait[None]:
+        async def finish() -> None:
+            await asyncio.wrap_future(self._work)
+
+        return Wait(self._work.result, finish)
+
+    def cancel(self) -> None:
+        """A thread is not stopped by this, but by the end of its deadline."""
+        if isinstance(self._work, asyncio.Task):
+            _abandon(self._work)
+
+
+def _abandon(work: asyncio.Future[Any]) -> None:
+    work.cancel()
+    work.add_done_callback(lambda done: done.cancelled() or done.exception())  # Else asyncio logs it as lost.
+
+
 _running: set[Future[Any]] = set()
+
+
+def _in_thread(function: Callable[[], T], deadline: Deadline | None = None) -> Future[T]:
+    # Not a pool: calls stuck on a dead server would fill it, and keep the process from exiting.
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        current_deadline.set(deadline)
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(work,), name="sar-guard", daemon=True).start()
+    _running.add(future)
+    future.add_done_callback(_running.discard)
+    return future
 
 
 @atexit.register
@@ -127,29 +165,32 @@ def _let_abandoned_work_end() -> None:
     wait(_running.copy(), _EXIT_GRACE_SECONDS)
 
 
+# Both resume the steps outside `except`, or a later error would carry the earlier one, which may quote a draft.
+
+
 def run(steps: Steps[T]) -> T:
-    try:
-        step = next(steps)
+    resume = partial(next, steps)
+    with closing(steps):
         while True:
             try:
-                result = step.block()
+                step = resume()
+            except StopIteration as done:
+                return cast(T, done.value)
+            try:
+                resume = partial(steps.send, step.block())
             except Exception as error:
-                step = steps.throw(error)
-            else:
-                step = steps.send(result)
-    except StopIteration as done:
-        return cast(T, done.value)
+                resume = partial(steps.throw, error)
 
 
 async def arun(steps: Steps[T]) -> T:
-    try:
-        step = next(steps)
+    resume = partial(next, steps)
+    with closing(steps):
         while True:
             try:
-                result = await step.suspend()
+                step = resume()
+            except StopIteration as done:
+                return cast(T, done.value)
+            try:
+                resume = partial(steps.send, await step.suspend())
             except Exception as error:
-                step = steps.throw(error)
-            else:
-                step = steps.send(result)
-    except StopIteration as done:
-        return cast(T, done.value)
+                resume = partial(steps.throw, error)

@@ -14,12 +14,14 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def llama_cpp(tmp_path_factory):
     """The base URL of a real llama.cpp, with its default of four slots."""
-    yield from servers.llama_cpp(tmp_path_factory.mktemp("llama"))
+    with servers.llama_cpp(tmp_path_factory.mktemp("llama")) as server:
+        yield server.url
 
 
 @pytest.fixture(scope="session")
 def ollama(tmp_path_factory):
-    yield from servers.ollama(tmp_path_factory.mktemp("ollama"))
+    with servers.ollama(tmp_path_factory.mktemp("ollama")) as server:
+        yield server.url
 
 
 @pytest.fixture

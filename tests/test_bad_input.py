@@ -174,6 +174,7 @@ def test_a_version_1_verdict_opens_whole():
     stored = {
         "version": 1, "id": "a", "status": "uncertain", "action": "reroute", "reason": None, "estimator": "sar",
         "score": -7.0, "confidence": 0.27, "p_correct": None, "scores": {"sar": -7.0}, "threshold": 0.6,
+        "server": "vllm",
         "samples": 4, "empty_samples": 1, "warnings": ["one"], "timings": {"sampling": 0.5, "scoring": 0.2},
         "usage": {"requests": 1, "input_tokens": 9, "output_tokens": 20},
         "explanation": {

@@ -148,7 +148,7 @@ def test_a_call_that_raises_leaves_nothing_behind():
     with pytest.raises(ZeroDivisionError):
         (PROMPT | llm).invoke(ASK, config)
 
-    assert (verdicts, config["callbacks"][0]._runs) == ([], {})
+    assert ([verdict.status for verdict in verdicts], config["callbacks"][0]._runs) == (["failed"], {})
 
 
 def test_it_names_the_cure_when_the_draft_has_no_logprobs():

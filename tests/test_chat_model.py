@@ -265,14 +265,6 @@ def test_an_answer_that_an_inner_guard_replaced_is_not_called_confident():
     assert (verdict.status, verdict.previous.action) == ("failed", "abstain")
 
 
-def test_an_error_of_the_answer_itself_is_the_callers():
-    def down(messages):
-        raise ConnectionError("no server")
-
-    with pytest.raises(ConnectionError):
-        blocking(ScriptedChatModel(answer=down)).invoke("Capital?")
-
-
 def test_list_form_content_is_scored():
     message = AIMessage([{"type": "reasoning", "reasoning": "Hm."}, {"type": "text", "text": "Paris"}])
     assert get_verdict(blocking(sure(message), estimator="cocoa").invoke("Capital?")).status == "confident"

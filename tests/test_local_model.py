@@ -138,7 +138,7 @@ def test_a_model_with_no_chat_template_answers_until_its_context_is_full(tmp_pat
 
 
 def test_decoding_ends_when_nobody_waits_for_it(llm):
-    deadline = Deadline(math.inf)
+    deadline = Deadline(math.inf, "decoding")
     token = current_deadline.set(deadline)
     stream = llm.stream(HELLO)
     next(stream)

@@ -1,6 +1,7 @@
 """The callback: it observes a run, and reports on its answer when the run ends."""
 
 import threading
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -13,7 +14,7 @@ from langchain_core.runnables import Runnable, ensure_config
 from sar_guard.errors import logger
 from sar_guard.langchain.acting import withheld
 from sar_guard.langchain.calls import CallLog
-from sar_guard.langchain.judging import judge
+from sar_guard.langchain.judging import failed_to_answer, judge, sampler_for
 from sar_guard.langchain.known_models import KnownModels
 from sar_guard.langchain.wrapping import models_in
 from sar_guard.pipeline import Pipeline
@@ -40,7 +41,7 @@ class GuardCallback(BaseCallbackHandler):
 
     def __init__(self, pipeline: Pipeline, model: Runnable[Any, Any]) -> None:
         self._pipeline = pipeline
-        self._models = KnownModels(models_in(model))
+        self._models = KnownModels(models_in(pipeline, model))
         self._runs: dict[UUID, _Watched] = {}
         self._lock = threading.Lock()
         if not pipeline.sinks and not pipeline.settings.policy.can_raise:
@@ -102,23 +103,28 @@ class GuardCallback(BaseCallbackHandler):
     def _leave(self, run_id: UUID, *, answered: bool, true_input: Any = None) -> None:
         with self._lock:
             watched = self._runs.pop(run_id, None)
-        if watched and watched.id == run_id and answered:
-            _report(watched, watched.input if true_input is None else true_input)
+        if watched and watched.id == run_id:
+            _report(watched, watched.input if true_input is None else true_input, answered=answered)
 
 
-def _report(watched: _Watched, chain_input: Any) -> None:
-    candidates = watched.log.candidates(known_only=True)
+def _report(watched: _Watched, chain_input: Any, *, answered: bool) -> None:
+    pipeline, candidates = watched.pipeline, watched.log.candidates(known_only=True)
     raised = []
     for recorded in candidates:
-        if recorded.call is None or recorded.reply is None:
+        if recorded.call is None:
             continue
-        # Calls that ran side by side do not all answer the chain's one input.
-        own_input = chain_input if len(candidates) == 1 else None
-        judgement = run(judge(watched.pipeline, recorded.call, recorded.reply, own_input))
+        with closing(sampler_for(pipeline, recorded.call)) as sampler:
+            if isinstance(recorded.error, Exception):
+                judgement = failed_to_answer(pipeline, sampler, recorded.error)[0].acting(Flag())
+            elif answered and recorded.reply:
+                # Calls that ran side by side do not all answer the chain's one input.
+                judgement = run(judge(pipeline, sampler, recorded.reply, chain_input if len(candidates) == 1 else None))
+            else:
+                continue
         if isinstance(judgement.action, Raise):
             raised.append(verdict := withheld(judgement.verdict))
         else:
             verdict = judgement.acting(Flag()).verdict if judgement.action else judgement.verdict
-        watched.pipeline.sinks.send(verdict)
+        pipeline.sinks.send(verdict)
     if raised:
         raise UncertainAnswerError(raised[0])

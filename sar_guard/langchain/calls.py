@@ -37,7 +37,7 @@ class RecordedCall:
     started: int
     ended: int | None = None
     reply: BaseMessage | None = None
-    """None until the call ends, and if it raised."""
+    error: BaseException | None = None
 
 
 class CallLog(BaseCallbackHandler):
@@ -82,11 +82,15 @@ class CallLog(BaseCallbackHandler):
         self._end(run_id, first.message if isinstance(first, ChatGeneration) else None)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **event: Any) -> None:
-        self._end(run_id, None)
+        self._end(run_id, None, error)
 
-    def _end(self, run_id: UUID, reply: BaseMessage | None) -> None:
+    def _end(self, run_id: UUID, reply: BaseMessage | None, error: BaseException | None = None) -> None:
         if recorded := self._calls.get(run_id):
-            recorded.ended, recorded.reply = next(self._clock), reply
+            recorded.ended, recorded.reply, recorded.error = next(self._clock), reply, error
+
+    def raised(self, error: BaseException) -> bool:
+        with self._lock:
+            return any(call.error is error for call in self._calls.values())
 
     def candidates(self, *, known_only: bool) -> list[RecordedCall]:
         """The last marked call, or with no mark the last call. There are several where no one is the last."""

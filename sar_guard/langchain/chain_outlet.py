@@ -26,17 +26,21 @@ class ChainOutlet(Outlet):
         # A threshold is set for one model, so this call's settings are not the target's.
         configurable = {**config.get("configurable", {}), **dict.fromkeys(CALL_KEYS)}
         self._config: RunnableConfig = {**config, "configurable": configurable}
+        # With no output to go by, the last step tells.
+        last = self._steps()[-1]
+        self._gives_message = acts_as_chat_model(last) if output is None else isinstance(output, BaseMessage)
+        self._gives_string = last.OutputType is str if output is None else isinstance(output, str)
 
     @property
     def takes_text(self) -> bool:
-        return isinstance(self.draft, str | BaseMessage)
+        return self._gives_string or self._gives_message
 
     def from_text(self, text: str) -> Any:
-        return in_place_of(self.draft, text) if isinstance(self.draft, BaseMessage) else text
+        return in_place_of(self.draft, text) if self._gives_message else text
 
     def from_custom(self, value: Any) -> Any:
         """A string and a message each stand in for the other, so that the chain's output keeps its type."""
-        if isinstance(value, BaseMessage) and isinstance(self.draft, str):
+        if isinstance(value, BaseMessage) and self._gives_string:
             return str(value.text)
         return self.from_text(value) if isinstance(value, str) else value
 
@@ -66,10 +70,13 @@ class ChainOutlet(Outlet):
         text = self.draft.text if isinstance(self.draft, BaseMessage) else self.draft
         return reply is not None and isinstance(text, str) and text.strip() == reply.text.strip()
 
+    def _steps(self) -> list[Runnable[Any, Any]]:
+        chain = unbind(self._chain).runnable
+        return chain.steps if isinstance(chain, RunnableSequence) else [self._chain]
+
     def _steps_after_the_model(self) -> list[Runnable[Any, Any]] | None:
         """None unless the judged call is a step of its own in a sequence."""
-        chain = unbind(self._chain).runnable
-        steps = chain.steps if isinstance(chain, RunnableSequence) else [self._chain]
+        steps = self._steps()
         for index in reversed(range(len(steps))):
             if self._made_the_call(steps[index]):
                 return list(steps[index + 1 :]) if acts_as_chat_model(steps[index]) else None

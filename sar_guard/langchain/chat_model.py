@@ -1,8 +1,7 @@
 """The chat-model wrapper. It is the one way in that keeps a withheld draft from every observer."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
-from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
@@ -10,24 +9,18 @@ from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackMana
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.language_models.base import LangSmithParams
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
-from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableParallel, RunnableSequence, ensure_config
 from langchain_core.tools import BaseTool
 from pydantic import Field, InstanceOf
 
-from sar_guard.langchain.acting import act
-from sar_guard.langchain.judging import judge, unguarded
-from sar_guard.langchain.message_outlet import MessageOutlet
-from sar_guard.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
 from sar_guard.langchain.rerouting import STRUCTURED
 from sar_guard.langchain.structure import Guarded, Unbound, unbind
+from sar_guard.langchain.turn import Turn
 from sar_guard.pipeline import Pipeline
 from sar_guard.sampling.call import ModelCall
-from sar_guard.sampling.dialects import dialect_of
-from sar_guard.sampling.isolation import isolated, isolated_astream, isolated_stream, quiet_copy
 from sar_guard.settings import CALL_KEYS
-from sar_guard.waiting import Steps, arun, run
+from sar_guard.waiting import arun, run
 
 
 class GuardedChatModel(Guarded):
@@ -97,7 +90,8 @@ class GuardedChatModel(Guarded):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        message = run(_Turn(self, messages, stop, kwargs).answer())
+        with self._turn(messages, stop, kwargs) as turn:
+            message = run(turn.answer())
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     async def _agenerate(
@@ -107,7 +101,8 @@ class GuardedChatModel(Guarded):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        message = await arun(_Turn(self, messages, stop, kwargs).answer())
+        with self._turn(messages, stop, kwargs) as turn:
+            message = await arun(turn.answer())
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     def _stream(
@@ -117,11 +112,15 @@ class GuardedChatModel(Guarded):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        turn = _Turn(self, messages, stop, kwargs)
-        if turn.streams_at_once:
-            with closing(turn.stream()) as chunks:
-                yield from map(turn.pass_on, chunks)
-        yield run(turn.last_chunk())
+        with self._turn(messages, stop, kwargs) as turn:
+            if turn.streams_at_once:
+                try:
+                    run(turn.begin())
+                    with closing(turn.stream()) as chunks:
+                        yield from map(turn.pass_on, chunks)
+                except Exception as error:
+                    run(turn.unanswered(error))  # Reports it, and raises it again.
+            yield run(turn.last_chunk())
 
     async def _astream(
         self,
@@ -130,12 +129,19 @@ class GuardedChatModel(Guarded):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        turn = _Turn(self, messages, stop, kwargs)
-        if turn.streams_at_once:
-            async with aclosing(turn.astream()) as chunks:
-                async for chunk in chunks:
-                    yield turn.pass_on(chunk)
-        yield await arun(turn.last_chunk())
+        with self._turn(messages, stop, kwargs) as turn:
+            if turn.streams_at_once:
+                try:
+                    await arun(turn.begin())
+                    async with aclosing(turn.astream()) as chunks:
+                        async for chunk in chunks:
+                            yield turn.pass_on(chunk)
+                except Exception as error:
+                    await arun(turn.unanswered(error))
+            yield await arun(turn.last_chunk())
+
+    def _turn(self, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]) -> Turn:
+        return Turn(self.pipeline, ModelCall(self.model, messages, stop, {**self.bound_kwargs, **kwargs}))
 
     def bind_tools(
         self, tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool], **kwargs: Any
@@ -163,62 +169,3 @@ class GuardedChatModel(Guarded):
 def _with_call_settings(config: RunnableConfig | None, kwargs: dict[str, Any]) -> dict[str, Any]:
     configurable = ensure_config(config).get("configurable", {})
     return {key: configurable[key] for key in CALL_KEYS if key in configurable} | kwargs
-
-
-class _Turn:
-    """The state of one call to the wrapper."""
-
-    def __init__(
-        self, wrapper: GuardedChatModel, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]
-    ) -> None:
-        kwargs = {**wrapper.bound_kwargs, **kwargs}
-        self._pipeline = wrapper.pipeline.for_call({key: kwargs.pop(key, None) for key in CALL_KEYS})
-        bound_stop = kwargs.pop("stop", None)
-        kwargs.pop("stream", None)
-        structured = kwargs.pop(STRUCTURED, False) | bool(kwargs.pop("ls_structured_output_format", None))
-        self._call = ModelCall(wrapper.model, messages, stop or bound_stop, kwargs, structured)
-        self._chunks: list[AIMessageChunk] = []
-
-        draft_call = replace(self._call, model=quiet_copy(wrapper.model))
-        bare = unguarded(self._call)
-        dialect_of(bare.model).check(bare)
-        self._hidden = [VERDICT_KEY]
-        if self._pipeline.settings.wants_answer_logprobs and not bare.setting("logprobs"):
-            draft_call = dialect_of(bare.model).with_logprobs(draft_call)
-            self._hidden.append("logprobs")
-        if structured and isinstance(wrapper.model, Guarded):
-            draft_call = replace(draft_call, kwargs={**draft_call.kwargs, STRUCTURED: True})
-        self._draft_model = draft_call.model.bind(stop=draft_call.stop, **draft_call.kwargs)
-
-    @property
-    def streams_at_once(self) -> bool:
-        return not self._pipeline.settings.policy.can_block
-
-    def answer(self) -> Steps[BaseMessage]:
-        model, messages = self._draft_model, self._call.messages
-        draft = yield from isolated(lambda: model.invoke(messages), lambda: model.ainvoke(messages))
-        judgement = yield from judge(self._pipeline, self._call, draft)
-        outlet = MessageOutlet(self._call, without_metadata(draft, *self._hidden))
-        message, verdict = yield from act(self._pipeline, judgement, outlet)
-        served: BaseMessage = with_verdict(message, verdict)
-        return served
-
-    def stream(self) -> Generator[AIMessage, None, None]:
-        return isolated_stream(lambda: self._draft_model.stream(self._call.messages))
-
-    def astream(self) -> AsyncGenerator[AIMessage, None]:
-        return isolated_astream(lambda: self._draft_model.astream(self._call.messages))
-
-    def pass_on(self, message: AIMessage) -> ChatGenerationChunk:
-        chunk = as_chunk(message, chunk_position=None)
-        self._chunks.append(chunk)
-        return ChatGenerationChunk(message=without_metadata(chunk, *self._hidden))
-
-    def last_chunk(self) -> Steps[ChatGenerationChunk]:
-        """The verdict on what was streamed; or, where nothing was, the whole answer."""
-        if not self.streams_at_once:
-            return ChatGenerationChunk(message=as_chunk((yield from self.answer()), chunk_position="last"))
-        draft = add_ai_message_chunks(*self._chunks, AIMessageChunk(content="", chunk_position="last"))
-        verdict, _ = yield from judge(self._pipeline, self._call, draft)
-        yield from self._pipeline.report(verdict)
-        return ChatGenerationChunk(message=verdict_chunk(verdict))

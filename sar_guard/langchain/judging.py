@@ -10,22 +10,42 @@ from sar_guard.errors import ScoringError
 from sar_guard.langchain.messages import get_verdict
 from sar_guard.langchain.structure import Guarded
 from sar_guard.pipeline import Judgement, Pipeline
+from sar_guard.policy.actions import Raise
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.chat import ChatSampler
+from sar_guard.sampling.faults import Fault
 from sar_guard.sampling.replies import tool_calls_of
 from sar_guard.waiting import Steps
 
 _QUESTION_KEYS = ("question", "query", "input")
 
 
-def judge(pipeline: Pipeline, call: ModelCall, draft: BaseMessage, chain_input: Any = None) -> Steps[Judgement]:
-    inner = get_verdict(draft)
+def sampler_for(pipeline: Pipeline, call: ModelCall) -> ChatSampler:
+    return ChatSampler(unguarded(call), pipeline.sample_request(), pipeline.endpoints)
+
+
+def judge(pipeline: Pipeline, sampler: ChatSampler, draft: BaseMessage, chain_input: Any = None) -> Steps[Judgement]:
+    sampler.answered(draft)
+    inner, call = get_verdict(draft), sampler.call
     if inner and inner.action not in ("pass", "flag"):
         return pipeline.failed("an inner guard replaced the model's answer, so there is none to score", inner)
     if tool_calls_of(draft) and not call.structured:
         return pipeline.skipped("the turn calls a tool, and tool calls are not scored")
-    sampler = ChatSampler(unguarded(call), draft)
     return (yield from pipeline.judge_call(sampler, lambda: _question(pipeline, call.messages, chain_input)))
+
+
+def failed_to_answer(pipeline: Pipeline, sampler: ChatSampler, error: Exception) -> tuple[Judgement, Fault]:
+    fault = sampler.unanswered(error)
+    return pipeline.failed(f"the model gave no answer: {fault.description}"), fault
+
+
+def judge_unanswered(pipeline: Pipeline, sampler: ChatSampler, error: Exception) -> Steps[Judgement]:
+    """In an outage, `on_error` acts. A wrong request is the app's to see, and `Flag` has nothing to serve."""
+    judgement, fault = failed_to_answer(pipeline, sampler, error)
+    if fault.outage and pipeline.settings.policy.fails_closed:
+        return judgement
+    yield from pipeline.report(judgement.acting(Raise()).verdict)
+    raise error
 
 
 def unguarded(call: ModelCall) -> ModelCall:

@@ -8,22 +8,24 @@ from langchain_core.runnables import Runnable
 from sar_guard.langchain.acting import Outlet
 from sar_guard.langchain.judging import unguarded
 from sar_guard.langchain.messages import get_verdict, in_place_of
-from sar_guard.langchain.rerouting import ask_model, ask_runnable, response_format_of, with_parsed
+from sar_guard.langchain.rerouting import ask_model, ask_runnable, with_parsed
 from sar_guard.langchain.structure import acts_as_chat_model
 from sar_guard.records import Verdict
 from sar_guard.sampling.call import ModelCall
+from sar_guard.sampling.clients.kinds import client_of
 from sar_guard.waiting import Steps
 
 
 class MessageOutlet(Outlet):
-    def __init__(self, call: ModelCall, draft: BaseMessage) -> None:
+    def __init__(self, call: ModelCall, draft: BaseMessage | None) -> None:
         self.input = call.messages
         self.draft = draft
         self._call = call
 
     @property
     def takes_text(self) -> bool:
-        return not self._call.structured and response_format_of(unguarded(self._call)) in (None, {"type": "text"})
+        call = unguarded(self._call)
+        return not call.structured and client_of(call.model).response_format(call) is None
 
     def from_text(self, text: str) -> BaseMessage:
         return in_place_of(self.draft, text)

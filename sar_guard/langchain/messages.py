@@ -34,9 +34,9 @@ def without_metadata(message: Message, *keys: str) -> Message:
     return message.model_copy(update={"response_metadata": metadata})
 
 
-def in_place_of(draft: BaseMessage, text: str) -> AIMessage:
+def in_place_of(draft: BaseMessage | None, text: str) -> AIMessage:
     """A fresh message, with only what accounts for the draft's cost: usage is ignored without the model's name."""
-    name = draft.response_metadata.get("model_name")
+    name = draft and draft.response_metadata.get("model_name")
     return AIMessage(
         text,
         usage_metadata=getattr(draft, "usage_metadata", None),

@@ -15,7 +15,9 @@ from sar_guard.langchain.messages import get_verdict
 from sar_guard.langchain.structure import replace_models, unbind
 from sar_guard.records import Verdict
 from sar_guard.sampling.call import ModelCall
-from sar_guard.sampling.dialects import OllamaDialect, dialect_of, response_format_as_json
+from sar_guard.sampling.clients.kinds import client_of
+from sar_guard.sampling.clients.ollama import OllamaClient
+from sar_guard.sampling.clients.openai import response_format_as_json
 from sar_guard.sampling.isolation import isolated
 from sar_guard.waiting import Steps, Wait
 
@@ -76,19 +78,9 @@ def _with_tools_and_schema(model: BaseChatModel, call: ModelCall) -> Runnable[An
     kwargs = {name: call.kwargs[name] for name in _TOOL_SETTINGS if call.kwargs.get(name) is not None}
     if kwargs.get("tools") and type(bare) is not type(call.model):
         kwargs = dict(unbind(model.bind_tools(kwargs.pop("tools"), **kwargs)).kwargs)
-    if (response_format := response_format_of(call)) is not None:
-        is_ollama = isinstance(dialect_of(bare), OllamaDialect)
+    if (response_format := client_of(call.model).response_format(call)) is not None:
+        is_ollama = isinstance(client_of(bare), OllamaClient)
         kwargs["response_format"] = response_format_as_json(response_format) if is_ollama else response_format
     if call.structured and bare is not model:
         kwargs[STRUCTURED] = True
     return model.bind(**kwargs) if kwargs else model
-
-
-def response_format_of(call: ModelCall) -> Any:
-    """The call's schema in OpenAI's form, which the other providers take too."""
-    schema = call.setting("format") if isinstance(dialect_of(call.model), OllamaDialect) else None
-    if isinstance(schema, dict):
-        return {"type": "json_schema", "json_schema": {"name": schema.get("title", "output"), "schema": schema}}
-    if schema == "json":
-        return {"type": "json_object"}
-    return (call.setting("extra_body") or {}).get("response_format") or call.setting("response_format")

@@ -1,6 +1,7 @@
 """The wrapper for any Runnable: the chain runs once, and its judged model call is sampled again."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import closing
 from contextvars import Context, copy_context
 from copy import copy
 from typing import Any, cast
@@ -16,14 +17,15 @@ from pydantic import BaseModel
 from sar_guard.langchain.acting import act
 from sar_guard.langchain.calls import CallLog, RecordedCall
 from sar_guard.langchain.chain_outlet import ChainOutlet
-from sar_guard.langchain.judging import judge, unguarded
+from sar_guard.langchain.judging import judge, judge_unanswered, sampler_for, unguarded
 from sar_guard.langchain.known_models import KnownModels
 from sar_guard.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
 from sar_guard.langchain.rerouting import ReportsVerdict
 from sar_guard.langchain.structure import Unbound, replace_models
 from sar_guard.pipeline import Judgement, Pipeline
 from sar_guard.sampling.call import ModelCall
-from sar_guard.sampling.dialects import dialect_of
+from sar_guard.sampling.clients.kinds import client_of
+from sar_guard.sampling.detection import endpoint_of
 from sar_guard.sampling.isolation import in_context
 from sar_guard.similarity.evidence import NEED_ANSWER_LOGPROBS
 from sar_guard.waiting import Steps, Wait, arun, run
@@ -95,7 +97,10 @@ class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
 
         def pass_on(_: Iterator[Any], run_manager: object, config: RunnableConfig) -> Iterator[Any]:
             this = _Run(self, input, config, kwargs)
-            yield from map(this.pass_on, this.chain.stream(input, this.chain_config, **kwargs))
+            try:
+                yield from map(this.pass_on, this.chain.stream(input, this.chain_config, **kwargs))
+            except Exception as error:
+                run(this.unanswered(error))  # Reports it, and raises it again.
             yield from run(this.last_chunks())
 
         yield from self._transform_stream_with_config(iter([input]), pass_on, config)
@@ -110,8 +115,11 @@ class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
 
         async def pass_on(_: AsyncIterator[Any], run_manager: object, config: RunnableConfig) -> AsyncIterator[Any]:
             this = _Run(self, input, config, kwargs)
-            async for chunk in this.chain.astream(input, this.chain_config, **kwargs):
-                yield this.pass_on(chunk)
+            try:
+                async for chunk in this.chain.astream(input, this.chain_config, **kwargs):
+                    yield this.pass_on(chunk)
+            except Exception as error:
+                await arun(this.unanswered(error))
             for chunk in await arun(this.last_chunks()):
                 yield chunk
 
@@ -143,16 +151,31 @@ class _Run:
 
     def answer(self) -> Steps[Any]:
         chain, value, config, kwargs = self.chain, self._value, self.chain_config, self._kwargs
-        output = yield from Wait(
-            lambda: _without_ambient_config().run(chain.invoke, value, config, **kwargs),
-            lambda: in_context(_without_ambient_config(), lambda: chain.ainvoke(value, config, **kwargs)),
-        )
-        judgement, judged = yield from self._judge()
+        try:
+            output = yield from Wait(
+                lambda: _without_ambient_config().run(chain.invoke, value, config, **kwargs),
+                lambda: in_context(_without_ambient_config(), lambda: chain.ainvoke(value, config, **kwargs)),
+            )
+        except Exception as error:
+            output = None
+            judgement, judged = yield from self.unanswered(error)
+        else:
+            judgement, judged = yield from self._judge()
         outlet = ChainOutlet(self._wrapper.chain, value, output, judged, self._config)
         output, verdict = yield from act(self._pipeline, judgement, outlet)
         if isinstance(output, BaseMessage):
             output = with_verdict(output, verdict)
         return AddableDict(output=output, verdict=verdict) if self._wrapper.include_verdict else output
+
+    def unanswered(self, error: Exception) -> Steps[tuple[Judgement, RecordedCall | None]]:
+        """The chain raised. Unless its model did, that is none of the guard's business."""
+        candidates = self._log.candidates(known_only=True)
+        failed = next((recorded for recorded in candidates if isinstance(recorded.error, Exception)), None)
+        # Where every fallback fails, the chain raises the first model's error, not the last call's.
+        if failed is None or failed.call is None or not self._log.raised(error):
+            raise error
+        with closing(sampler_for(self._pipeline, failed.call)) as sampler:
+            return (yield from judge_unanswered(self._pipeline, sampler, error)), failed
 
     def pass_on(self, chunk: Any) -> Any:
         self._last_chunk = chunk
@@ -180,16 +203,18 @@ class _Run:
         elif candidates[0].reply is None:
             problem = "the call to judge raised, and the chain went on without its answer"
         else:
-            [judged] = candidates
-            judgement = yield from judge(self._pipeline, candidates[0].call, candidates[0].reply, self._value)
-            return judgement, judged
+            with closing(sampler_for(self._pipeline, candidates[0].call)) as sampler:
+                return (yield from judge(self._pipeline, sampler, candidates[0].reply, self._value)), candidates[0]
         return self._pipeline.failed(problem), candidates[0] if len(candidates) == 1 else None
 
     def _with_logprobs(self, model: BaseChatModel) -> Runnable[Any, Any]:
         bare = unguarded(ModelCall(model, []))
         if bare.setting("logprobs") or model not in self._wrapper.models:
             return model
-        return model.bind(**dialect_of(bare.model).with_logprobs(bare).kwargs)
+        _ = model._serialized  # Caches the description, which a copy then shares, and is known by.
+        server = endpoint_of(bare, self._pipeline.endpoints).server
+        asking = client_of(bare.model).with_logprobs(ModelCall(model, []), server)
+        return asking.model.bind(**asking.kwargs)
 
 
 def _without_ambient_config() -> Context:

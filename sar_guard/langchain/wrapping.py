@@ -13,7 +13,7 @@ from sar_guard.langchain.runnable import GuardedRunnable
 from sar_guard.langchain.structure import Unbound, find_models, unbind
 from sar_guard.pipeline import Pipeline
 from sar_guard.sampling.call import ModelCall
-from sar_guard.sampling.dialects import dialect_of
+from sar_guard.sampling.clients.kinds import client_of
 
 
 def wrap(
@@ -25,30 +25,30 @@ def wrap(
     if unbound.is_chat_model:
         if model is not None and unbind(model).runnable is not unbound.runnable:
             raise ValueError("model= names the model inside a chain; a chat model is sampled itself")
-        _check(unbound)
+        _check(pipeline, unbound)
         guarded = unbound.configured(GuardedChatModel.around(unbound, pipeline))
         return guarded | RunnableGenerator(_beside_verdict, _abeside_verdict) if include_verdict else guarded
-    models = find_models(runnable) if model is None else models_in(model)
+    models = find_models(runnable) if model is None else models_in(pipeline, model)
     if not models:
         raise ValueError("no chat model was found in this Runnable; name it: guard.wrap(chain, model=llm)")
     if len({id(found.runnable) for found in models}) == 1:  # Of several, only the judged one must be fit to sample.
-        _check(models[0])
+        _check(pipeline, models[0])
     return GuardedRunnable(runnable, pipeline, models, named_model=model is not None, include_verdict=include_verdict)
 
 
-def models_in(model: Runnable[Any, Any]) -> list[Unbound]:
+def models_in(pipeline: Pipeline, model: Runnable[Any, Any]) -> list[Unbound]:
     """What the user named as the model: it may have bindings, retries or fallbacks."""
     models = find_models(model) if isinstance(model, Runnable) else []
     if not models:
         raise TypeError(f"the model must be a LangChain chat model, not a {type(model).__name__}")
     for found in models:
-        _check(found)
+        _check(pipeline, found)
     return models
 
 
-def _check(model: Unbound) -> None:
+def _check(pipeline: Pipeline, model: Unbound) -> None:
     call = unguarded(ModelCall(model.runnable, [], kwargs=model.kwargs))
-    dialect_of(call.model).check(call)
+    client_of(call.model).check(call, logprobs=pipeline.settings.needs_logprobs)
 
 
 def _with_its_verdict(message: BaseMessage) -> AddableDict:

@@ -51,7 +51,7 @@ class UncertainAnswer:
     """What an action of your own is given.
 
     Around a chat model, `input` is its messages and `draft` its reply. Around a chain, they are the
-    chain's input and output.
+    chain's input and output. If the server is down, `draft` is None.
     """
 
     input: Any

@@ -69,6 +69,10 @@ class Policy:
         return not all(isinstance(action, Flag) for action in self._actions)
 
     @property
+    def fails_closed(self) -> bool:
+        return not isinstance(self.decide(None).action, Flag)
+
+    @property
     def can_raise(self) -> bool:
         return any(isinstance(action, Raise) for action in self._actions)
 

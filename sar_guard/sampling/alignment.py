@@ -11,6 +11,7 @@ from typing import NamedTuple
 from sar_guard.errors import ScoringError
 
 _GARBLED = "\ufffd"
+_SPACE_MARK = "\u2581"
 _END_TOKEN = re.compile(r"<[^<>\s]{2,40}>|\[(?:EOS|SEP|END)\]")
 _LONGEST_LOST_TAIL = 32
 
@@ -103,10 +104,14 @@ def _origins(text: str, spelled: str) -> dict[int, int]:
     while left:
         if not at:
             return {}
-        if spelled[at - 1] != _GARBLED:
-            if spelled[at - 1] != text[left - 1]:
-                return {}
+        if spelled[at - 1] == text[left - 1] != _GARBLED:
             at, left = at - 1, left - 1
+        elif text[left - 1].isspace():
+            left -= 1  # SentencePiece tokens that are decoded one by one lose their spaces.
+        elif spelled[at - 1].isspace() or spelled[at - 1] == _SPACE_MARK:
+            at -= 1
+        elif spelled[at - 1] != _GARBLED:
+            return {}
         else:
             run_start = len(spelled[:at].rstrip(_GARBLED))
             before = spelled[:run_start].rpartition(_GARBLED)[2]

@@ -19,16 +19,24 @@ class SampleRequest:
 
 @dataclass
 class Drawn:
-    """Filled as replies arrive, so that a failed call still reports what it cost."""
+    """Filled as replies arrive, so that a failed call still reports what it cost. Threads only append to it."""
 
     samples: list[Generation] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    usage: Usage = field(default_factory=Usage)
+    costs: list[Usage] = field(default_factory=list)
+    server: str | None = None
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(**{name: sum(getattr(cost, name) for cost in self.costs) for name in Usage.model_fields})
 
 
 class Sampler(Protocol):
     """One finished model call, which can be asked again."""
 
-    def answer(self, warnings: list[str], *, logprobs: bool) -> Generation: ...
+    request: SampleRequest
+    drawn: Drawn
 
-    def draw(self, request: SampleRequest, into: Drawn) -> Steps[None]: ...
+    def answer(self, *, logprobs: bool) -> Generation: ...
+
+    def draw(self) -> Steps[None]: ...

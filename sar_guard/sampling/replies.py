@@ -1,6 +1,7 @@
 """Reads a LangChain message as a generation."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,21 +12,36 @@ from sar_guard.errors import ScoringError, describe_invalid
 from sar_guard.records import Generation, checked_logprob
 from sar_guard.sampling.alignment import Entry, align
 from sar_guard.sampling.call import ModelCall
+from sar_guard.sampling.servers import llama_cpp
+
+# With no reasoning parser on the server, thoughts come in the text. A template may have opened the tag already.
+_THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>|\Z)|(?:(?!<think>).)*?</think>(?=\s*\S)", re.DOTALL)
 
 
 def tool_calls_of(message: BaseMessage) -> list[Any]:
     return [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
 
 
-def read_reply(message: BaseMessage, call: ModelCall, name: str, warnings: list[str], *, logprobs: bool) -> Generation:
-    """`name` is the generation's place in the trace, for a reason to point at."""
+def listed_entries(message: BaseMessage) -> list[Mapping[str, Any]]:
+    # OpenAI nests dictionaries under "content"; Ollama gives a flat list of objects.
+    logprobs = message.response_metadata.get("logprobs")
+    listed = logprobs.get("content") if isinstance(logprobs, Mapping) else logprobs
+    if not isinstance(listed, list | tuple):
+        return []
+    return [entry if isinstance(entry, Mapping) else getattr(entry, "__dict__", {}) for entry in listed]
+
+
+def read_reply(
+    message: BaseMessage, call: ModelCall, name: str, warnings: list[str], *, logprobs: bool, alone: bool
+) -> Generation:
+    """`name` is its place in the trace, for a reason to point at. `alone`: no other choice came with it."""
+    listed = listed_entries(message) if logprobs else []
+    entries = _checked(listed, name, is_sample=name != "answer")
+    text, stops = _answer_text(message, call, entries), _stops(call)
+    generated = (getattr(message, "usage_metadata", None) or {}).get("output_tokens") if alone and not stops else None
+    if llama_cpp.may_have_lost_pieces(listed, generated):
+        warnings.append(llama_cpp.LOST_PIECES)
     metadata = message.response_metadata
-    text = str(message.text)
-    entries = _entries(metadata.get("logprobs"), name) if logprobs else []
-    if call.structured and (tool_calls := tool_calls_of(message)):
-        # The entries spell the call as the model wrote it, before the server parsed it.
-        written = "".join(entry.token for entry in entries)
-        text = written or json.dumps([tool_call["args"] for tool_call in tool_calls], ensure_ascii=False)
     fields: dict[str, Any] = {
         "text": text,
         "finish_reason": metadata.get("finish_reason") or metadata.get("done_reason"),
@@ -34,7 +50,7 @@ def read_reply(message: BaseMessage, call: ModelCall, name: str, warnings: list[
         generation = Generation(**fields)
         if not entries or not text.strip():
             return generation
-        aligned = align(text, entries, _stops(call), warnings)
+        aligned = align(text, entries, stops, warnings)
         return Generation(**fields, tokens=[e.token for e in aligned], logprobs=[e.logprob for e in aligned])
     except ValidationError as error:
         raise ScoringError(describe_invalid(error, within=name)) from None
@@ -42,21 +58,30 @@ def read_reply(message: BaseMessage, call: ModelCall, name: str, warnings: list[
         raise ScoringError(f"{name}.tokens: {error}") from None
 
 
+def _answer_text(message: BaseMessage, call: ModelCall, entries: list[Entry]) -> str:
+    text = str(message.text)
+    if call.structured and (tool_calls := tool_calls_of(message)):
+        # The entries spell the call as the model wrote it, before the server parsed it.
+        written = "".join(entry.token for entry in entries)
+        text = written or json.dumps([tool_call["args"] for tool_call in tool_calls], ensure_ascii=False)
+    thoughts = _THOUGHTS.match(text)
+    return text[thoughts.end() :].lstrip() if thoughts else text
+
+
 def _stops(call: ModelCall) -> Sequence[str]:
-    stops = call.stop or call.setting("stop") or ()
+    stops = call.stop or call.setting("stop") or (call.setting("options", "extra_body") or {}).get("stop") or ()
     return [stops] if isinstance(stops, str) else stops
 
 
-def _entries(logprobs: Any, name: str) -> list[Entry]:
-    # OpenAI nests dictionaries under "content"; Ollama gives a flat list of objects.
-    listed = logprobs.get("content") if isinstance(logprobs, Mapping) else logprobs
+def _checked(listed: list[Mapping[str, Any]], name: str, *, is_sample: bool) -> list[Entry]:
     entries = []
-    for index, entry in enumerate(listed or ()):
-        fields = entry if isinstance(entry, Mapping) else getattr(entry, "__dict__", {})
+    for index, fields in enumerate(listed):
         if not isinstance(token := fields.get("token"), str):
             raise ScoringError(f"{name}.tokens[{index}]: the entry has no token")
         try:
             entries.append(Entry(token, checked_logprob(fields.get("logprob"))))
         except ValueError as error:
             raise ScoringError(f"{name}.logprobs[{index}]: {error}") from None
+    if (invented := llama_cpp.invented_entry(listed, asked_for_alternatives=is_sample)) is not None:
+        raise ScoringError(f"{name}.logprobs[{invented}]: {llama_cpp.INVENTED}")
     return entries

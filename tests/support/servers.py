@@ -5,11 +5,18 @@ import socket
 import subprocess
 import time
 import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
 ROOT = Path(__file__).parents[2] / ".servers"
+
+
+class Running(NamedTuple):
+    url: str
+    process: subprocess.Popen
 
 
 def free_port():
@@ -18,24 +25,27 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def llama_cpp(folder):
-    port = free_port()
+@contextmanager
+def llama_cpp(folder, *flags, port=None):
+    port = port or free_port()
     command = [ROOT / "llama/bin/llama-server", "-m", ROOT / "smol.gguf", "--alias", "smol", "--port", str(port)]
     command += ["--override-kv", "tokenizer.ggml.pre=str:smollm", "--host", "127.0.0.1", "-t", "1", "-tb", "1"]
-    command += ["-c", "4096", "--cache-ram", "0", "--offline", "--no-ui"]
+    command += ["-c", "4096", "--cache-ram", "0", "--offline", "--no-ui", *flags]
     url = f"http://127.0.0.1:{port}"
-    yield from _serve(command, {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}, f"{url}/health", f"{url}/v1", folder)
+    with _serve(command, {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}, f"{url}/health", folder) as process:
+        yield Running(f"{url}/v1", process)
 
 
+@contextmanager
 def ollama(folder):
     host = f"127.0.0.1:{free_port()}"
     env = {"OLLAMA_HOST": host, "OLLAMA_MODELS": str(ROOT / "models"), "OLLAMA_NO_CLOUD": "1", "HOME": str(folder)}
-    yield from _serve(
-        [ROOT / "ollama/bin/ollama", "serve"], env, f"http://{host}/api/version", f"http://{host}", folder
-    )
+    with _serve([ROOT / "ollama/bin/ollama", "serve"], env, f"http://{host}/api/version", folder) as process:
+        yield Running(f"http://{host}", process)
 
 
-def _serve(command, env, health_url, base_url, folder):
+@contextmanager
+def _serve(command, env, health_url, folder):
     if not (ROOT / "smol.gguf").exists():
         give_up = pytest.fail if os.environ.get("SAR_GUARD_REQUIRE_SERVERS") else pytest.skip
         give_up("the real servers are not installed; run `make servers`")
@@ -48,7 +58,7 @@ def _serve(command, env, health_url, base_url, folder):
                 break
             time.sleep(0.2)
         assert _answers(health_url), log.read_text()[-2000:]
-        yield base_url
+        yield process
     finally:
         process.terminate()
         process.wait(30)

@@ -43,7 +43,8 @@ class FakeOpenAI:
         return ChatOpenAI(**defaults | clients | settings)
 
     def _handle(self, request):
-        assert request.url.path == "/v1/chat/completions"
+        if request.url.path != "/v1/chat/completions":
+            return httpx2.Response(404)
         body = json.loads(request.content)
         self.requests.append(body)
         replies = [self.answer]

@@ -1,0 +1,99 @@
+"""One call to the chat-model wrapper."""
+
+from collections.abc import AsyncGenerator, Generator
+from dataclasses import replace
+from typing import Any, Self
+
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.outputs import ChatGenerationChunk
+
+from sar_guard.langchain.acting import act
+from sar_guard.langchain.judging import judge, judge_unanswered, sampler_for
+from sar_guard.langchain.message_outlet import MessageOutlet
+from sar_guard.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
+from sar_guard.langchain.rerouting import STRUCTURED
+from sar_guard.langchain.structure import Guarded
+from sar_guard.pipeline import Judgement, Pipeline
+from sar_guard.sampling.call import ModelCall
+from sar_guard.sampling.isolation import isolated, isolated_astream, isolated_stream, quiet_copy
+from sar_guard.settings import CALL_KEYS
+from sar_guard.waiting import Steps
+
+
+class Turn:
+    """A context manager: leaving it ends whatever the call still has under way."""
+
+    def __init__(self, pipeline: Pipeline, call: ModelCall) -> None:
+        kwargs = dict(call.kwargs)
+        self._pipeline = pipeline.for_call({key: kwargs.pop(key, None) for key in CALL_KEYS})
+        bound_stop = kwargs.pop("stop", None)
+        kwargs.pop("stream", None)
+        structured = kwargs.pop(STRUCTURED, False) | bool(kwargs.pop("ls_structured_output_format", None))
+        self._call = replace(call, stop=call.stop or bound_stop, kwargs=kwargs, structured=structured)
+        self._sampler = sampler = sampler_for(self._pipeline, self._call)
+        sampler.client.check(sampler.call, logprobs=self._pipeline.settings.needs_logprobs)
+        self._chunks: list[AIMessageChunk] = []
+
+        draft_call = replace(self._call, model=quiet_copy(call.model))
+        self._hidden = [VERDICT_KEY]
+        if self._pipeline.settings.wants_answer_logprobs and not sampler.call.setting("logprobs"):
+            draft_call = sampler.client.with_logprobs(draft_call, sampler.endpoint.server)
+            self._hidden.append("logprobs")
+        for_inner_guard: dict[str, Any] = {STRUCTURED: True} if structured and isinstance(call.model, Guarded) else {}
+        self._draft_model = draft_call.model.bind(stop=draft_call.stop, **draft_call.kwargs, **for_inner_guard)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._sampler.close()
+
+    @property
+    def streams_at_once(self) -> bool:
+        return not self._pipeline.settings.policy.can_block
+
+    def answer(self) -> Steps[BaseMessage]:
+        draft, judgement = yield from self._judged_draft()
+        self._sampler.close()  # An action may take long.
+        message, verdict = yield from act(self._pipeline, judgement, MessageOutlet(self._call, draft))
+        served: BaseMessage = with_verdict(message, verdict)
+        return served
+
+    def begin(self) -> Steps[None]:
+        if self._pipeline.settings.policy.fails_closed:
+            self._sampler.admit()  # While the server is down, a draft would only be withheld.
+        yield from self._sampler.start_early()
+
+    def unanswered(self, error: Exception) -> Steps[Judgement]:
+        return judge_unanswered(self._pipeline, self._sampler, error)
+
+    def stream(self) -> Generator[AIMessage, None, None]:
+        return isolated_stream(lambda: self._draft_model.stream(self._call.messages))
+
+    def astream(self) -> AsyncGenerator[AIMessage, None]:
+        return isolated_astream(lambda: self._draft_model.astream(self._call.messages))
+
+    def pass_on(self, message: AIMessage) -> ChatGenerationChunk:
+        chunk = as_chunk(message, chunk_position=None)
+        self._chunks.append(chunk)
+        return ChatGenerationChunk(message=without_metadata(chunk, *self._hidden))
+
+    def last_chunk(self) -> Steps[ChatGenerationChunk]:
+        """The verdict on what was streamed; or, where nothing was, the whole answer."""
+        if not self.streams_at_once:
+            return ChatGenerationChunk(message=as_chunk((yield from self.answer()), chunk_position="last"))
+        draft = add_ai_message_chunks(*self._chunks, AIMessageChunk(content="", chunk_position="last"))
+        verdict, _ = yield from judge(self._pipeline, self._sampler, draft)
+        self._sampler.close()
+        yield from self._pipeline.report(verdict)
+        return ChatGenerationChunk(message=verdict_chunk(verdict))
+
+    def _judged_draft(self) -> Steps[tuple[BaseMessage | None, Judgement]]:
+        model, messages = self._draft_model, self._call.messages
+        try:
+            yield from self.begin()
+            draft = yield from isolated(lambda: model.invoke(messages), lambda: model.ainvoke(messages))
+        except Exception as error:
+            return None, (yield from self.unanswered(error))
+        return without_metadata(draft, *self._hidden), (yield from judge(self._pipeline, self._sampler, draft))

@@ -1,0 +1,1 @@
+"""How each class of LangChain chat model is asked for samples."""

@@ -1,0 +1,44 @@
+"""Picks the client for a chat model, by the name of its class, so that no provider's package is imported."""
+
+from langchain_core.language_models import BaseChatModel
+
+from sar_guard.sampling.call import ModelCall
+from sar_guard.sampling.clients.base import Client
+from sar_guard.sampling.clients.ollama import OllamaClient
+from sar_guard.sampling.clients.openai import OpenAIClient
+
+
+class _TextOnlyClient(Client):
+    def check(self, call: ModelCall, *, logprobs: bool) -> None:
+        if logprobs:
+            raise ValueError(
+                f"{type(call.model).__name__} returns no log-probabilities; use estimator='lexical_similarity',"
+                " or a self-hosted model"
+            )
+
+
+class _HuggingFaceClient(Client):
+    def check(self, call: ModelCall, *, logprobs: bool) -> None:
+        # Under any estimator: the pipeline ignores a call's temperature, so all samples would agree.
+        if _inherits(call.setting("llm"), "HuggingFacePipeline"):
+            raise ValueError(
+                "ChatHuggingFace on a local pipeline returns one text and no log-probabilities;"
+                " use sar_guard.LocalChatModel with the same model name"
+            )
+
+
+_CLIENTS = {
+    "BaseChatOpenAI": OpenAIClient(),
+    "ChatOllama": OllamaClient(),
+    "ChatHuggingFace": _HuggingFaceClient(),
+    **dict.fromkeys(("ChatAnthropic", "ChatBedrockConverse", "ChatGroq"), _TextOnlyClient()),
+}
+_ANY_MODEL = Client()
+
+
+def client_of(model: BaseChatModel) -> Client:
+    return next((client for name, client in _CLIENTS.items() if _inherits(model, name)), _ANY_MODEL)
+
+
+def _inherits(instance: object, class_name: str) -> bool:
+    return any(base.__name__ == class_name for base in type(instance).__mro__)

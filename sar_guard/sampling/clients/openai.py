@@ -1,0 +1,159 @@
+"""`ChatOpenAI`, in front of any server that speaks chat completions."""
+
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from sar_guard.sampling.call import ModelCall
+from sar_guard.sampling.clients.base import TOKEN_LIMITS, Batch, Client, Replies, without
+from sar_guard.sampling.faults import JunkReplyError
+from sar_guard.sampling.isolation import isolated, quiet_copy
+from sar_guard.sampling.servers import ollama
+from sar_guard.sampling.servers.base import Server
+from sar_guard.sampling.servers.kinds import OLLAMA, OTHER
+from sar_guard.waiting import Deadline, Steps
+
+_RESPONSES_ONLY = ("reasoning", "include", "truncation", "context_management", "text", "previous_response_id")
+_SET_FOR_SAMPLES = ("n", "temperature", "seed", "logprobs", "top_logprobs", "stream", "stream_options", *TOKEN_LIMITS)
+_PROBE_SECONDS = 5.0
+
+
+class OpenAIClient(Client):
+    def check(self, call: ModelCall, *, logprobs: bool) -> None:
+        options = [name for name in _RESPONSES_ONLY if call.setting(name) is not None]
+        options += ["use_previous_response_id"] if call.setting("use_previous_response_id") else []
+        if options:
+            raise ValueError(
+                f"{options[0]}= needs OpenAI's Responses API, which cannot return several samples"
+                " with log-probabilities; remove that option"
+            )
+
+    def url(self, model: BaseChatModel) -> str | None:
+        root = vars(model).get("root_async_client") or vars(model).get("root_client")
+        return str(root.base_url) if root else None
+
+    def known_server(self, model: BaseChatModel) -> Server | None:
+        return None if self._is_self_hosted(model) else OTHER
+
+    def list_models(self, call: ModelCall, deadline: Deadline) -> Steps[object]:
+        model: Any = call.model
+        options = _own_request(call, min(_PROBE_SECONDS, deadline.remaining() / 4))
+        return (
+            yield from isolated(
+                lambda: model.root_client.get("/models", cast_to=object, options=options),
+                lambda: model.root_async_client.get("/models", cast_to=object, options=options),
+                deadline,
+            )
+        )
+
+    def token_limit(self, call: ModelCall) -> Any:
+        # The client lays `extra_body` over the rest, so it wins.
+        return next(filter(None, map(_extra_body(call).get, ("n_predict", *TOKEN_LIMITS))), super().token_limit(call))
+
+    def seed(self, call: ModelCall) -> Any:
+        return _extra_body(call).get("seed", super().seed(call))
+
+    def response_format(self, call: ModelCall) -> Any:
+        return _extra_body(call).get("response_format") or super().response_format(call)
+
+    def may_refuse(self, server: Server) -> tuple[str, ...]:
+        return server.may_refuse
+
+    def with_logprobs(self, call: ModelCall, server: Server | None) -> ModelCall:
+        fields: dict[str, Any] = {"use_responses_api": False}
+        if not (server and server.streams_logprobs_with_tools) and not call.model.disable_streaming:
+            fields |= {"streaming": False} if call.setting("tools") else {"disable_streaming": "tool_calling"}
+        kwargs = {**call.kwargs, "logprobs": True, "top_logprobs": call.setting("top_logprobs") or 1}
+        return replace(call, model=call.model.model_copy(update=fields), kwargs=kwargs)
+
+    def ask(self, call: ModelCall, batch: Batch) -> Steps[Replies]:
+        if batch.server is not OLLAMA:
+            return (yield from super().ask(call, batch))
+        if batch.quirks.native_route:
+            try:
+                return (yield from self._ask_ollama(self.for_samples(call, batch), batch.deadline))
+            except Exception as error:
+                if getattr(error, "status_code", None) not in (403, 404, 405):
+                    raise
+                batch.quirks.native_route = False
+        return (yield from super().ask(call, batch))._replace(warning=ollama.NO_NATIVE_ROUTE)
+
+    def for_samples(self, call: ModelCall, batch: Batch) -> ModelCall:
+        server = batch.server
+        # OpenAI itself has no hidden defaults, and refuses the fields that would turn them off.
+        unnarrowed = server.unnarrowed if self._is_self_hosted(call.model) else {"top_p": 1.0}
+        replaced = (*_SET_FOR_SAMPLES, *unnarrowed, *server.never_sent, *batch.quirks.refused, "response_format")
+        body = {**server.defaults, **without(_extra_body(call), *replaced), **unnarrowed}
+        body |= {"seed": batch.seed, server.token_limit: batch.max_tokens}
+        # One alternative a token shows up invented values. Left out, llama.cpp sends 20.
+        body |= {"top_logprobs": 1} if batch.logprobs else {}
+        if (response_format := self.response_format(call)) is not None:
+            # In its usual place the client parses each choice, and one that is cut off loses them all.
+            body["response_format"] = response_format_as_json(response_format)
+        kwargs = without(call.kwargs, *replaced) | {
+            "n": batch.count,
+            "temperature": batch.temperature,
+            "stream": False,
+            "extra_body": without(body, *batch.quirks.refused),
+            "timeout": batch.deadline.remaining(),
+            **({"logprobs": True} if batch.logprobs else {}),
+        }
+        model = quiet_copy(
+            call.model,
+            **{name: None for name in replaced if name in type(call.model).model_fields},
+            **_without_retries(call.model),
+            use_responses_api=False,
+            model_kwargs=without(call.setting("model_kwargs") or {}, *replaced),
+        )
+        return replace(call, model=model, kwargs=kwargs)
+
+    def _ask_ollama(self, call: ModelCall, deadline: Deadline) -> Steps[Replies]:
+        model: Any = call.model
+        payload = model._get_request_payload(call.messages, stop=call.stop, **call.kwargs)
+        request = {
+            "path": ollama.native_url(self.url(model) or ""),
+            "body": ollama.native_request(payload | payload["extra_body"]),
+            "options": _own_request(call, deadline.remaining()),
+            "cast_to": object,
+        }
+        reply = yield from isolated(
+            lambda: model.root_client.post(**request), lambda: model.root_async_client.post(**request), deadline
+        )
+        try:
+            return Replies([ollama.native_reply(reply)])
+        except (KeyError, TypeError, ValueError):
+            raise JunkReplyError from None
+
+    def _is_self_hosted(self, model: BaseChatModel) -> bool:
+        url = self.url(model)
+        return url is not None and ".openai.com/" not in url and not vars(model).get("azure_endpoint")
+
+
+def response_format_as_json(response_format: Any) -> Any:
+    if not isinstance(response_format, type):
+        return response_format
+    # The client's own conversion, so that the samples get the very schema that the answer did.
+    from openai.lib._parsing._completions import type_to_response_format_param
+
+    return type_to_response_format_param(response_format)
+
+
+def _extra_body(call: ModelCall) -> dict[str, Any]:
+    """That of the draft: a call's replaces the model's."""
+    return dict(call.setting("extra_body") or {})
+
+
+def _own_request(call: ModelCall, seconds: float) -> dict[str, Any]:
+    headers = call.setting("extra_headers") or {}
+    return {"timeout": seconds, "max_retries": 0, "follow_redirects": False, "headers": headers}
+
+
+def _without_retries(model: BaseChatModel) -> dict[str, Any]:
+    """The guard retries within its deadline. The client's own retries would multiply with those, and outlast it."""
+    clients = {}
+    for root_name, name in (("root_client", "client"), ("root_async_client", "async_client")):
+        if (root := vars(model).get(root_name)) and root.max_retries:
+            clients[root_name] = root.with_options(max_retries=0)
+            clients[name] = clients[root_name].chat.completions
+    return clients

@@ -1,0 +1,52 @@
+"""What a guard remembers of each server that it has called."""
+
+import threading
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from sar_guard.limits import MAX_SAMPLES
+from sar_guard.sampling.traffic import Breaker, Gate
+
+if TYPE_CHECKING:
+    from sar_guard.sampling.servers.base import Server
+
+
+@dataclass
+class Quirks:
+    """Learnt from refused requests."""
+
+    most_choices: int = MAX_SAMPLES
+    refused: frozenset[str] = frozenset()
+    native_route: bool = True
+
+
+@dataclass
+class Endpoint:
+    """One model at one URL: a gateway may send each model to another kind of server."""
+
+    server: "Server | None"
+    in_flight: Gate
+    breaker: Breaker
+    quirks: Quirks = field(default_factory=Quirks)
+    probing: Gate = field(default_factory=lambda: Gate(1))
+    probes: int = 0
+
+
+class Endpoints:
+    def __init__(self, server: str | None, max_in_flight: int) -> None:
+        self.named_server: Server | None = None
+        if server is not None:
+            from sar_guard.sampling.servers.kinds import named
+
+            self.named_server = named(server)
+        self._max_in_flight = max_in_flight
+        self._gates: dict[str, Gate] = {}
+        self._endpoints: dict[tuple[str, str], Endpoint] = {}
+        self._lock = threading.Lock()
+
+    def at(self, address: str, model: str) -> Endpoint:
+        with self._lock:
+            if (address, model) not in self._endpoints:
+                gate = self._gates.setdefault(address, Gate(self._max_in_flight))
+                self._endpoints[address, model] = Endpoint(self.named_server, gate, Breaker())
+            return self._endpoints[address, model]

@@ -1,0 +1,1 @@
+"""The quirks of each kind of server, one file a server."""
