@@ -1,5 +1,6 @@
 """Probes a server through the guard's own sampling, and says what would distort the score."""
 
+import itertools
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -44,6 +45,7 @@ class Diagnosis:
     def __init__(self, llm: BaseChatModel, pipeline: Pipeline) -> None:
         self._llm, self._pipeline = llm, pipeline
         self._settings = pipeline.settings
+        self._seeds = itertools.count(step=10_000)
         self._endpoint = endpoint_of(ModelCall(llm, []), pipeline.endpoints)
 
     @property
@@ -123,8 +125,8 @@ class Diagnosis:
     def _scale(self) -> Iterator[Finding]:
         """A raw log-probability is the same at any temperature."""
         cold, warm = (
-            {s.text: sum(s.logprobs) for s in self._draw(_QUESTION, 8, heat, max_tokens=1).samples if s.logprobs}
-            for heat in (0.3, 1.3)
+            {s.text: sum(s.logprobs) for s in self._draw(_OPEN_QUESTION, 16, heat, max_tokens=1).samples if s.logprobs}
+            for heat in (0.4, 1.0)
         )
         gaps = [abs(cold[token] - warm[token]) for token in cold.keys() & warm.keys()]
         if gaps and max(gaps) > _SAME_LOGPROB:
@@ -173,7 +175,7 @@ class Diagnosis:
     ) -> Drawn:
         deadline = Deadline(self._settings.timeout, "sampling").start()
         request = SampleRequest(count, temperature, max_tokens, logprobs, deadline)
-        call = ModelCall(self._llm, _messages(question))
+        call = ModelCall(self._llm, _messages(question), kwargs={"seed": next(self._seeds)})
         with closing(ChatSampler(call, request, self._pipeline.endpoints)) as sampler:
             run(sampler.draw())
         return sampler.drawn

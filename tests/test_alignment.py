@@ -1,7 +1,8 @@
+import codecs
 from itertools import pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sar_guard.errors import ScoringError
@@ -28,6 +29,7 @@ def aligned(text, tokens, stops=()):
         ("a鱻", ["a", "", "", "鱻", "</s>"], [], [("a", 1), ("鱻", 3)]),
         ("鱻 🦜 é", [BAD, BAD, BAD, f" {BAD}{BAD}", BAD, BAD, " é"], [], [("鱻", 3), (" 🦜", 3), (" é", 1)]),
         ("Rome", ["<think>", "Rome", "?", "</think>", "\n", "Rome", ""], [], [("Rome", 1)]),
+        ("in old Rome", ["in", "old", "\u2581Rome"], [], [("in", 1), (" old", 1), (" Rome", 1)]),
         ("of Fr", ["of", " France"], ["ance"], [("of", 1), (" Fr", 1)]),
         ("a", ["a", "\n", "Q", ":"], ["\nQ:"], [("a", 1)]),
     ],
@@ -52,13 +54,34 @@ def test_entries_that_miss_part_of_the_text_are_refused(tokens):
         aligned("It is Rome", tokens)
 
 
-@given(st.text("ab é鱻🦜", min_size=1).map(str.strip).filter(bool), st.data())
-def test_split_characters_keep_their_whole_logprob(text, data):
+def as_garbled(pieces):
+    """Ollama and SGLang: each piece of a character is U+FFFD."""
+    return [piece.decode(errors="replace") for piece in pieces]
+
+
+def as_held_back(pieces):
+    """vLLM: the last piece holds the character, and the others are empty."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    return [decoder.decode(piece) for piece in pieces]
+
+
+TEXTS = st.one_of(st.text("ab é鱻🦜\n", min_size=1), st.text(st.characters(exclude_categories=["Cs"]), min_size=1))
+
+
+@settings(max_examples=400)
+@given(
+    TEXTS.map(str.strip).filter(bool),
+    st.sampled_from([as_garbled, as_held_back]),
+    st.sampled_from([[], ["<think>", "鱻", "?", "</think>", "\n"]]),
+    st.sampled_from([[], [""], ["<|im_end|>"], ["\nSTOP", "PED"]]),
+    st.data(),
+)
+def test_the_text_keeps_its_whole_logprob_and_no_other(text, spell, before, after, data):
     raw = text.encode()
     cuts = sorted(data.draw(st.sets(st.integers(0, len(raw)))) | {0, len(raw)})
-    tokens = [raw[start:end].decode(errors="replace") for start, end in pairwise(cuts)]
+    tokens = spell([raw[start:end] for start, end in pairwise(cuts)])
 
-    entries, _ = aligned(text, tokens)
+    entries, warnings = aligned(text, before + tokens + after, stops=["\nSTOP"])
 
-    assert "".join(token for token, _ in entries) == text
+    assert ("".join(token for token, _ in entries), warnings) == (text, [])
     assert sum(held for _, held in entries) == len(tokens)

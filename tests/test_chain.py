@@ -36,7 +36,7 @@ TEXT = StrOutputParser()
 
 
 class CountingRetriever(BaseRetriever):
-    queries: list = []  # noqa: RUF012 (pydantic copies it)
+    queries: list = []
 
     def _get_relevant_documents(self, query, *, run_manager):
         self.queries.append(query)

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import AddableDict, Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.runnables.utils import ConfigurableFieldSpec
@@ -179,7 +179,7 @@ class _Run:
 
     def pass_on(self, chunk: Any) -> Any:
         self._last_chunk = chunk
-        if isinstance(chunk, AIMessageChunk):
+        if isinstance(chunk, AIMessage):
             chunk = without_metadata(as_chunk(chunk, chunk_position=None), VERDICT_KEY)
         return AddableDict(output=chunk) if self._wrapper.include_verdict else chunk
 
@@ -187,7 +187,7 @@ class _Run:
         (verdict, _), _ = yield from self._judge()
         yield from self._pipeline.report(verdict)
         last = self._last_chunk
-        chunks: list[Any] = [verdict_chunk(verdict, last.id)] if isinstance(last, AIMessageChunk) else []
+        chunks: list[Any] = [verdict_chunk(verdict, last.id)] if isinstance(last, AIMessage) else []
         if self._wrapper.include_verdict:
             return [*(AddableDict(output=chunk) for chunk in chunks), AddableDict(verdict=verdict)]
         return chunks

@@ -106,7 +106,7 @@ def _origins(text: str, spelled: str) -> dict[int, int]:
             return {}
         if spelled[at - 1] == text[left - 1] != _GARBLED:
             at, left = at - 1, left - 1
-        elif text[left - 1].isspace():
+        elif text[left - 1] in " \t\r\n":
             left -= 1  # SentencePiece tokens that are decoded one by one lose their spaces.
         elif spelled[at - 1].isspace() or spelled[at - 1] == _SPACE_MARK:
             at -= 1

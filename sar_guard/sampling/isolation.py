@@ -15,7 +15,10 @@ T = TypeVar("T")
 
 def quiet_copy(model: BaseChatModel, **settings: Any) -> BaseChatModel:
     """A copy that shares the model's client. Through a cache, K samples would be one text K times."""
-    return model.model_copy(update={"cache": False, "callbacks": None, "verbose": False, **settings})
+    copy = model.model_copy(update={"cache": False, "callbacks": None, "verbose": False, **settings})
+    # No handler will read its description, and each copy would build one, under a lock that all models share.
+    vars(copy)["_serialized"] = {"lc": 1, "type": "not_implemented", "id": [type(model).__name__]}
+    return copy
 
 
 def isolated(

@@ -1,5 +1,6 @@
 """Real LangChain clients on mock transports, which record each request's body."""
 
+import asyncio
 import json
 import re
 from itertools import count
@@ -14,6 +15,17 @@ API_KEY = "sk-very-secret-key"
 
 def entries(text, logprob):
     return [{"token": token, "logprob": logprob} for token in re.findall(r"\s*\S+", text)]
+
+
+def chat_openai(handle, in_threads=False, **settings):
+    """`in_threads` lets a handler block without holding up the event loop."""
+    ahandle = (lambda request: asyncio.to_thread(handle, request)) if in_threads else handle
+    defaults = {"model": "small", "api_key": API_KEY, "base_url": "http://127.0.0.1/v1", "max_retries": 0}
+    clients = {
+        "http_client": httpx2.Client(transport=httpx2.MockTransport(handle)),
+        "http_async_client": httpx2.AsyncClient(transport=httpx2.MockTransport(ahandle)),
+    }
+    return ChatOpenAI(**defaults | clients | settings)
 
 
 class FakeOpenAI:
@@ -34,13 +46,7 @@ class FakeOpenAI:
         return [body for body in self.requests if "n" in body]
 
     def model(self, **settings):
-        transport = httpx2.MockTransport(self._handle)
-        defaults = {"model": "small", "api_key": API_KEY, "base_url": "http://127.0.0.1/v1", "max_retries": 0}
-        clients = {
-            "http_client": httpx2.Client(transport=transport),
-            "http_async_client": httpx2.AsyncClient(transport=transport),
-        }
-        return ChatOpenAI(**defaults | clients | settings)
+        return chat_openai(self._handle, **settings)
 
     def _handle(self, request):
         if request.url.path != "/v1/chat/completions":
