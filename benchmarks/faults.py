@@ -37,27 +37,35 @@ class Run:
     def __init__(self, url: str, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         self.reported, self.served, self.outcomes = Counter(), Counter(), Counter()
-        self.seconds, self.problems, self.resources = [], [], []
+        self.seconds, self.added, self.problems, self.resources = [], [], [], []
+        self.answered_at = {}
         self.lock = threading.Lock()
         guard = SARGuard(
             threshold=THRESHOLD,
             on_uncertain=Abstain(WITHHELD),
             timeout=arguments.timeout,
             similarity=lambda pairs: [float(a == b) for a, b in pairs],
+            question=self.question,
             sinks=[self.sink],
         )
         self.app = guard.wrap(ChatOpenAI(base_url=url, model="toy", api_key="none", max_retries=0))
+
+    def question(self, messages) -> str:
+        """Called when the answer has arrived, which is where the guard's deadline starts."""
+        self.answered_at[messages[-1].text] = time.perf_counter()
+        return messages[-1].text
 
     def sink(self, verdict) -> None:
         with self.lock:
             self.reported[verdict.id] += 1
 
     def check(self, number: int, message, start: float) -> None:
-        seconds, verdict = time.perf_counter() - start, get_verdict(message)
+        end, verdict = time.perf_counter(), get_verdict(message)
         own_confidence = math.exp(logprob_of(number))
         passes = verdict.status != "failed" and own_confidence >= THRESHOLD
         with self.lock:
-            self.seconds.append(seconds)
+            self.seconds.append(end - start)
+            self.added.append(end - self.answered_at.pop(str(number), start))
             self.served[verdict.id] += 1
             self.outcomes[verdict.reason or verdict.status] += 1
             if verdict.status != "failed" and not math.isclose(verdict.confidence, own_confidence):
@@ -91,10 +99,11 @@ class Run:
         for outcome, count in self.outcomes.most_common():
             print(f"{count:6}  {outcome}")
         print(f"seconds a call: median {seconds[len(seconds) // 2]:.2f}, longest {seconds[-1]:.2f}")
+        print(f"longest after the answer arrived: {max(self.added):.2f}, of a timeout of {arguments.timeout:g}")
         print(f"at each tenth of the run:\n  MB {memory}\n  sockets {sockets}\n  threads {threads}")
         checks = {
             "a call has no verdict, or several": self.reported == self.served and len(self.served) == arguments.calls,
-            "a call outlasted its deadline by over 10%": seconds[-1] <= 1.1 * arguments.timeout,
+            "a call outlasted its deadline by over 10%": max(self.added) <= 1.1 * arguments.timeout,
             "memory grew by over 10% after the first 30% of calls": max(memory[2:]) <= 1.1 * memory[2],
             "there were over two sockets for each concurrent call": max(sockets) <= 2 * arguments.concurrency,
             "most calls failed": self.outcomes["confident"] + self.outcomes["uncertain"] > arguments.calls / 2,

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 from sar_guard import Abstain, LocalChatModel, SARGuard, get_verdict
 from sar_guard.cli import app
+from sar_guard.diagnosis import _TO_COPY
 from sar_guard.langchain.judging import sampler_for
 from sar_guard.sampling.call import ModelCall
 from sar_guard.waiting import run
@@ -96,9 +97,9 @@ def test_a_prompt_that_ollama_cuts_silently_fails(ollama):
 
 @pytest.mark.servers
 def test_speculative_decoding_fails(tmp_path):
-    with servers.llama_cpp(tmp_path, "--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", "2") as server:
-        guarded = SARGuard(estimator="answer_nll").wrap(served(server.url))
-        verdict = get_verdict(guarded.invoke("Repeat exactly: the quick brown fox jumps over the lazy dog"))
+    with servers.llama_cpp(tmp_path, "--spec-type", "ngram-simple") as server:
+        guarded = SARGuard(estimator="answer_nll").wrap(served(server.url, max_tokens=48))
+        verdict = get_verdict(guarded.invoke(asking(_TO_COPY)))
 
     assert "speculative decoding" in verdict.reason
 
@@ -110,7 +111,7 @@ def test_the_app_outlives_a_kill_and_restart_of_llama_cpp(tmp_path):
 
         def kill_while_sampling(messages):  # The guard asks for the question between the answer and the samples.
             if server.process.poll() is None:
-                threading.Timer(0.05, server.process.kill).start()
+                threading.Timer(0.02, server.process.kill).start()
             return "Capital?"
 
         guard = SARGuard(estimator="ln_pe", threshold=0.1, on_uncertain=Abstain(), question=kill_while_sampling)

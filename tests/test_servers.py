@@ -99,6 +99,16 @@ def test_samples_that_overflow_a_shared_context_are_drawn_fewer_at_a_time():
     assert verdict_of(Full().model()).samples == 5
 
 
+def test_a_sample_that_llama_cpp_cannot_parse_is_drawn_again():
+    class Choking(simulated.LlamaCpp):
+        def refusal(self, body):
+            return body["seed"] == 1 and (500, {"error": {"message": "Failed to parse input at pos 2: SAMPLEWORD"}})
+
+    verdict = verdict_of(Choking().model(seed=0))
+
+    assert (verdict.samples, verdict.warnings) == (5, ["the server could not read some samples, so others were drawn"])
+
+
 def test_a_gateway_that_refuses_top_k_is_asked_without_it_and_the_verdict_says_so():
     server = FakeOpenAI(sample_fault=lambda body: "top_k" in body and (400, "Unrecognized argument: top_k"))
     app = through_model(server.model())

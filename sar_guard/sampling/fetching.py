@@ -68,6 +68,10 @@ class Fetcher:
                 if kept:
                     continue
                 outcome = Fault("the server broke off every choice", passing=True, outage=True)
+            if server.choked_on_a_sample(outcome):
+                self._drawn.warnings.append("the server could not read some samples, so others were drawn")
+                seed_offset += batch.count
+                outcome = replace(outcome, passing=True, outage=False)
             if batch.count > 1 and server.has_no_room_now(outcome):
                 room = (batch.count + 1) // 2
             elif not self._learn(outcome, batch, quirks):

@@ -50,6 +50,10 @@ class Server:
         """Whether this prompt would fit with fewer choices."""
         return False
 
+    def choked_on_a_sample(self, fault: Fault) -> bool:
+        """Whether the same request would succeed with other seeds."""
+        return False
+
 
 class Other(Server):
     """Not recognised. It may be a gateway in front of any of the others, so their defaults are turned off too."""

@@ -38,6 +38,10 @@ class LlamaCpp(Server):
     def has_no_room_now(self, fault: Fault) -> bool:
         return fault.status == 500 and "Context size has been exceeded" in fault.said
 
+    def choked_on_a_sample(self, fault: Fault) -> bool:
+        # One choice that is not valid UTF-8 loses them all.
+        return fault.status == 500 and fault.said.startswith("Failed to parse input")
+
 
 # These two are looked for in every reply: newer Ollamas run on llama.cpp, and a gateway may hide it.
 
