@@ -77,7 +77,18 @@ def recording(verdicts):
     return record
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+@pytest.mark.servers
+def test_the_app_of_the_compose_file(llama_cpp, monkeypatch, capsys):
+    monkeypatch.setenv("BASE_URL", llama_cpp)
+    monkeypatch.setenv("MODEL", "smol")
+    monkeypatch.setattr(sys, "argv", ["app.py"])
+
+    runpy.run_path(str(ROOT / "integrations/vllm/app.py"), run_name="__main__")
+
+    assert re.search(r"Paris.*\(confident|don't know.*\(uncertain", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("integrations/*/README.md"))], ids=lambda path: path.name)
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
