@@ -17,7 +17,6 @@ from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.chat import ChatSampler
 from sar_guard.sampling.clients.kinds import client_of
 from sar_guard.sampling.detection import endpoint_of
-from sar_guard.sampling.faults import read_fault
 from sar_guard.sampling.protocol import Drawn, SampleRequest
 from sar_guard.sampling.servers.base import Server
 from sar_guard.sampling.servers.kinds import OTHER
@@ -62,7 +61,7 @@ class Diagnosis:
             try:
                 found = list(probe())
             except Exception as error:
-                fault = read_fault(error, client_of(self._llm).secrets(self._llm))
+                fault = client_of(self._llm).read_fault(error, self._llm)
                 found = [Finding("failed", topic, fault.description, self._cure_for(fault.description))]
             yield from found
             if any(finding.level == "failed" for finding in found):

@@ -23,7 +23,8 @@ _EXIT_GRACE_SECONDS = 5.0
 
 
 class OutOfTimeError(ScoringError):
-    pass
+    abandoned: Future[Any] | None = None
+    """The work of a sync caller, which goes on in its thread."""
 
 
 class Deadline:
@@ -44,6 +45,10 @@ class Deadline:
         if left <= 0:
             raise OutOfTimeError(f"timed out: {self._work} took over {self._seconds:g} s (see timeout=)")
         return left
+
+    @property
+    def is_half_gone(self) -> bool:
+        return self._end is not None and self._end - time.monotonic() < self._seconds / 2
 
     def expire(self) -> None:
         self._end = float("-inf")
@@ -77,8 +82,10 @@ class Wait(Generic[T]):
         try:
             while not work.done():
                 wait([work], self.deadline.remaining())
-        except BaseException:
+        except BaseException as error:
             self.deadline.expire()
+            if isinstance(error, OutOfTimeError):
+                error.abandoned = work
             raise
         return work.result()
 

@@ -30,6 +30,7 @@ def aligned(text, tokens, stops=()):
         ("鱻 🦜 é", [BAD, BAD, BAD, f" {BAD}{BAD}", BAD, BAD, " é"], [], [("鱻", 3), (" 🦜", 3), (" é", 1)]),
         ("Rome", ["<think>", "Rome", "?", "</think>", "\n", "Rome", ""], [], [("Rome", 1)]),
         ("in old Rome", ["in", "old", "\u2581Rome"], [], [("in", 1), (" old", 1), (" Rome", 1)]),
+        ("Rome", ["Rome", "\n", "\n"], ["\n\n"], [("Rome", 1)]),
         ("of Fr", ["of", " France"], ["ance"], [("of", 1), (" Fr", 1)]),
         ("a", ["a", "\n", "Q", ":"], ["\nQ:"], [("a", 1)]),
     ],

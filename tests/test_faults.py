@@ -5,17 +5,19 @@ import threading
 from itertools import chain, repeat
 from types import SimpleNamespace
 
+import httpx
 import httpx2
 import openai
 import pytest
+from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 
 from sar_guard import Abstain, Raise, Reroute, UncertainAnswerError, get_verdict
 from sar_guard.sampling.fetching import BACKOFF_SECONDS
-from sar_guard.sampling.traffic import FAILED_CALLS_TO_STOP, PAUSE_SECONDS
+from sar_guard.sampling.traffic import FAILED_CALLS_TO_STOP, LONGEST_TRIAL_SECONDS, PAUSE_SECONDS
 from sar_guard.waiting import Wait
 from tests.support.apps import ABSTENTION, PROMPT, every_way, leaks, make_guard, sure, sync_and_async
-from tests.support.wire import API_KEY, FakeOpenAI, chat_openai
+from tests.support.wire import API_KEY, FakeOllama, FakeOpenAI, chat_openai
 from tests.test_sampling import every_entry, through_chain, through_model
 
 BLOCKING = {"threshold": 0.5, "on_uncertain": Abstain()}
@@ -294,3 +296,95 @@ async def test_samples_that_arrived_before_the_deadline_are_scored(name, monkeyp
     assert (verdict.status, verdict.samples) == ("scored", 3)
     assert any("timed out" in warning for warning in verdict.warnings)
     await server.until(lambda: server.held == 0)
+
+
+def opened(server, **settings):
+    app = through_model(server.model(**settings), **BLOCKING)
+    server.down = dropped
+    for _ in range(FAILED_CALLS_TO_STOP):
+        app.invoke("Capital?")
+    server.down = None
+    return app
+
+
+def test_a_trial_that_was_a_tool_turn_leaves_the_trial_to_the_next_call(clock):
+    server = Faulty(answer={"name": "weather", "arguments": {}}, samples=["Paris"])
+    app = opened(server)
+    clock.now += PAUSE_SECONDS
+
+    assert app.invoke("Weather?").tool_calls
+    server.answer = "Paris"
+    assert app.invoke("Capital?").text == "Paris"
+
+
+def test_a_trial_that_hangs_does_not_keep_the_others_out(clock):
+    server, texts = Faulty(), []
+    app = opened(server)
+    clock.now += PAUSE_SECONDS
+
+    def meanwhile():
+        server.down = None
+        texts.append(app.invoke("Capital?").text)
+        clock.now += LONGEST_TRIAL_SECONDS
+        texts.append(app.invoke("Capital?").text)
+        dropped()
+
+    server.down = meanwhile
+    app.invoke("Capital?")
+
+    assert texts == [ABSTENTION, "Paris"]
+
+
+def test_prompts_that_do_not_fit_do_not_stop_a_healthy_server():
+    server = Faulty(*[status(500, "Context size has been exceeded.")] * 4 * 6)
+    app = through_model(server.model(), server="llama.cpp")
+
+    verdicts = [get_verdict(app.invoke("Capital?")) for _ in range(7)]
+
+    assert ("do not fit" in verdicts[5].reason, verdicts[6].status) == (True, "scored")
+
+
+def test_one_failed_request_of_several_does_not_lose_the_later_ones():
+    server = Faulty(None, status(500), most_choices=1)
+    assert get_verdict(through_model(server.model(), server="ollama").invoke("Capital?")).samples == 4
+
+
+def test_a_redirect_of_the_samples_is_not_followed():
+    server = Faulty(lambda: httpx2.Response(307, headers={"location": "/v1/chat/completions"}))
+    llm = server.model(http_client=httpx2.Client(transport=httpx2.MockTransport(server._handle), follow_redirects=True))
+
+    assert "HTTP 307" in get_verdict(through_model(llm).invoke("Capital?")).reason
+
+
+@pytest.mark.parametrize("body", ['{"choices": []}', '{"choices": [{}]}', '{"error": {"message": "no"}}', "[]"])
+def test_any_junk_in_place_of_the_answer_ends_in_on_error(body):
+    ollama = FakeOllama()
+    ollama._handle = lambda request: httpx.Response(200, text=body)
+
+    for llm in (Faulty(down=junk(body)).model(), ollama.model()):
+        assert through_model(llm, **BLOCKING).invoke("Capital?").text == ABSTENTION
+
+
+def test_an_answer_that_the_server_broke_off_is_not_confident():
+    llm = sure(AIMessage("It is not", response_metadata={"finish_reason": "abort"}), samples=["Paris"])
+    assert "broke the answer off" in get_verdict(through_model(llm, **BLOCKING).invoke("Capital?")).reason
+
+
+def test_a_key_inside_an_error_object_is_removed():
+    with pytest.raises(ValueError, match=r"bad \*\*\*"):
+        through_model(Faulty(down=junk(f'{{"error": {{"message": "bad {API_KEY}"}}}}')).model()).invoke("Capital?")
+
+
+def test_a_sync_request_keeps_its_place_until_it_really_ends():
+    release, started = threading.Event(), []
+
+    def stuck(messages):
+        started.append(1)
+        release.wait(60)
+        return ["Paris"]
+
+    app = through_model(sure(samples=stuck), max_in_flight=1, timeout=0.5)
+    statuses = [get_verdict(app.invoke("Capital?")).status for _ in range(3)]
+    release.set()
+
+    assert (statuses, len(started)) == (["failed"] * 3, 1)

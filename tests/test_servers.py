@@ -254,9 +254,30 @@ def test_a_choice_that_the_server_broke_off_is_drawn_again_with_a_new_seed():
     assert [(body["n"], body["seed"]) for body in server.sample_requests] == [(5, 1), (1, 6)]
 
 
-def test_a_schema_gets_a_warning():
-    llm = FakeOpenAI(json.dumps({"name": "Rome"})).model().bind(response_format=City)
+@pytest.mark.parametrize("forcing", [{"response_format": City}, {"extra_body": {"structured_outputs": {"choice": []}}}])
+def test_a_schema_gets_a_warning(forcing):
+    llm = FakeOpenAI(json.dumps({"name": "Rome"})).model().bind(**forcing)
     assert "schema" in verdict_of(llm).warnings[0]
+
+
+def test_a_sample_cut_inside_its_first_character_counts_as_empty():
+    def cut(choices):
+        choices[0] |= {"message": {"role": "assistant", "content": "\ufffd"}, "logprobs": None}
+
+    verdict = verdict_of(FakeOpenAI(edit=cut).model())
+    assert (verdict.samples, verdict.empty_samples) == (4, 1)
+
+
+def test_an_outage_of_the_listing_is_never_taken_for_an_answer(monkeypatch):
+    monkeypatch.setattr("sar_guard.sampling.detection.PROBE_PAUSE_SECONDS", 0)
+
+    class Late(simulated.SGLang):
+        def handle(self, request):
+            reply = super().handle(request)
+            return httpx2.Response(503) if request.method == "GET" and self.paths.count("/v1/models") < 5 else reply
+
+    app = through_model(Late().model())
+    assert [get_verdict(app.invoke("Word?")).server for _ in range(5)] == ["other"] * 4 + ["sglang"]
 
 
 @pytest.mark.parametrize("guarded", [through_model, through_chain])

@@ -27,7 +27,7 @@ def align(text: str, entries: Sequence[Entry], stops: Sequence[str], warnings: l
     whole = _join_pieces(entries)
     if whole and _END_TOKEN.fullmatch(whole[-1].token) and not text.endswith(whole[-1].token):
         whole.pop()
-    for candidate in (whole, *_cut_at_stops(whole, stops)):
+    for candidate in (*_cut_at_stops(whole, stops), whole):
         if aligned := _ending_with(text, candidate):
             return aligned
     # llama.cpp gives no entry for a token in which a stop string begins, or for half a character.

@@ -9,7 +9,7 @@ from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.clients.kinds import client_of
 from sar_guard.sampling.detection import detect, endpoint_of
 from sar_guard.sampling.endpoints import Endpoints
-from sar_guard.sampling.faults import Fault, SamplingError, read_fault, remove_secrets
+from sar_guard.sampling.faults import Fault, SamplingError, remove_secrets
 from sar_guard.sampling.fetching import Fetcher
 from sar_guard.sampling.protocol import Drawn, SampleRequest
 from sar_guard.sampling.replies import read_reply
@@ -62,16 +62,17 @@ class ChatSampler:
         """The app's own request raised. Its error loses any key, since it may be raised again."""
         if isinstance(error, ServerDownError):
             return Fault(str(error), outage=True)
-        secrets = self.client.secrets(self.call.model)
-        fault = read_fault(error, secrets)
-        remove_secrets(error, secrets)
+        fault = self.client.read_fault(error, self.call.model)
+        remove_secrets(error, self.client.secrets(self.call.model))
         self._fetcher.healthy = self._fetcher.healthy or not fault.outage
         return fault
 
     def answer(self, *, logprobs: bool) -> Generation:
         assert self._draft
         warnings = self.drawn.warnings
-        if self.call.structured or self.client.response_format(self.call):
+        if self.client.was_broken_off(self._draft):
+            raise ScoringError("the server broke the answer off")
+        if self.client.forces_tokens(self.call):
             warnings.append(_UNDER_A_SCHEMA)
         try:
             return read_reply(self._draft, self.call, "answer", warnings, logprobs=True, alone=True)

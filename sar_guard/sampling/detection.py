@@ -1,16 +1,18 @@
 """Finds out, once for each endpoint, which server a model's URL leads to."""
 
+import time
+
 from langchain_core.messages import BaseMessage
 
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.clients.kinds import client_of
 from sar_guard.sampling.endpoints import Endpoint, Endpoints
-from sar_guard.sampling.faults import read_fault
 from sar_guard.sampling.servers.base import Server
 from sar_guard.sampling.servers.kinds import OTHER, by_fingerprint, by_listing
 from sar_guard.waiting import Deadline, OutOfTimeError, Steps
 
-_MOST_PROBES = 3
+_QUICK_PROBES = 3
+PROBE_PAUSE_SECONDS = 10.0
 
 
 def endpoint_of(call: ModelCall, endpoints: Endpoints) -> Endpoint:
@@ -35,16 +37,19 @@ def detect(call: ModelCall, draft: BaseMessage | None, endpoint: Endpoint, deadl
 
 def _probe(call: ModelCall, endpoint: Endpoint, deadline: Deadline) -> Steps[None]:
     client = client_of(call.model)
-    if endpoint.server is None:  # Else another call found out meanwhile.
-        endpoint.probes += 1
-        try:
-            endpoint.server = by_listing((yield from client.list_models(call, deadline)), _model_name(call))
-        except OutOfTimeError:
-            raise
-        except Exception as error:
-            if read_fault(error, client.secrets(call.model)).outage and endpoint.probes < _MOST_PROBES:
-                return  # The next call asks again.
+    if endpoint.server or time.monotonic() < endpoint.next_probe:  # Another call may have asked meanwhile.
+        return
+    try:
+        endpoint.server = by_listing((yield from client.list_models(call, deadline)), _model_name(call))
+    except OutOfTimeError:
+        raise
+    except Exception as error:
+        if not client.read_fault(error, call.model).outage:
             endpoint.server = OTHER
+        # An outage says nothing of the kind of server, so a later call asks again.
+        endpoint.failed_probes += 1
+        if endpoint.failed_probes >= _QUICK_PROBES:
+            endpoint.next_probe = time.monotonic() + PROBE_PAUSE_SECONDS
 
 
 def _model_name(call: ModelCall) -> str:

@@ -29,7 +29,8 @@ class Endpoint:
     breaker: Breaker
     quirks: Quirks = field(default_factory=Quirks)
     probing: Gate = field(default_factory=lambda: Gate(1))
-    probes: int = 0
+    failed_probes: int = 0
+    next_probe: float = 0.0
 
 
 class Endpoints:

@@ -1,8 +1,8 @@
 """Reads any client's exception as a fault: what the server said, and whether asking again can help."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sar_guard.errors import ScoringError, describe_error, without_secrets
 
@@ -10,8 +10,17 @@ _PASSING_STATUSES = (429, 502, 503, 504)
 # By name, since openai, httpx and httpx2 each have their own.
 _CONNECTION_ERRORS = {"APIConnectionError", "TransportError", "ConnectionError", "TimeoutError"}
 _TIMEOUTS = {"APITimeoutError", "TimeoutException", "TimeoutError"}
-# How LangChain reports a reply that is not a completion.
-_JUNK_MESSAGES = ("Unexpected response type", "Response missing 'choices'", "null value for 'choices'")
+_JUNK_ERRORS = {
+    *("JunkReplyError", "JSONDecodeError", "UnicodeDecodeError", "LookupError", "AttributeError"),
+    *("APIError", "ResponseError", "IncompleteStreamError"),  # With no status, an error inside a stream.
+}
+_JUNK_MESSAGES = (
+    "Unexpected response type",
+    "Response missing 'choices'",
+    "null value for 'choices'",
+    "No data received",
+    "the JSON object must be str",
+)
 
 
 class JunkReplyError(Exception):
@@ -35,7 +44,7 @@ class Fault:
     retry_after: float = 0.0
 
 
-def read_fault(error: Exception, secrets: Sequence[str], texts: Iterable[str] = ()) -> Fault:
+def read_fault(error: Exception, secrets: Sequence[str], texts: Iterable[str] = (), *, remote: bool = True) -> Fault:
     kinds = {base.__name__ for base in type(error).__mro__}
     status = getattr(error, "status_code", None)
     if isinstance(status, int) and status >= 300:
@@ -47,9 +56,21 @@ def read_fault(error: Exception, secrets: Sequence[str], texts: Iterable[str] = 
     if kinds & _CONNECTION_ERRORS:
         description = "the request timed out" if kinds & _TIMEOUTS else "the connection failed or was dropped"
         return Fault(description, passing=True, outage=True)
-    if isinstance(error, json.JSONDecodeError | JunkReplyError) or any(junk in str(error) for junk in _JUNK_MESSAGES):
-        return Fault("the server's reply is not a chat completion", outage=True)
-    return Fault(describe_error(error, texts, secrets), said=str(error))
+    described = describe_error(error, texts, secrets)
+    if remote and _is_junk(error, kinds):
+        return Fault(f"the server's reply is not a chat completion ({type(error).__name__})", outage=True)
+    return Fault(described, said=str(error))
+
+
+def _is_junk(error: Exception, kinds: set[str]) -> bool:
+    """Clients have no one error for a 200 that they cannot read: it is whatever their parsing runs into."""
+    holds_error_object = isinstance(error, ValueError) and any(isinstance(part, Mapping) for part in error.args)
+    return (
+        bool(kinds & _JUNK_ERRORS)
+        or holds_error_object
+        or getattr(error, "title", None) == "ChatResponse"  # Ollama's reply did not validate.
+        or any(junk in str(error) for junk in _JUNK_MESSAGES)
+    )
 
 
 def _server_message(error: Exception) -> str:
@@ -73,8 +94,15 @@ def remove_secrets(error: BaseException | None, secrets: Sequence[str]) -> None:
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
-        error.args = tuple(without_secrets(part, secrets) if isinstance(part, str) else part for part in error.args)
-        for name in ("message", "error"):
-            if isinstance(text := vars(error).get(name), str):
-                setattr(error, name, without_secrets(text, secrets))
+        error.args = _scrubbed(error.args, secrets)
+        for name in vars(error).keys() & {"message", "error", "body"}:
+            setattr(error, name, _scrubbed(getattr(error, name), secrets))
         error = error.__cause__ or error.__context__
+
+
+def _scrubbed(value: Any, secrets: Sequence[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _scrubbed(part, secrets) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_scrubbed(part, secrets) for part in value)
+    return without_secrets(value, secrets) if isinstance(value, str) else value

@@ -6,15 +6,13 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 
-from langchain_core.messages import BaseMessage
-
 from sar_guard.errors import ScoringError
 from sar_guard.records import Usage
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.clients.base import Batch, Replies
 from sar_guard.sampling.clients.kinds import client_of
 from sar_guard.sampling.endpoints import Endpoint, Quirks
-from sar_guard.sampling.faults import Fault, SamplingError, read_fault
+from sar_guard.sampling.faults import Fault, SamplingError
 from sar_guard.sampling.protocol import Drawn, SampleRequest
 from sar_guard.sampling.replies import listed_entries, read_reply
 from sar_guard.sampling.servers.base import Server
@@ -24,7 +22,6 @@ BACKOFF_SECONDS = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 
 _DEFAULT_SAMPLE_TOKENS = 512
 _SEEDS = 2**30  # Leaves room below 2**31, where servers' seeds end.
-_BROKEN_OFF = ("abort", "error")
 
 
 class Fetcher:
@@ -72,25 +69,37 @@ class Fetcher:
                 self._drawn.warnings.append("the server could not read some samples, so others were drawn")
                 seed_offset += batch.count
                 outcome = replace(outcome, passing=True, outage=False)
-            if batch.count > 1 and server.has_no_room_now(outcome):
-                room = (batch.count + 1) // 2
+            if server.has_no_room_now(outcome):
+                if batch.count > 1:
+                    room = (batch.count + 1) // 2
+                    continue
+                outcome = Fault("the prompt and a sample do not fit the server's context")
+            if outcome.outage and not outcome.passing and self._drawn.samples and batch.count < count:
+                # The server has just worked, so the other requests may too.
+                self._drawn.warnings.append(f"sampling failed: {outcome.description}")
+                count, seed_offset = count - batch.count, seed_offset + batch.count
             elif not self._learn(outcome, batch, quirks):
                 yield from self._back_off(outcome, next(backoffs, None))
 
     def _ask(self, batch: Batch) -> Steps[Replies | Fault]:
-        gate = self._endpoint.in_flight
+        gate, abandoned = self._endpoint.in_flight, None
         yield from gate.enter(batch.deadline)
+        # A timeout says nothing of the server if the time went on waiting here, or if the model is in this process.
+        is_fair = not batch.deadline.is_half_gone and self._client.url(self._call.model)
         self._drawn.costs.append(Usage(requests=1))
         try:
             replies = yield from self._client.ask(self._call, batch)
-        except OutOfTimeError:
-            if self._client.url(self._call.model):  # A model in this process is slow, not down.
-                self.healthy = bool(self.healthy)
+        except OutOfTimeError as error:
+            self.healthy = bool(self.healthy) if is_fair else self.healthy
+            abandoned = error.abandoned
             raise
         except Exception as error:
-            return read_fault(error, self._client.secrets(self._call.model), self.hidden_texts)
+            return self._client.read_fault(error, self._call.model, self.hidden_texts)
         finally:
-            gate.leave()
+            if abandoned:
+                abandoned.add_done_callback(lambda _: gate.leave())
+            else:
+                gate.leave()
         return replies if replies.messages else Fault("the reply had no choices", outage=True)
 
     def _keep(self, replies: Replies, batch: Batch, most: int) -> int:
@@ -99,12 +108,19 @@ class Fetcher:
         drawn.warnings += [replies.warning] if replies.warning else []
         if narrowing := sorted(batch.quirks.refused & {"top_k", "top_p", "min_p"}):
             drawn.warnings.append(f"the server refuses {', '.join(narrowing)}, so its defaults may narrow the samples")
-        whole = [reply for reply in replies.messages if _finish_reason(reply) not in _BROKEN_OFF][:most]
+        whole = [reply for reply in replies.messages if not self._client.was_broken_off(reply)][:most]
         self.healthy = True if whole else self.healthy
         for reply in whole:
             name = f"samples[{len(drawn.samples)}]"
-            alone = len(replies.messages) == 1
-            sample = read_reply(reply, self._call, name, drawn.warnings, logprobs=batch.logprobs, alone=alone)
+            sample = read_reply(
+                reply,
+                self._call,
+                name,
+                drawn.warnings,
+                logprobs=batch.logprobs,
+                alone=len(replies.messages) == 1,
+                with_alternatives="top_logprobs" not in batch.quirks.refused,
+            )
             if batch.logprobs and sample.text.strip() and not sample.logprobs:
                 raise ScoringError(
                     f"{name}.logprobs: the reply has no log-probabilities; {batch.server.logprobs_cure},"
@@ -132,10 +148,6 @@ class Fetcher:
             if pause < self._request.deadline.remaining():
                 return (yield from sleep(pause))
         raise SamplingError(f"sampling failed: {fault.description}")
-
-
-def _finish_reason(reply: BaseMessage) -> object:
-    return reply.response_metadata.get("finish_reason")
 
 
 def _tokens_of(replies: Replies) -> Usage:

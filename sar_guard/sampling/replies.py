@@ -32,11 +32,18 @@ def listed_entries(message: BaseMessage) -> list[Mapping[str, Any]]:
 
 
 def read_reply(
-    message: BaseMessage, call: ModelCall, name: str, warnings: list[str], *, logprobs: bool, alone: bool
+    message: BaseMessage,
+    call: ModelCall,
+    name: str,
+    warnings: list[str],
+    *,
+    logprobs: bool,
+    alone: bool,
+    with_alternatives: bool = False,
 ) -> Generation:
     """`name` is its place in the trace, for a reason to point at. `alone`: no other choice came with it."""
     listed = listed_entries(message) if logprobs else []
-    entries = _checked(listed, name, is_sample=name != "answer")
+    entries = _checked(listed, name, with_alternatives=with_alternatives)
     text, stops = _answer_text(message, call, entries), _stops(call)
     generated = (getattr(message, "usage_metadata", None) or {}).get("output_tokens") if alone and not stops else None
     if llama_cpp.may_have_lost_pieces(listed, generated):
@@ -64,6 +71,8 @@ def _answer_text(message: BaseMessage, call: ModelCall, entries: list[Entry]) ->
         # The entries spell the call as the model wrote it, before the server parsed it.
         written = "".join(entry.token for entry in entries)
         text = written or json.dumps([tool_call["args"] for tool_call in tool_calls], ensure_ascii=False)
+    if not entries and not text.strip().strip("\ufffd"):
+        return ""  # llama.cpp's reply when the limit falls inside the first character.
     thoughts = _THOUGHTS.match(text)
     return text[thoughts.end() :].lstrip() if thoughts else text
 
@@ -73,7 +82,7 @@ def _stops(call: ModelCall) -> Sequence[str]:
     return [stops] if isinstance(stops, str) else stops
 
 
-def _checked(listed: list[Mapping[str, Any]], name: str, *, is_sample: bool) -> list[Entry]:
+def _checked(listed: list[Mapping[str, Any]], name: str, *, with_alternatives: bool) -> list[Entry]:
     entries = []
     for index, fields in enumerate(listed):
         if not isinstance(token := fields.get("token"), str):
@@ -82,6 +91,6 @@ def _checked(listed: list[Mapping[str, Any]], name: str, *, is_sample: bool) -> 
             entries.append(Entry(token, checked_logprob(fields.get("logprob"))))
         except ValueError as error:
             raise ScoringError(f"{name}.logprobs[{index}]: {error}") from None
-    if (invented := llama_cpp.invented_entry(listed, asked_for_alternatives=is_sample)) is not None:
+    if (invented := llama_cpp.invented_entry(listed, asked_for_alternatives=with_alternatives)) is not None:
         raise ScoringError(f"{name}.logprobs[{invented}]: {llama_cpp.INVENTED}")
     return entries

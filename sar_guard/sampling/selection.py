@@ -6,7 +6,7 @@ from sar_guard.errors import ScoringError
 from sar_guard.limits import MIN_SAMPLES
 from sar_guard.records import Generation, Trace
 
-CURE = "have the model return them (logprobs=True), or use estimator='lexical_similarity'"
+CURE = "set logprobs=True on the model, on a server that returns them, or use estimator='lexical_similarity'"
 
 
 class Selection(NamedTuple):

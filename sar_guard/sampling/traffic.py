@@ -11,6 +11,7 @@ from sar_guard.waiting import Deadline, Steps, Wait
 
 FAILED_CALLS_TO_STOP = 5
 PAUSE_SECONDS = 1.0
+LONGEST_TRIAL_SECONDS = 10.0  # One that hangs must not keep the others out for good.
 
 
 class Gate:
@@ -71,13 +72,15 @@ class Breaker:
                 return False
             if time.monotonic() < self._next_trial:
                 raise ServerDownError("the server is down, so it is not asked until a trial call succeeds")
-            self._next_trial = float("inf")
+            self._next_trial = time.monotonic() + LONGEST_TRIAL_SECONDS
             return True
 
     def record(self, *, healthy: bool | None, trial: bool) -> None:
         """None says that the call ended before it learnt anything."""
         with self._lock:
-            if healthy is not None:
-                self._failures = 0 if healthy else self._failures + 1
-            if trial or (healthy is False and self._failures == FAILED_CALLS_TO_STOP):
+            if healthy is None:
+                self._next_trial = 0.0 if trial else self._next_trial
+                return
+            self._failures = 0 if healthy else self._failures + 1
+            if trial or self._failures == FAILED_CALLS_TO_STOP:
                 self._next_trial = time.monotonic() + PAUSE_SECONDS

@@ -1,6 +1,6 @@
 """Any LangChain chat model: a setting goes in the field of its name if there is one, else in the call."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -12,6 +12,7 @@ from pydantic import SecretStr
 
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.endpoints import Quirks
+from sar_guard.sampling.faults import Fault, read_fault
 from sar_guard.sampling.isolation import isolated, quiet_copy
 from sar_guard.sampling.servers.base import Server
 from sar_guard.sampling.servers.kinds import OTHER
@@ -64,6 +65,15 @@ class Client:
             secret = (value for name, value in dict(headers or {}).items() if name.lower().endswith(("ization", "key")))
             found += [str(value).rpartition(" ")[2] for value in secret]
         return found
+
+    def read_fault(self, error: Exception, model: BaseChatModel, texts: Iterable[str] = ()) -> Fault:
+        return read_fault(error, self.secrets(model), texts, remote=self.url(model) is not None)
+
+    def was_broken_off(self, reply: BaseMessage) -> bool:
+        return reply.response_metadata.get("finish_reason") in ("abort", "error")
+
+    def forces_tokens(self, call: ModelCall) -> bool:
+        return call.structured or self.response_format(call) is not None
 
     def token_limit(self, call: ModelCall) -> Any:
         return call.setting(*TOKEN_LIMITS)

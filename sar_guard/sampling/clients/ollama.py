@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.clients.base import Batch, Client
@@ -20,6 +21,9 @@ class OllamaClient(Client):
 
     def known_server(self, model: BaseChatModel) -> Server:
         return OLLAMA
+
+    def was_broken_off(self, reply: BaseMessage) -> bool:
+        return not reply.response_metadata.get("done")
 
     def token_limit(self, call: ModelCall) -> Any:
         return _option(call, "num_predict")

@@ -16,6 +16,7 @@ from sar_guard.waiting import Deadline, Steps
 
 _RESPONSES_ONLY = ("reasoning", "include", "truncation", "context_management", "text", "previous_response_id")
 _SET_FOR_SAMPLES = ("n", "temperature", "seed", "logprobs", "top_logprobs", "stream", "stream_options", *TOKEN_LIMITS)
+_GRAMMARS = ("structured_outputs", "guided_", "grammar", "json_schema", "regex", "ebnf")
 _PROBE_SECONDS = 5.0
 
 
@@ -56,6 +57,9 @@ class OpenAIClient(Client):
 
     def response_format(self, call: ModelCall) -> Any:
         return _extra_body(call).get("response_format") or super().response_format(call)
+
+    def forces_tokens(self, call: ModelCall) -> bool:
+        return super().forces_tokens(call) or any(name.startswith(_GRAMMARS) for name in _extra_body(call))
 
     def may_refuse(self, server: Server) -> tuple[str, ...]:
         return server.may_refuse
@@ -102,7 +106,7 @@ class OpenAIClient(Client):
         model = quiet_copy(
             call.model,
             **{name: None for name in replaced if name in type(call.model).model_fields},
-            **_without_retries(call.model),
+            **_one_shot_clients(call.model),
             use_responses_api=False,
             model_kwargs=without(call.setting("model_kwargs") or {}, *replaced),
         )
@@ -149,11 +153,23 @@ def _own_request(call: ModelCall, seconds: float) -> dict[str, Any]:
     return {"timeout": seconds, "max_retries": 0, "follow_redirects": False, "headers": headers}
 
 
-def _without_retries(model: BaseChatModel) -> dict[str, Any]:
-    """The guard retries within its deadline. The client's own retries would multiply with those, and outlast it."""
+def _one_shot_clients(model: BaseChatModel) -> dict[str, Any]:
     clients = {}
     for root_name, name in (("root_client", "client"), ("root_async_client", "async_client")):
-        if (root := vars(model).get(root_name)) and root.max_retries:
-            clients[root_name] = root.with_options(max_retries=0)
+        if root := vars(model).get(root_name):
+            clients[root_name] = _one_shot(root)
             clients[name] = clients[root_name].chat.completions
     return clients
+
+
+def _one_shot(root: Any) -> Any:
+    """A copy that follows no redirect, and leaves retries to the guard: its own would outlast the deadline."""
+    client = root.with_options(max_retries=0)
+    build = client._build_request
+
+    def build_without_redirects(options: Any, **keywords: Any) -> Any:
+        options.follow_redirects = False
+        return build(options, **keywords)
+
+    client._build_request = build_without_redirects
+    return client

@@ -48,9 +48,10 @@ class LlamaCpp(Server):
 
 def invented_entry(entries: Sequence[RawEntry], *, asked_for_alternatives: bool) -> int | None:
     """The first entry with both signs of a placeholder. A 0.0 alone can be a true value, rounded."""
-    if not asked_for_alternatives and not any(entry.get("top_logprobs") for entry in entries):
-        return None
-    signs = (entry.get("logprob") == 0 and entry.get("top_logprobs") == [] for entry in entries)
+    # Where other entries have alternatives, a missing list counts too: a proxy may leave empty ones out.
+    some_have = any(entry.get("top_logprobs") for entry in entries)
+    empty: list[Any] = [[], None] if some_have else [[]] if asked_for_alternatives else []
+    signs = (entry.get("logprob") == 0 and entry.get("top_logprobs") in empty for entry in entries)
     return next((index for index, has_both in enumerate(signs) if has_both), None)
 
 
