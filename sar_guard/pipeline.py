@@ -17,7 +17,7 @@ from sar_guard.sampling.protocol import Sampler, SampleRequest
 from sar_guard.sampling.selection import check_answer, select
 from sar_guard.settings import Settings
 from sar_guard.similarity.compare import compare
-from sar_guard.similarity.evidence import NEED_ANSWER_LOGPROBS, NEED_SAMPLE_LOGPROBS, NEED_SAMPLES, NEED_SIMILARITY
+from sar_guard.similarity.evidence import NEED_SAMPLES, NEED_SIMILARITY
 from sar_guard.similarity.registry import LazyModel
 from sar_guard.telemetry.sinks import Sinks
 from sar_guard.waiting import Deadline, Steps, Wait
@@ -83,13 +83,13 @@ class Pipeline:
             count=settings.samples if settings.wanted & NEED_SAMPLES else 0,
             temperature=settings.temperature,
             max_tokens=settings.max_sample_tokens,
-            logprobs=bool(settings.required & NEED_SAMPLE_LOGPROBS),
+            logprobs=settings.needs_sample_logprobs,
             deadline=Deadline(settings.timeout * _SAMPLING_SHARE, "sampling"),
         )
 
     def judge_call(self, sampler: Sampler, question: Callable[[], str]) -> Steps[Judgement]:
         progress, drawn = _Progress(), sampler.drawn
-        answer_logprobs = bool(self.settings.required & NEED_ANSWER_LOGPROBS)
+        answer_logprobs = self.settings.needs_answer_logprobs
         try:
             answer = sampler.answer(logprobs=answer_logprobs)
             progress.texts.append(answer.text)
@@ -114,7 +114,7 @@ class Pipeline:
         try:
             progress.fields |= _id_of(trace)
             checked = Trace.model_validate(trace)
-            check_answer(checked.answer, logprobs=bool(self.settings.required & NEED_ANSWER_LOGPROBS))
+            check_answer(checked.answer, logprobs=self.settings.needs_answer_logprobs)
             return (yield from self._score(checked, self.settings.samples, progress, deadline=None))
         except Exception as error:
             return self._decide(progress, reason=_reason(error, progress.texts))
@@ -140,7 +140,7 @@ class Pipeline:
     def _score(self, trace: Trace, count: int, progress: _Progress, deadline: Deadline | None) -> Steps[Judgement]:
         settings = self.settings
         progress.texts += [generation.text for generation in (trace.answer, *trace.samples[:count])]
-        trace, empty, warnings = select(trace, count, logprobs=bool(settings.required & NEED_SAMPLE_LOGPROBS))
+        trace, empty, warnings = select(trace, count, logprobs=settings.needs_sample_logprobs)
         progress.fields |= {"samples": len(trace.samples), "empty_samples": empty}
         progress.warnings += warnings
         needs = settings.wanted

@@ -55,8 +55,16 @@ class Settings:
         return self.required | {"samples", "answer_relevance"} if self.explain else self.required
 
     @property
+    def needs_sample_logprobs(self) -> bool:
+        return bool(self.required & NEED_SAMPLE_LOGPROBS)
+
+    @property
+    def needs_answer_logprobs(self) -> bool:
+        return bool(self.required & NEED_ANSWER_LOGPROBS)
+
+    @property
     def needs_logprobs(self) -> bool:
-        return bool(self.required & (NEED_SAMPLE_LOGPROBS | NEED_ANSWER_LOGPROBS))
+        return self.needs_sample_logprobs or self.needs_answer_logprobs
 
     @property
     def wants_answer_logprobs(self) -> bool:

@@ -54,7 +54,7 @@ def ask(
     guard = shared.checked_guard(
         threshold=threshold,
         on_uncertain=Abstain() if on_uncertain is OnUncertain.ABSTAIN else Flag(),
-        estimator=estimator or "sar",
+        estimator=estimator,
         similarity=similarity,
         samples=samples,
         server=server,

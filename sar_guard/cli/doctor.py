@@ -33,7 +33,7 @@ def doctor(
     serving.check_url(base_url)
     guard = shared.checked_guard(
         server=server,
-        estimator=estimator or "sar",
+        estimator=estimator,
         similarity=similarity,
         samples=samples,
         timeout=timeout,

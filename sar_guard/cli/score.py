@@ -32,7 +32,7 @@ def score(
 ) -> None:
     """Print one verdict a line for stored traces. Exit 1 if any could not be scored."""
     guard = shared.checked_guard(
-        estimator=estimator or "sar",
+        estimator=estimator,
         similarity=similarity,
         samples=samples,
         threshold=threshold,

@@ -43,9 +43,9 @@ def refuse(message: str) -> NoReturn:
     raise typer.Exit(2)
 
 
-def checked_guard(**settings: Any) -> SARGuard:
+def checked_guard(estimator: list[str] | None, **settings: Any) -> SARGuard:
     try:
-        return SARGuard(**settings)
+        return SARGuard(estimator=estimator or "sar", **settings)
     except (TypeError, ValueError) as error:
         refuse(str(error))
 

@@ -25,11 +25,8 @@ class KnownModels:
 
     def rebuild(self, serialized: dict[str, Any], messages: list[BaseMessage], **event: Any) -> ModelCall | None:
         """The call behind an `on_chat_model_start` event; None if another model made it."""
-        description = _comparable(serialized)
-        same = [found for found, _ in self._models if vars(found.runnable).get(_DESCRIPTION) is serialized]
-        twins = [found for found, own in self._models if own == description]
         options, name = event.get("options") or {}, (event.get("metadata") or {}).get("ls_model_name")
-        for found in same or twins:
+        for found in self._described_by(serialized):
             model = found.runnable
             kwargs = _arguments(model, event.get("invocation_params") or {})
             # A copy under another name still carries its original's description.
@@ -38,6 +35,13 @@ class KnownModels:
                 structured = bool(options.get("ls_structured_output_format"))
                 return ModelCall(model, messages, options.get("stop"), kwargs, structured)
         return None
+
+    def _described_by(self, serialized: dict[str, Any]) -> list[Unbound]:
+        """The very model if it is known, else its twins."""
+        if same := [found for found, _ in self._models if vars(found.runnable).get(_DESCRIPTION) is serialized]:
+            return same
+        description = _comparable(serialized)
+        return [found for found, own in self._models if own == description]
 
 
 def _arguments(model: BaseChatModel, params: Mapping[str, Any]) -> dict[str, Any]:

@@ -27,7 +27,6 @@ from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.clients.kinds import client_of
 from sar_guard.sampling.detection import endpoint_of
 from sar_guard.sampling.isolation import in_context
-from sar_guard.similarity.evidence import NEED_ANSWER_LOGPROBS
 from sar_guard.waiting import Steps, Wait, arun, run
 
 _STREAMING_HANDLERS: tuple[type, ...]
@@ -142,7 +141,7 @@ class _Run:
             self.chain = replace_models(wrapper.chain, self._with_logprobs)
         manager = cast(BaseCallbackManager, config["callbacks"]).copy()
         # A v3 event stream keeps the log-probabilities of its last chunk only.
-        unwanted = _V3_HANDLERS if settings.required & NEED_ANSWER_LOGPROBS else ()
+        unwanted = _V3_HANDLERS if settings.needs_answer_logprobs else ()
         for handler in list(manager.handlers):
             if isinstance(handler, _STREAMING_HANDLERS if settings.policy.can_block else unwanted):
                 manager.remove_handler(handler)

@@ -5,7 +5,7 @@ that began inside a token), or garble it (the pieces of a split character).
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sar_guard.errors import ScoringError
@@ -24,7 +24,7 @@ class Entry(NamedTuple):
 def align(text: str, entries: Sequence[Entry], stops: Sequence[str], warnings: list[str]) -> list[Entry]:
     """Entries that spell `text`, but for space at its ends. A split character keeps its whole log-probability."""
     text = text.strip()
-    whole = _join_pieces(entries)
+    whole = _join_garbled_tokens(join_empty_tokens(entries))
     if whole and _END_TOKEN.fullmatch(whole[-1].token) and not text.endswith(whole[-1].token):
         whole.pop()
     for candidate in (*_cut_at_stops(whole, stops), whole):
@@ -41,19 +41,24 @@ def align(text: str, entries: Sequence[Entry], stops: Sequence[str], warnings: l
     raise ScoringError("the tokens do not spell the text")
 
 
-def _join_pieces(entries: Sequence[Entry]) -> list[Entry]:
-    """Sum the pieces of a character, which come as empty or garbled tokens. An empty last one is the end token."""
-    joined: list[Entry] = []
-    carried = 0.0
+def join_empty_tokens(entries: Iterable[tuple[str, float]]) -> list[Entry]:
+    """An empty token is a piece of the next one's character; or if it is the last, the end token."""
+    joined, carried = [], 0.0
     for token, logprob in entries:
         carried += logprob
-        if not token:
-            continue
+        if token:
+            joined.append(Entry(token, carried))
+            carried = 0.0
+    return joined
+
+
+def _join_garbled_tokens(entries: list[Entry]) -> list[Entry]:
+    joined: list[Entry] = []
+    for token, logprob in entries:
         if joined and joined[-1].token.endswith(_GARBLED) and token.startswith(_GARBLED):
             before = joined.pop()
-            token, carried = before.token + token, before.logprob + carried
-        joined.append(Entry(token, carried))
-        carried = 0.0
+            token, logprob = before.token + token, before.logprob + logprob
+        joined.append(Entry(token, logprob))
     return joined
 
 
@@ -76,22 +81,20 @@ def first_characters(entries: list[Entry], count: int) -> list[Entry]:
 def _ending_with(text: str, entries: list[Entry]) -> list[Entry]:
     """The last entries, respelled from `text`, if they end with it. What comes before is reasoning."""
     spelled = "".join(entry.token for entry in entries)
+    if spelled.strip() == text:
+        return entries  # Nothing but the text: a leading or trailing space is the model's own, and counts.
     content = spelled.rstrip()
-    kept = first_characters(entries, len(content))
     origins = _origins(text, content)
     if not origins:
         return []
     aligned, end = [], len(content)
-    for token, logprob in reversed(kept):
+    for token, logprob in reversed(first_characters(entries, len(content))):
         start = end - len(token)
         if origins.get(end, 0) == 0:
             break
         aligned.append(Entry(text[origins.get(start, 0) : origins[end]], logprob))
         end = start
-    aligned.reverse()
-    if spelled.strip() == text:
-        return entries  # Nothing but the text: a leading or trailing space is the model's own, and counts.
-    return aligned
+    return aligned[::-1]
 
 
 def _origins(text: str, spelled: str) -> dict[int, int]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from sar_guard.errors import ScoringError
 from sar_guard.limits import MIN_SAMPLES
 from sar_guard.records import Generation, Trace
+from sar_guard.sampling.alignment import join_empty_tokens
 
 CURE = "set logprobs=True on the model, on a server that returns them, or use estimator='lexical_similarity'"
 
@@ -45,14 +46,8 @@ def select(trace: Trace, count: int, *, logprobs: bool) -> Selection:
 
 
 def _whole_characters(generation: Generation) -> Generation:
-    """An empty token is a piece of the next token's character. Deleted alone, it would look irrelevant."""
+    """Deleted alone, an empty token would look irrelevant, and its log-probability would not count."""
     if not generation.tokens or not generation.logprobs or all(generation.tokens):
         return generation
-    tokens, logprobs, carried = [], [], 0.0
-    for token, logprob in zip(generation.tokens, generation.logprobs, strict=True):
-        carried += logprob
-        if token:
-            tokens.append(token)
-            logprobs.append(carried)
-            carried = 0.0
-    return generation.model_copy(update={"tokens": tokens, "logprobs": logprobs})
+    joined = join_empty_tokens(zip(generation.tokens, generation.logprobs, strict=True))
+    return generation.model_copy(update={"tokens": [e.token for e in joined], "logprobs": [e.logprob for e in joined]})
