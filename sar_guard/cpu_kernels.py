@@ -1,47 +1,60 @@
 """Faster float32 matrix products on a CPU. The results are the same, to rounding."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
+from torch import Tensor
 
 # oneDNN picks a layout for the weights from the number of rows that it expects.
-_TYPICAL_ROWS = 256
+TYPICAL_ROWS = 256
 
 
 class _PackedLinear(torch.nn.Module):
     """Holds its weights in oneDNN's own layout. torch's default repacks them for every product."""
 
-    def __init__(self, linear: torch.nn.Linear) -> None:
+    def __init__(self, weight: Tensor, bias: Any) -> None:
         super().__init__()
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), _TYPICAL_ROWS)
-        self.bias = linear.bias
-        self.in_features, self.out_features = linear.in_features, linear.out_features
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), TYPICAL_ROWS)
+        self.bias = bias
+        self.out_features, self.in_features = weight.shape
 
     @cached_property
     def weight(self) -> Any:
         """For the few architectures that reach into their layers."""
         return self._packed.to_dense()
 
-    def forward(self, inputs: torch.Tensor) -> Any:
+    def forward(self, inputs: Tensor) -> Any:
         return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self.bias, "none", [], "")
 
 
 def pack_linears(model: torch.nn.Module) -> None:
-    """Swap the linear layers of `model`, where this build of torch can."""
-    if not _can_pack():
-        return
+    """Swap the float32 linear layers of `model`. Where this build of torch cannot, nothing changes."""
     for parent in list(model.modules()):
         for name, child in list(parent.named_children()):
-            if type(child) is torch.nn.Linear and child.weight.is_cpu and child.weight.dtype == torch.float32:
-                setattr(parent, name, _PackedLinear(child))
+            if type(child) is torch.nn.Linear and _can_pack(child.weight):
+                setattr(parent, name, _PackedLinear(child.weight, child.bias))
 
 
-def _can_pack() -> bool:
+def joined(*parts: torch.nn.Linear) -> torch.nn.Module:
+    """One layer that gives the outputs of `parts` side by side."""
+    weight, bias = (torch.cat([getattr(part, name).detach() for part in parts]) for name in ("weight", "bias"))
+    if _can_pack(weight):
+        return _PackedLinear(weight, bias)
+    plain = torch.nn.Linear(1, 1, device="meta")
+    plain.weight, plain.bias = torch.nn.Parameter(weight, False), torch.nn.Parameter(bias, False)
+    return plain
+
+
+def _can_pack(weight: Tensor) -> bool:
+    return weight.is_cpu and weight.dtype == torch.float32 and _packing_works()
+
+
+@cache
+def _packing_works() -> bool:
     """The operators are torch's own, but not public, so they are tried before they are trusted."""
-    linear, inputs = torch.nn.Linear(2, 2, bias=False, device="meta"), torch.eye(2)
-    linear.weight = torch.nn.Parameter(torch.tensor([[1.0, 2.0], [3.0, 4.0]]), requires_grad=False)
+    weight = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
     try:
-        return torch.equal(_PackedLinear(linear)(inputs), linear(inputs))
+        return torch.equal(_PackedLinear(weight, None)(torch.eye(2)), weight.T)
     except (AttributeError, RuntimeError, TypeError):
         return False

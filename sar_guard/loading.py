@@ -36,6 +36,12 @@ def pick_device(device: str) -> str:
     return device
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    # Only CUDA has a class for it, which is a RuntimeError too.
+    said = isinstance(error, RuntimeError) and re.search("out of memory|allocate memory", str(error))
+    return bool(said) or isinstance(error, MemoryError)
+
+
 @contextmanager
 def loading(name: str) -> Iterator[None]:
     """Announce a download, and turn the many ways in which loading fails into one error."""

@@ -99,3 +99,14 @@ def test_pieces_cover_the_text_and_each_fits(runs):
 
     assert "".join(pieces) == text
     assert all(len(MODEL.token_starts(f"{cutter.question} {piece}")) <= MODEL.max_tokens for piece in pieces)
+
+
+@pytest.mark.parametrize("sentences", [2, 5])
+def test_ten_times_the_answer_takes_no_more_than_ten_times_the_text(sentences):
+    def characters_read(count):
+        similarity = ScriptedSimilarity()
+        texts = [" ".join(f"Fact {n:03} of {who} is plain to see." for n in range(count)) for who in ("Ann", "Bob")]
+        assert SARGuard(similarity=similarity).score(trace(*texts)).status == "scored"
+        return sum(len(first) + len(second) for first, second in similarity.pairs)
+
+    assert characters_read(10 * sentences) <= 10 * characters_read(sentences)

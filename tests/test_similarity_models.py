@@ -1,14 +1,17 @@
 """Real similarity and entailment models."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from sar_guard import SARGuard
+from sar_guard.similarity import arithmetic, by_name
+from sar_guard.similarity.memory import PairMemory
 from sar_guard.similarity.models import adapt
-from sar_guard.similarity.registry import DEFAULT_SIMILARITY, LazyModel
+from sar_guard.similarity.registry import DEFAULT_SIMILARITY
 from tests.support.tiny_models import save_encoder
 from tests.support.traces import generation, trace
 
@@ -20,7 +23,9 @@ PAIRS = [("A cat sits.", "A cat is sitting."), ("Yes", "Stocks fell sharply on M
 
 
 def load(name, precision="float32"):
-    return LazyModel("similarity", name, "cpu", precision)()
+    model = by_name.load(str(name), "cpu", precision)
+    model.memory = PairMemory(0)
+    return model
 
 
 def relevances(answer, question=QUESTION, **settings):
@@ -69,7 +74,7 @@ def test_batches_hold_texts_of_like_length(tmp_path):
     embeddings = next(module for module in own.modules() if getattr(module, "num_embeddings", 0) == 259)
     embeddings.register_forward_pre_hook(lambda module, args: masks.append(args[0] != 1))
 
-    adapt(own)([("a" * size, "b") for size in [200, 2] * 40])
+    adapt(own)([("a" * size, str(index)) for index, size in enumerate([200, 2] * 40)])
 
     assert len(masks) > 1
     assert sum(mask.sum() for mask in masks) / sum(mask.numel() for mask in masks) > 0.9
@@ -110,6 +115,46 @@ def test_half_precision_moves_a_confidence_by_less_than_a_hundredth():
     full, half = (SARGuard(precision=p).score(trace(*samples, question=QUESTION)) for p in ("float32", "float16"))
 
     assert 0 < abs(full.confidence - half.confidence) < 0.01
+
+
+def disagreeing(*texts):
+    return trace(
+        *(generation(text, [-1.5, -0.01, *[-0.2] * (len(text.split()) - 2)]) for text in texts), question=QUESTION
+    )
+
+
+NOVELISTS = disagreeing(
+    "It was George Eliot", "Jane Austen wrote it", "George Eliot wrote that novel", "Mary Ann Evans"
+)
+
+
+@pytest.mark.parametrize("kind", ["int8", "bfloat16"])
+def test_cheaper_arithmetic_moves_a_confidence_by_far_less_than_a_hundredth(kind):
+    if kind == "int8" and not arithmetic.has_int8():
+        pytest.skip("this CPU has no kernel for int8")
+    model = load(DEFAULT_SIMILARITY)
+    guard = SARGuard(similarity=model)
+    exact = guard.score(NOVELISTS).confidence
+    model.cheaper = getattr(arithmetic, f"in_{kind}")(model.encoder.linears)
+
+    assert 1e-6 < abs(guard.score(NOVELISTS).confidence - exact) < 0.004
+
+
+@pytest.mark.skipif(not arithmetic.has_int8(), reason="this CPU has no kernel for int8")
+def test_by_default_a_score_depends_on_its_own_trace_alone():
+    model = by_name.load(DEFAULT_SIMILARITY, "cpu", "auto")
+    guard = SARGuard(similarity=model, samples=4)
+    alone = guard.score(NOVELISTS).score
+    assert alone != pytest.approx(SARGuard(precision="float32").score(NOVELISTS).score, abs=1e-6)
+
+    model.memory.clear()
+    overlapping = disagreeing("It was George Eliot", "Charles Dickens did")
+    guard.score(overlapping)
+    with ThreadPoolExecutor(3) as pool:
+        _, among_others, _ = pool.map(guard.score, [disagreeing("No idea at all", "Thomas Hardy"), NOVELISTS, trace()])
+    explained = SARGuard(similarity=model, explain=True).score(NOVELISTS | {"answer": generation("A woman did")})
+
+    assert [among_others.score, explained.score] == pytest.approx([alone, alone], abs=1e-6)
 
 
 def test_a_model_that_does_not_load_fails_warm_up_and_every_verdict(tmp_path):

@@ -1,6 +1,7 @@
 """Trace in, evidence out: measures what the chosen estimators need, and no more."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from itertools import combinations
 from typing import Any
 
@@ -40,15 +41,14 @@ def compare(
 def _measure_pairs(table: PairTable, trace: Trace, needs: frozenset[Need]) -> dict[str, Any]:
     texts = [sample.text for sample in trace.samples]
     readers: dict[str, Callable[[], Any]] = {}
+    relevance, similarity = cache(table.relevance), cache(table.similarity)  # Samples often repeat.
     if "relevance" in needs:
-        relevances = [table.relevance(sample.tokens or []) for sample in trace.samples]
+        relevances = [relevance(tuple(sample.tokens or ())) for sample in trace.samples]
         readers["relevance"] = lambda: [read() for read in relevances]
     if "similarity" in needs:
-        grid = [
-            [table.similarity(a, b) if j != k else lambda: 1.0 for k, b in enumerate(texts)]
-            for j, a in enumerate(texts)
-        ]
+        grid = [[similarity(a, b) if j != k else lambda: 1.0 for k, b in enumerate(texts)] for j, a in enumerate(texts)]
         readers["similarity"] = lambda: np.array([[read() for read in row] for row in grid])
+    table.compute()  # The samples' pairs go alone, so that an explanation does not change how they are rounded.
     if "answer_relevance" in needs:
         readers["answer_relevance"] = table.relevance(trace.answer.tokens or [])
     if "answer_similarity" in needs:

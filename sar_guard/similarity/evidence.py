@@ -27,6 +27,7 @@ NEED_SAMPLE_LOGPROBS: frozenset[Need] = frozenset({"tokens", "logprobs", "releva
 NEED_ANSWER_LOGPROBS: frozenset[Need] = frozenset({"answer_tokens", "answer_logprobs", "answer_relevance"})
 NEED_SAMPLES: frozenset[Need] = NEEDS - NEED_ANSWER_LOGPROBS
 NEED_SIMILARITY: frozenset[Need] = frozenset({"relevance", "similarity", "answer_relevance", "answer_similarity"})
+FOR_EXPLANATION: frozenset[Need] = frozenset({"samples", "answer_relevance"})
 
 
 @dataclass(init=False, repr=False, eq=False, frozen=True)

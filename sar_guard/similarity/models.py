@@ -1,97 +1,114 @@
 """Similarity from sentence-transformers: cross-encoders and embedding models."""
 
-import json
-import threading
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, TypeVar
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
-from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
 from tokenizers import Tokenizer
-from transformers.utils.hub import cached_file
 
-from sar_guard.cpu_kernels import pack_linears
 from sar_guard.errors import ModelLoadError
-from sar_guard.loading import loading, pick_device
+from sar_guard.similarity.arithmetic import Arithmetic
+from sar_guard.similarity.batching import Batcher, Forward
+from sar_guard.similarity.encoder import Encoder
+from sar_guard.similarity.memory import PairMemory
 from sar_guard.similarity.protocol import Pair, PairModel
-from sar_guard.waiting import stop_if_abandoned
-
-Item = TypeVar("Item")
 
 # Attention is quadratic, and similarity models are trained on short texts, whatever they could read.
 _MOST_POSITIONS = 512
-# Tokens in a batch, padding included. A CPU gains nothing from large batches, and pays for their padding.
+# Tokens in a batch, padding included. A CPU gains nothing from large batches, and pays for any padding.
 _CPU_BATCH_TOKENS = 1024
+_UNPADDED_BATCH_TOKENS = 1536
 _GPU_BATCH_TOKENS = 16_384
-_READ_THE_FIRST_TOKEN = ("bert", "roberta", "xlm-roberta", "electra", "deberta-v2")
+# With fewer pairs, cheaper arithmetic saves little, and its errors do not average out.
+_MANY_PAIRS = 8
 
 
-class _TransformerModel(PairModel):
+class TransformerModel(PairModel):
     def __init__(self, model: Any, texts_in_input: int) -> None:
-        self._model = model
-        self._lock = threading.Lock()
-        # The model's own tokenizer changes its truncation in place, so it cannot be shared between threads.
-        tokenizer = getattr(model.tokenizer, "backend_tokenizer", model.tokenizer)
-        self._tokenizer = Tokenizer.from_str(tokenizer.to_str())
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
+        self.device: torch.device = model.device
+        self.dtype: torch.dtype = next(model.parameters()).dtype
+        self.memory = PairMemory(0)
+        self._batcher = Batcher(_CPU_BATCH_TOKENS if self.device.type == "cpu" else _GPU_BATCH_TOKENS, pads=True)
+        self._tokenizer = _own_tokenizer(model)
         positions = int(min(model.max_seq_length or _MOST_POSITIONS, _MOST_POSITIONS))
         self.max_tokens = (positions - self._tokenizer.num_special_tokens_to_add(texts_in_input == 2)) // texts_in_input
+
+    def __call__(self, pairs: Sequence[Pair], /) -> list[float]:
+        return self.memory.each(pairs, self._score)
 
     def token_starts(self, text: str) -> list[int]:
         return [start for start, _ in self._tokenizer.encode(text, add_special_tokens=False).offsets]
 
-    def _in_batches(self, items: Sequence[Item], forward: Callable[[list[Item]], torch.Tensor]) -> torch.Tensor:
+    @abstractmethod
+    def _score(self, pairs: Sequence[Pair], /) -> list[float]: ...
+
+    def _in_batches(self, forward: Forward, items: Sequence[Any], encodings: Sequence[Any] = ()) -> torch.Tensor:
         """Run `forward` on batches of like length; the rows come back in the order of `items`."""
-        lengths = [max(1, len(encoding)) for encoding in self._tokenizer.encode_batch(list(items))]
+        lengths = [max(1, len(encoding)) for encoding in encodings or self._tokenizer.encode_batch(list(items))]
         order = np.argsort(lengths, kind="stable")[::-1]
-        budget = _CPU_BATCH_TOKENS if self._model.device.type == "cpu" else _GPU_BATCH_TOKENS
-        outputs, done = [], 0
-        with self._lock:
-            while done < len(order):
-                stop_if_abandoned()
-                batch = order[done : done + max(1, budget // lengths[order[done]])]
-                outputs.append(forward([items[index] for index in batch]))
-                done += len(batch)
-            return torch.cat(outputs).float().cpu()[np.argsort(order)]
+        rows = self._batcher.run(forward, [items[index] for index in order], [lengths[index] for index in order])
+        return rows[np.argsort(order)]
 
 
-class CrossEncoderSimilarity(_TransformerModel):
+class CrossEncoderSimilarity(TransformerModel):
     """The sigmoid of a single logit, or the probability of the entailment label."""
 
     def __init__(self, model: CrossEncoder) -> None:
         super().__init__(model, texts_in_input=2)
-        self._label = None if model.num_labels == 1 else _positive_label(model)
+        self.has_one_logit = model.num_labels == 1
+        self._label = 0 if self.has_one_logit else _positive_label(model)
+        self._forward: Forward = partial(_predict, model)
 
-    def __call__(self, pairs: Sequence[Pair], /) -> list[float]:
-        logits = self._in_batches(pairs, self._logits)
+    def _score(self, pairs: Sequence[Pair], /) -> list[float]:
+        return self._from_logits(self._in_batches(self._forward, pairs))
+
+    def _from_logits(self, logits: torch.Tensor) -> list[float]:
         # Applied here, in float32: some models are saved with no activation, and half precision is coarse near 1.
-        scores = logits[:, 0].sigmoid() if self._label is None else logits.softmax(dim=1)[:, self._label]
-        return scores.tolist()
-
-    def _logits(self, pairs: list[Pair]) -> torch.Tensor:
-        logits: torch.Tensor = self._model.predict(
-            pairs,
-            batch_size=len(pairs),
-            activation_fn=torch.nn.Identity(),
-            convert_to_tensor=True,
-            show_progress_bar=False,
-        )
-        return logits.reshape(len(pairs), -1)
+        return (logits.sigmoid() if self.has_one_logit else logits.softmax(dim=1))[:, self._label].tolist()
 
 
-class EmbeddingSimilarity(_TransformerModel):
+class EncoderSimilarity(CrossEncoderSimilarity):
+    """The same scores from our own forward pass. It keeps no hold on `model`, so the weights are held once."""
+
+    def __init__(self, model: CrossEncoder, *, pads: bool) -> None:
+        super().__init__(model)
+        self._forward = self.encoder = Encoder(model.model, pads=pads)
+        self._batcher = Batcher(_GPU_BATCH_TOKENS if pads else _UNPADDED_BATCH_TOKENS, pads=pads)
+        self._truncating = _own_tokenizer(model)
+        self._truncating.enable_truncation(model.max_seq_length or _MOST_POSITIONS)
+        self.cheaper: Arithmetic | None = None
+
+    def of_one_trace(self, pairs: Sequence[Pair]) -> Sequence[float]:
+        if self.cheaper and len(pairs) >= _MANY_PAIRS:
+            return self.memory.together(pairs, self._score_cheaply)
+        return self(pairs)
+
+    def _score(self, pairs: Sequence[Pair], /) -> list[float]:
+        encodings = self._truncating.encode_batch(list(pairs))
+        return self._from_logits(self._in_batches(self._forward, encodings, encodings))
+
+    def _score_cheaply(self, pairs: Sequence[Pair], /) -> list[float]:
+        order = sorted(range(len(pairs)), key=pairs.__getitem__)  # The pairs of one sentence share a batch.
+        encodings = self._truncating.encode_batch([pairs[index] for index in order])
+        forward = partial(self.encoder, arithmetic=self.cheaper)
+        logits = self._batcher.run(forward, encodings, list(map(len, encodings)), alone=True)
+        return self._from_logits(logits[np.argsort(order)])
+
+
+class EmbeddingSimilarity(TransformerModel):
     """The cosine of two embeddings. Each distinct text is embedded once."""
 
     def __init__(self, model: SentenceTransformer) -> None:
         super().__init__(model, texts_in_input=1)
+        self._model = model
 
-    def __call__(self, pairs: Sequence[Pair], /) -> list[float]:
+    def _score(self, pairs: Sequence[Pair], /) -> list[float]:
         rows = {text: row for row, text in enumerate(dict.fromkeys(text for pair in pairs for text in pair))}
-        vectors = torch.nn.functional.normalize(self._in_batches(list(rows), self._embed))
+        vectors = torch.nn.functional.normalize(self._in_batches(self._embed, list(rows)))
         return [float(vectors[rows[first]] @ vectors[rows[second]]) for first, second in pairs]
 
     def _embed(self, texts: list[str]) -> torch.Tensor:
@@ -99,6 +116,21 @@ class EmbeddingSimilarity(_TransformerModel):
             texts, batch_size=len(texts), convert_to_tensor=True, show_progress_bar=False
         )
         return vectors
+
+
+def _own_tokenizer(model: Any) -> Tokenizer:
+    """The model's own changes its truncation in place, so it cannot be shared between threads."""
+    tokenizer = Tokenizer.from_str(getattr(model.tokenizer, "backend_tokenizer", model.tokenizer).to_str())
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def _predict(model: CrossEncoder, pairs: list[Pair]) -> torch.Tensor:
+    logits: torch.Tensor = model.predict(
+        pairs, batch_size=len(pairs), activation_fn=torch.nn.Identity(), convert_to_tensor=True, show_progress_bar=False
+    )
+    return logits.reshape(len(pairs), -1)
 
 
 def _positive_label(model: Any) -> int:
@@ -118,53 +150,3 @@ def adapt(model: object) -> PairModel:
     if isinstance(model, SentenceTransformer):
         return EmbeddingSimilarity(model)
     raise ModelLoadError(f"a {type(model).__name__} is neither a CrossEncoder nor a SentenceTransformer")
-
-
-def load(name: str, device: str, precision: str) -> PairModel:
-    with loading(name):
-        kind = CrossEncoder if _is_cross_encoder(name) else SentenceTransformer
-        model = kind(name, **_placement(device, precision))
-        pack_linears(model)
-        if isinstance(model, CrossEncoder) and type(model.model).__name__.endswith("ForSequenceClassification"):
-            _finish_first_token_only(model.model)
-        return adapt(model)
-
-
-def load_hidden_states(name: str, device: str, precision: str) -> PairModel:
-    """A language model as an embedding model: the mean of its last layer's states over a text."""
-    placement = _placement(device, precision)
-    with loading(name):
-        transformer = Transformer(name, model_kwargs=placement["model_kwargs"])
-        transformer.tokenizer.pad_token = transformer.tokenizer.pad_token or transformer.tokenizer.eos_token
-        pooling = Pooling(transformer.get_embedding_dimension(), "mean")
-        model = SentenceTransformer(modules=[transformer, pooling], device=placement["device"])
-        pack_linears(model)
-        return EmbeddingSimilarity(model)
-
-
-def _placement(device: str, precision: str) -> dict[str, Any]:
-    device = pick_device(device)
-    if precision == "auto":
-        precision = "float16" if device.startswith("cuda") else "float32"
-    return {"device": device, "model_kwargs": {"dtype": getattr(torch, precision)}}
-
-
-def _finish_first_token_only(classifier: Any) -> None:
-    """These classifiers read the first token alone, so the last layer need not go past attention for the others."""
-    if classifier.config.model_type in _READ_THE_FIRST_TOKEN and not getattr(
-        classifier.config, "chunk_size_feed_forward", 0
-    ):
-        after_attention = classifier.base_model.encoder.layer[-1].attention.output
-        after_attention.register_forward_pre_hook(lambda _, inputs: tuple(states[:, :1] for states in inputs))
-
-
-def _is_cross_encoder(name: str) -> bool:
-    if saved_as := _read_config(name, "config_sentence_transformers.json").get("model_type"):
-        return bool(saved_as == "CrossEncoder")
-    architectures = _read_config(name, "config.json").get("architectures") or []
-    return any(architecture.endswith("ForSequenceClassification") for architecture in architectures)
-
-
-def _read_config(name: str, file: str) -> dict[str, Any]:
-    path = cached_file(name, file, _raise_exceptions_for_missing_entries=False)
-    return dict(json.loads(Path(path).read_bytes())) if path else {}

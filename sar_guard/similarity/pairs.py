@@ -24,12 +24,12 @@ class PairTable:
         self._rows: dict[Pair, int] = {}
         self._scores: Floats = np.empty(0)
 
-    def relevance(self, tokens: list[str]) -> Callable[[], Floats]:
+    def relevance(self, tokens: Sequence[str]) -> Callable[[], Floats]:
         """R_i = 1 - |g(x+s, x+s without z_i)|, where s is the token's sentence if the text is long."""
         if len(tokens) == 1:
             return lambda: np.ones(1)
         text = "".join(tokens)
-        spans = [(0, len(text))] if self._cutter.fits(text) else self._cutter.sentences(text)
+        spans = [(0, len(text))] if self._cutter.is_short(text) else self._cutter.sentences(text)
         bounds = [0, *accumulate(map(len, tokens))]
         positions, rows = [], []
         for start, end in spans:
@@ -51,6 +51,8 @@ class PairTable:
     def similarity(self, first: str, second: str) -> Callable[[], float]:
         """g(x+first, x+second); for long texts, its mean over their matched pieces."""
         rows, weights = self._matched_rows(first, second)
+        if len(rows) == 1:
+            return lambda: max(0.0, float(self._scores[rows[0]]))
         return lambda: float(np.average(self._scores[rows].clip(min=0), weights=weights))
 
     def entails(self, first: str, second: str) -> Callable[[], bool]:
@@ -59,11 +61,11 @@ class PairTable:
         return lambda: bool((self._scores[rows] > 0.5).all())
 
     def compute(self) -> None:
-        if not self._rows:
-            return
-        pairs = sorted(self._rows, key=lambda pair: len(pair[0]) + len(pair[1]))
-        self._scores = np.empty(len(pairs))
-        self._scores[[self._rows[pair] for pair in pairs]] = checked_scores(self._model(pairs), len(pairs))
+        """Score the pairs that were added since the last time."""
+        known = len(self._scores)
+        if pairs := sorted(list(self._rows)[known:], key=lambda pair: len(pair[0]) + len(pair[1])):
+            scores = checked_scores(self._model.of_one_trace(pairs), len(pairs))
+            self._scores = np.append(self._scores, scores[np.argsort([self._rows[pair] for pair in pairs])])
 
     def _matched_rows(self, first: str, second: str) -> tuple[list[int], list[int]]:
         stop_if_abandoned()

@@ -8,6 +8,7 @@ from sar_guard.similarity.protocol import PairModel
 Span = tuple[int, int]
 
 QUESTION_TOKENS = 64
+_SHORT_TOKENS = 64
 
 # Joining texts, or deleting a token, can change how the neighbouring text is tokenized.
 _SPARE_TOKENS = 8
@@ -27,12 +28,19 @@ class Cutter:
         starts = model.token_starts(tail)
         self.question = tail if len(starts) <= most else tail[starts[-most] :].lstrip()
         self._room = max(1, model.max_tokens - min(len(starts), most) - _SPARE_TOKENS)
-        self._fitting: dict[str, bool] = {}
+        self._lengths: dict[str, int] = {}
 
     def fits(self, text: str) -> bool:
-        if text not in self._fitting:
-            self._fitting[text] = len(self._model.token_starts(text)) <= self._room
-        return self._fitting[text]
+        return self._length(text) <= self._room
+
+    def is_short(self, text: str) -> bool:
+        """Whether its tokens are weighed within the whole of it, which costs the square of its length."""
+        return self._length(text) <= min(self._room, _SHORT_TOKENS)
+
+    def _length(self, text: str) -> int:
+        if text not in self._lengths:
+            self._lengths[text] = len(self._model.token_starts(text))
+        return self._lengths[text]
 
     def sentences(self, text: str) -> list[Span]:
         """Spans that cover `text`: its sentences, with any that is too long cut further."""

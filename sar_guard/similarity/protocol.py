@@ -33,6 +33,10 @@ class PairModel(ABC):
     def token_starts(self, text: str) -> list[int]:
         """The offset in `text` of each of its tokens."""
 
+    def of_one_trace(self, pairs: Sequence[Pair]) -> Sequence[float]:
+        """The same scores, within the model's precision. It may profit from how alike the pairs are."""
+        return self(pairs)
+
 
 class CustomSimilarity(PairModel):
     """A user's similarity. Its tokenizer is unknown, so words and punctuation marks stand in for tokens."""

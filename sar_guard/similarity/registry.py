@@ -65,8 +65,6 @@ class LazyModel:
 
 @cache
 def _load_named(name: str, device: str, precision: str) -> PairModel:
-    from sar_guard.similarity.models import load, load_hidden_states
+    from sar_guard.similarity.by_name import load
 
-    if name.startswith(HIDDEN_STATES):
-        return load_hidden_states(name.removeprefix(HIDDEN_STATES), device, precision)
     return load(name, device, precision)
