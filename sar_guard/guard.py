@@ -56,6 +56,7 @@ class SARGuard:
         device: Where the similarity and entailment models run: auto, cpu, mps, cuda or cuda:N.
         precision: Their precision: auto, float32, float16 or bfloat16.
         explain: Put the answer's tokens and the distinct samples in the verdict.
+        adaptive: Draw no samples, or two, when those show the answer to be far from every threshold.
         sinks: Functions that are each given every verdict.
 
     Raises:
@@ -82,6 +83,7 @@ class SARGuard:
         device: str = "auto",
         precision: str = "auto",
         explain: bool = False,
+        adaptive: bool = False,
         sinks: Iterable[Sink] | None = None,
     ) -> None:
         settings = Settings(
@@ -92,6 +94,7 @@ class SARGuard:
             max_sample_tokens=max_sample_tokens,
             timeout=timeout,
             explain=explain,
+            adaptive=adaptive,
         )
         check_count("max_in_flight", max_in_flight, 1, 10_000)
         placement = (checked_device(device), checked_precision(precision))

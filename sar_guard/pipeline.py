@@ -10,20 +10,24 @@ from pydantic import ValidationError
 
 from sar_guard.errors import ScoringError, describe_error, describe_invalid
 from sar_guard.estimators.explanation import explain
+from sar_guard.policy import early_stopping
 from sar_guard.policy.actions import Action, action_name
-from sar_guard.records import Trace, Verdict, checked_id
+from sar_guard.records import Generation, Trace, Usage, Verdict, checked_id
 from sar_guard.sampling.endpoints import Endpoints
 from sar_guard.sampling.protocol import Sampler, SampleRequest
 from sar_guard.sampling.selection import check_answer, select
 from sar_guard.settings import Settings
 from sar_guard.similarity.compare import compare
-from sar_guard.similarity.evidence import NEED_SAMPLES, NEED_SIMILARITY
+from sar_guard.similarity.evidence import FOR_EXPLANATION, NEED_SAMPLES, NEED_SIMILARITY, Evidence, Need
 from sar_guard.similarity.registry import LazyModel
 from sar_guard.telemetry.sinks import Sinks
 from sar_guard.waiting import Deadline, Steps, Wait
 
 # The rest of the timeout is kept for scoring the samples that did arrive.
 _SAMPLING_SHARE = 0.8
+
+_Draw = Callable[[int], Steps[list[Generation]]]
+"""From a number of samples to the first so many."""
 
 
 class Judgement(NamedTuple):
@@ -52,7 +56,7 @@ class _Progress:
         try:
             yield
         finally:
-            self.timings[step] = round(time.perf_counter() - start, 6)
+            self.timings[step] = round(self.timings.get(step, 0) + time.perf_counter() - start, 6)
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +69,8 @@ class Pipeline:
     question: Callable[[Any, Any], object] | None
 
     def for_call(self, configurable: Mapping[str, Any]) -> "Pipeline":
-        return replace(self, settings=self.settings.for_call(configurable))
+        settings = self.settings.for_call(configurable)
+        return self if settings is self.settings else replace(self, settings=settings)
 
     @property
     def models(self) -> list[LazyModel]:
@@ -85,6 +90,7 @@ class Pipeline:
             max_tokens=settings.max_sample_tokens,
             logprobs=settings.needs_sample_logprobs,
             deadline=Deadline(settings.timeout * _SAMPLING_SHARE, "sampling"),
+            in_stages=settings.stops_early,
         )
 
     def judge_call(self, sampler: Sampler, question: Callable[[], str]) -> Steps[Judgement]:
@@ -98,14 +104,17 @@ class Pipeline:
             yield from self._load_models()
             deadline = Deadline(self.settings.timeout, "sampling and scoring").start()
             sampler.request.deadline.start()
-            try:
-                with progress.timing("sampling"):
-                    yield from sampler.draw()
-            finally:
-                progress.fields |= {"usage": drawn.usage, "server": drawn.server}
-                progress.warnings += drawn.warnings
-            trace = trace.model_copy(update={"samples": list(drawn.samples)})
-            return (yield from self._score(trace, sampler.request.count, progress, deadline))
+
+            def draw(count: int) -> Steps[list[Generation]]:
+                try:
+                    with progress.timing("sampling"):
+                        yield from sampler.draw(count)
+                finally:
+                    progress.fields |= {"usage": drawn.usage, "server": drawn.server}
+                    progress.warnings += drawn.warnings
+                return list(drawn.samples)
+
+            return (yield from self._judge(trace, draw, sampler.request.count, progress, deadline))
         except Exception as error:
             return self._decide(progress, reason=_reason(error, progress.texts))
 
@@ -114,8 +123,9 @@ class Pipeline:
         try:
             progress.fields |= _id_of(trace)
             checked = Trace.model_validate(trace)
+            progress.texts.append(checked.answer.text)
             check_answer(checked.answer, logprobs=self.settings.needs_answer_logprobs)
-            return (yield from self._score(checked, self.settings.samples, progress, deadline=None))
+            return (yield from self._judge(checked, _stored(checked), self.settings.samples, progress, deadline=None))
         except Exception as error:
             return self._decide(progress, reason=_reason(error, progress.texts))
 
@@ -137,9 +147,51 @@ class Pipeline:
             if not model.loaded:
                 yield from Wait(model)
 
-    def _score(self, trace: Trace, count: int, progress: _Progress, deadline: Deadline | None) -> Steps[Judgement]:
+    def _judge(
+        self, trace: Trace, draw: _Draw, count: int, progress: _Progress, deadline: Deadline | None
+    ) -> Steps[Judgement]:
+        if self.settings.stops_early and (guess := (yield from self._guess(trace, draw, progress, deadline))):
+            decider = self.settings.estimators[0]
+            score = decider.score_for(guess.confidence, count)
+            progress.fields |= {"score": score, "scores": {decider.name: score}, "stopped_early": True}
+            if self.settings.temperature != early_stopping.FITTED_TEMPERATURE:
+                progress.warnings.append("stopped early, by a forecast that was fitted at another temperature")
+            return self._decide(progress, confidence=guess.confidence)
+        trace = trace.model_copy(update={"samples": (yield from draw(count))})
+        return self._decide(progress, confidence=(yield from self._score(trace, count, progress, deadline)))
+
+    def _guess(
+        self, trace: Trace, draw: _Draw, progress: _Progress, deadline: Deadline | None
+    ) -> Steps[early_stopping.Guess | None]:
+        """A forecast that settles the decision: from the answer alone, else with two samples."""
+        settings, logprobs, two = self.settings, trace.answer.logprobs or [], early_stopping.FIRST_SAMPLES
+        name, thresholds = settings.estimators[0].name, [band.threshold for band in settings.policy.bands]
+        if obstacle := early_stopping.obstacle(logprobs):
+            progress.warnings.append(f"could not stop early, as {obstacle}")
+            return None
+        if (guess := early_stopping.from_answer(name, logprobs)).settles(thresholds):
+            progress.fields |= {"usage": Usage()} if deadline else {}
+            if settings.explain:
+                alone = select(trace, 0, logprobs=False).trace
+                evidence = yield from self._compare(alone, FOR_EXPLANATION, progress, deadline)
+                progress.fields["explanation"] = explain(alone.answer, evidence)
+            return guess
+        first = (yield from draw(two)) if settings.samples > two else []
+        if sum(bool(sample.text.strip()) for sample in first) < two:
+            return None
+        # The two samples' findings reach the verdict only if they are the last word.
+        trial = replace(progress, fields={}, warnings=[])
+        confidence = yield from self._score(trace.model_copy(update={"samples": first}), two, trial, deadline)
+        if not (guess := early_stopping.from_two_samples(name, logprobs, confidence)).settles(thresholds):
+            return None
+        progress.fields |= trial.fields
+        progress.warnings += trial.warnings
+        return guess
+
+    def _score(self, trace: Trace, count: int, progress: _Progress, deadline: Deadline | None) -> Steps[float]:
+        """The deciding estimator's confidence."""
         settings = self.settings
-        progress.texts += [generation.text for generation in (trace.answer, *trace.samples[:count])]
+        progress.texts += [generation.text for generation in trace.samples[:count]]
         trace, empty, warnings = select(trace, count, logprobs=settings.needs_sample_logprobs)
         progress.fields |= {"samples": len(trace.samples), "empty_samples": empty}
         progress.warnings += warnings
@@ -148,17 +200,21 @@ class Pipeline:
             needs = settings.required
             progress.warnings.append("the explanation has no tokens, as the answer has no log-probabilities")
 
-        yield from self._load_models()
+        evidence = yield from self._compare(trace, needs, progress, deadline)
         with progress.timing("scoring"):
-            evidence = yield from Wait(
-                lambda: compare(trace, needs, self.similarity, self.entailment), deadline=deadline
-            )
             scores = {estimator.name: estimator.score(evidence) for estimator in settings.estimators}
         decider = settings.estimators[0]
         confidence = decider.confidence(scores[decider.name], len(trace.samples))
         explanation = explain(trace.answer, evidence) if settings.explain else None
         progress.fields |= {"score": scores[decider.name], "scores": scores, "explanation": explanation}
-        return self._decide(progress, confidence=confidence)
+        return confidence
+
+    def _compare(
+        self, trace: Trace, needs: frozenset[Need], progress: _Progress, deadline: Deadline | None
+    ) -> Steps[Evidence]:
+        yield from self._load_models()
+        with progress.timing("scoring"):
+            return (yield from Wait(lambda: compare(trace, needs, self.similarity, self.entailment), deadline=deadline))
 
     def _decide(self, progress: _Progress, confidence: float | None = None, reason: str | None = None) -> Judgement:
         status, action, threshold = self.settings.policy.decide(confidence)
@@ -174,6 +230,14 @@ class Pipeline:
             **progress.fields,
         )
         return Judgement(verdict, action)
+
+
+def _stored(trace: Trace) -> _Draw:
+    def draw(count: int) -> Steps[list[Generation]]:
+        yield from ()
+        return trace.samples[:count]
+
+    return draw
 
 
 def _id_of(trace: object) -> dict[str, Any]:

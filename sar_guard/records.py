@@ -1,6 +1,7 @@
 """The records that pass between the steps, and that users store."""
 
 import math
+import operator
 from typing import Annotated, Any, Literal, Self
 from uuid import uuid4
 
@@ -150,6 +151,7 @@ class Verdict(_Record):
     server: str | None = None
     samples: int = 0
     empty_samples: int = 0
+    stopped_early: bool = Field(default=False, exclude_if=operator.not_)
     warnings: list[str] = []
     timings: dict[str, float] = {}
     usage: Usage | None = None

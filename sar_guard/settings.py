@@ -2,13 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
 from sar_guard.estimators.registry import Estimator, find_estimator
 from sar_guard.limits import MAX_SAMPLES, MAX_TEXT_TOKENS, MIN_SAMPLES
 from sar_guard.policy.bands import Policy
-from sar_guard.similarity.evidence import NEED_ANSWER_LOGPROBS, NEED_SAMPLE_LOGPROBS, Need
+from sar_guard.similarity.evidence import (
+    FOR_EXPLANATION,
+    NEED_ANSWER_LOGPROBS,
+    NEED_SAMPLE_LOGPROBS,
+    NEED_SAMPLES,
+    Need,
+)
 
 CALL_KEYS = ("sar_threshold", "sar_estimator", "sar_samples")
 
@@ -23,6 +30,7 @@ class Settings:
     max_sample_tokens: int | None
     timeout: float
     explain: bool
+    adaptive: bool = False
 
     def __post_init__(self) -> None:
         check_count("samples", self.samples, MIN_SAMPLES, MAX_SAMPLES)
@@ -30,8 +38,13 @@ class Settings:
             check_count("max_sample_tokens", self.max_sample_tokens, 1, MAX_TEXT_TOKENS)
         _check_positive("temperature", self.temperature)
         _check_positive("timeout", self.timeout)
-        if not isinstance(self.explain, bool):
-            raise TypeError(f"explain must be True or False, not {self.explain!r}")
+        for name, value in (("explain", self.explain), ("adaptive", self.adaptive)):
+            if not isinstance(value, bool):
+                raise TypeError(f"{name} must be True or False, not {value!r}")
+        if self.adaptive and not self.policy.bands:
+            raise ValueError("adaptive needs a threshold: it stops when the answer is far from one")
+        if self.adaptive and not self.estimators[0].is_built_in:
+            raise ValueError(f"adaptive can forecast built-in estimators only, not {self.estimators[0].name!r}")
 
     def for_call(self, configurable: Mapping[str, Any]) -> "Settings":
         settings = self
@@ -45,30 +58,35 @@ class Settings:
             settings = replace(settings, samples=samples)
         return settings
 
-    @property
+    @cached_property
     def required(self) -> frozenset[Need]:
         """The evidence without which there is no score."""
         return frozenset(need for estimator in self.estimators for need in estimator.needs)
 
-    @property
+    @cached_property
     def wanted(self) -> frozenset[Need]:
-        return self.required | {"samples", "answer_relevance"} if self.explain else self.required
+        return self.required | FOR_EXPLANATION if self.explain else self.required
 
-    @property
+    @cached_property
     def needs_sample_logprobs(self) -> bool:
         return bool(self.required & NEED_SAMPLE_LOGPROBS)
 
-    @property
+    @cached_property
     def needs_answer_logprobs(self) -> bool:
         return bool(self.required & NEED_ANSWER_LOGPROBS)
 
-    @property
+    @cached_property
     def needs_logprobs(self) -> bool:
         return self.needs_sample_logprobs or self.needs_answer_logprobs
 
-    @property
+    @cached_property
     def wants_answer_logprobs(self) -> bool:
-        return bool(self.wanted & NEED_ANSWER_LOGPROBS)
+        return bool(self.wanted & NEED_ANSWER_LOGPROBS) or self.stops_early
+
+    @cached_property
+    def stops_early(self) -> bool:
+        """An estimator that reads no samples has nothing to forecast."""
+        return self.adaptive and bool(self.estimators[0].needs & NEED_SAMPLES)
 
 
 def find_estimators(names: str | Sequence[str]) -> tuple[Estimator, ...]:

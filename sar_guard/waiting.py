@@ -5,16 +5,16 @@ Logic is a generator that yields a `Wait` wherever it would block. `run` and `ar
 
 import asyncio
 import atexit
-import threading
 import time
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
+from sar_guard import workers
 from sar_guard.errors import ScoringError
 
 T = TypeVar("T")
@@ -81,7 +81,8 @@ class Wait(Generic[T]):
         work = _in_thread(self.blocking, self.deadline)
         try:
             while not work.done():
-                wait([work], self.deadline.remaining())
+                with suppress(TimeoutError):
+                    work.exception(self.deadline.remaining())
         except BaseException as error:
             self.deadline.expire()
             if isinstance(error, OutOfTimeError):
@@ -149,7 +150,6 @@ _running: set[Future[Any]] = set()
 
 
 def _in_thread(function: Callable[[], T], deadline: Deadline | None = None) -> Future[T]:
-    # Not a pool: calls stuck on a dead server would fill it, and keep the process from exiting.
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -160,9 +160,9 @@ def _in_thread(function: Callable[[], T], deadline: Deadline | None = None) -> F
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=copy_context().run, args=(work,), name="sar-guard", daemon=True).start()
     _running.add(future)
     future.add_done_callback(_running.discard)
+    workers.start(partial(copy_context().run, work))
     return future
 
 

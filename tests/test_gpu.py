@@ -1,9 +1,13 @@
 """`make test-gpu`. The models have real architectures and random weights, so no download is needed."""
 
+import warnings
+
 import pytest
 import torch
 
 from sar_guard import LocalChatModel, SARGuard, get_verdict
+from sar_guard.similarity import by_name
+from sar_guard.similarity.models import EncoderSimilarity
 from sar_guard.similarity.registry import LazyModel
 from tests.support.apps import every_way
 from tests.support.local import assert_raw_logprobs, engine_of
@@ -32,8 +36,8 @@ def language_model(tmp_path_factory):
 
 
 def test_a_similarity_model_takes_the_gpu_unasked(encoder):
-    weight = next(LazyModel("similarity", encoder, "auto", "auto")()._model.parameters())
-    assert (weight.device.type, weight.dtype) == (KIND, torch.float16 if KIND == "cuda" else torch.float32)
+    model = LazyModel("similarity", encoder, "auto", "auto")()
+    assert (model.device.type, model.dtype) == (KIND, torch.float16 if KIND == "cuda" else torch.float32)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.001), ("auto", 0.01)])
@@ -65,3 +69,42 @@ def test_concurrent_calls_get_the_same_score(language_model, encoder):
     scores = [get_verdict(message).score for message in guarded.batch(["Hello"] * 16)]
 
     assert scores == pytest.approx([get_verdict(guarded.invoke("Hello")).score] * 16, abs=1e-3)
+
+
+cuda_only = pytest.mark.skipif(KIND != "cuda", reason="it needs CUDA")
+
+
+def test_a_cross_encoder_takes_our_own_forward_pass(tmp_path):
+    model = by_name.load(save_encoder(tmp_path, initializer_range=0.05, **DISTILROBERTA), "auto", "auto")
+    assert isinstance(model, EncoderSimilarity)
+
+
+@cuda_only
+def test_decoding_does_not_wait_for_the_gpu_at_each_token(tmp_path):
+    llm = LocalChatModel(save_language_model(tmp_path), max_tokens=64)
+    engine_of(llm)._end_ids = set()
+    with warnings.catch_warnings(record=True) as waits:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            llm.invoke("Hello", n=5, temperature=0.5)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    assert 0 < sum("synchroniz" in str(wait.message) for wait in waits) < 32
+
+
+@cuda_only
+def test_scoring_goes_on_in_smaller_batches_when_memory_runs_out(tmp_path, caplog):
+    model = by_name.load(save_encoder(tmp_path, initializer_range=0.05, **DISTILROBERTA), "cuda", "auto")
+    pairs = [(f"{index} " + "a" * 200, "b" * 200) for index in range(64)]
+    expected = model(pairs)
+    model.memory.clear()
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 64 * 2**20
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.get_device_properties(0).total_memory)
+    try:
+        assert model(pairs) == pytest.approx(expected, abs=0.005)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert "ran out of memory" in caplog.text

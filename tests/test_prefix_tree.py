@@ -2,16 +2,17 @@
 
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from langchain_core.messages import HumanMessage
 
-from sar_guard import LocalChatModel
+from sar_guard import LocalChatModel, SARGuard, get_verdict
 from sar_guard.cpu_kernels import pack_linears
 from sar_guard.sampling.local import prefix_tree
-from tests.support.local import engine_of, entries_of, forward_shapes
+from tests.support.local import assert_raw_logprobs, engine_of, entries_of, forward_shapes
 from tests.support.tiny_models import save_language_model
 
 QUESTIONS = ["Hello", "Hello there", "Help", "Hello", "x" * 600]
@@ -28,12 +29,17 @@ def llm(folder):
     return LocalChatModel(folder, device="cpu")
 
 
-@pytest.fixture(scope="module")
-def plain(folder):
+def on_the_plain_path(folder):
     llm = LocalChatModel(folder, device="cpu")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("sar_guard.sampling.local.engine.can_share_passes", lambda model: False)
         engine_of(llm)
+    return llm
+
+
+@pytest.fixture(scope="module")
+def plain(folder):
+    llm = on_the_plain_path(folder)
     return {question: draw(llm, question) for question in QUESTIONS}
 
 
@@ -113,3 +119,63 @@ def test_a_packed_layer_gives_the_same_product_and_still_shows_its_weight():
         pack_linears(model)
         torch.testing.assert_close(model(inputs), expected)
         torch.testing.assert_close(model[0].weight, weight)
+
+
+@pytest.mark.parametrize("path", ["tree", "plain"])
+def test_samples_follow_the_models_own_distribution(folder, llm, path):
+    llm = llm if path == "tree" else on_the_plain_path(folder)
+    engine, texts = engine_of(llm), Counter()
+    for seed in range(16):
+        result = llm.generate([[HumanMessage("Hello")]], n=128, temperature=0.5, max_tokens=2, seed=seed)
+        texts.update(each.text for each in result.generations[0])
+    prompt = engine.encode([{"role": "user", "content": "Hello"}])
+
+    for text, count in [item for item in texts.most_common(8) if len(item[0]) == 2]:
+        tokens = engine.tokenizer.encode(text, add_special_tokens=False)
+        with torch.inference_mode():
+            table = (engine.model(torch.tensor([prompt + tokens])).logits[0, -3:-1] / 0.5).softmax(-1)
+        expected = texts.total() * float(table[0, tokens[0]] * table[1, tokens[1]])
+        assert abs(count - expected) < 4.5 * expected**0.5
+
+
+def test_a_guarded_call_reads_its_prompt_once(llm):
+    with forward_shapes(llm) as shapes:
+        verdict = get_verdict(SARGuard(estimator="pe").wrap(llm.bind(max_tokens=4)).invoke("y" * 300))
+
+    assert verdict.samples + verdict.empty_samples == 5
+    assert 300 < sum(tokens for _, tokens in shapes) < 360
+
+
+def test_reading_tokens_back_in_eights_as_on_a_gpu_changes_no_reply(folder, monkeypatch):
+    llm, reads = on_the_plain_path(folder), []
+    engine = engine_of(llm)
+    expected = draw(llm, "Hello", temperature=0, max_tokens=40)
+    read = engine._read
+    monkeypatch.setattr(engine, "_read", lambda drawn, *rest: reads.append(len(drawn[0])) or read(drawn, *rest))
+    engine._most_unread = 8
+
+    assert draw(llm, "Hello", temperature=0, max_tokens=40) == close_to(expected)
+    assert reads[:5] == [1, 1, 2, 4, 8]
+    assert len(set(assert_raw_logprobs(llm, 1e-3, max_tokens=60))) > 1
+
+
+def test_samples_are_drawn_in_smaller_batches_when_memory_runs_out(folder, caplog):
+    llm = on_the_plain_path(folder)
+
+    def allocate(model, args, kwargs):
+        if len(kwargs["input_ids"]) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    expected = draw(llm, "Hello", temperature=0, max_tokens=6)
+    engine_of(llm).model.register_forward_pre_hook(allocate, with_kwargs=True)
+
+    assert draw(llm, "Hello", temperature=0, max_tokens=6) == close_to(expected)
+    assert "drawing 2 at a time" in caplog.text
+
+
+def test_a_plain_batch_is_capped(folder, monkeypatch):
+    llm = on_the_plain_path(folder)
+    monkeypatch.setattr("sar_guard.sampling.local.engine._MOST_BATCH_TOKENS", 70)
+    with forward_shapes(llm) as shapes:
+        assert len(draw(llm, "Hello", max_tokens=6)) == 5
+    assert max(rows for rows, _ in shapes) == 2

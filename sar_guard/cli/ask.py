@@ -38,6 +38,7 @@ def ask(
     precision: shared.Precision = "auto",
     as_json: Annotated[bool, typer.Option("--json", help='Print {"output": ..., "verdict": ...}.')] = False,
     explain: shared.Explain = False,
+    adaptive: shared.Adaptive = False,
 ) -> None:
     """Answer a question greedily, and show how sure the model is. Exit 1 if that could not be scored."""
     if not question.strip():
@@ -56,6 +57,7 @@ def ask(
         timeout=timeout,
         device=device,
         precision=precision,
+        adaptive=adaptive,
         explain=explain or not as_json,
     )
     from sar_guard.langchain.messages import get_verdict

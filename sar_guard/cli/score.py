@@ -22,6 +22,7 @@ def score(
     device: shared.Device = "auto",
     precision: shared.Precision = "auto",
     explain: shared.Explain = False,
+    adaptive: shared.Adaptive = False,
 ) -> None:
     """Print one verdict a line for stored traces. Exit 1 if any could not be scored."""
     guard = shared.checked_guard(
@@ -31,6 +32,7 @@ def score(
         threshold=threshold,
         device=device,
         precision=precision,
+        adaptive=adaptive,
         explain=explain,
     )
     done = failed = 0

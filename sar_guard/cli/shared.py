@@ -32,6 +32,7 @@ Precision = Annotated[
     str, typer.Option(metavar="NAME", help="Of the similarity model: auto, float32, float16 or bfloat16.")
 ]
 Explain = Annotated[bool, typer.Option("--explain", help="Put the answer's tokens and the samples in the JSON.")]
+Adaptive = Annotated[bool, typer.Option("--adaptive", help="Use fewer samples where the threshold is far.")]
 
 _BIDI_CONTROLS = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 

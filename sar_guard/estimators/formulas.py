@@ -63,7 +63,7 @@ def cocoa(evidence: Evidence) -> float:
 def _token_sar_of_each(evidence: Evidence) -> Floats:
     return np.array(
         [
-            np.average(-logprobs, weights=relevance if relevance.sum() > 0 else None)
+            -(logprobs @ relevance) / total if (total := relevance.sum()) > 0 else -logprobs.mean()
             for logprobs, relevance in zip(evidence.logprobs, evidence.relevance, strict=True)
         ]
     )

@@ -30,6 +30,16 @@ class Estimator:
             raise ScoringError(f"the estimator {self.name} gave the confidence {confidence:g}, outside 0..1")
         return min(1.0, max(0.0, confidence))
 
+    def score_for(self, confidence: float, samples: int) -> float:
+        """The score that has this confidence. For built-in estimators only."""
+        if self.to_confidence is formulas.overlap_confidence:
+            return -confidence
+        return -math.log(confidence / self.to_confidence(0.0, samples))
+
+    @property
+    def is_built_in(self) -> bool:
+        return _BUILT_IN.get(self.name) is self
+
 
 def _built_in(
     formula: Callable[[Evidence], float], to_confidence: Callable[[float, int], float], *needs: Need

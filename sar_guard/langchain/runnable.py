@@ -141,7 +141,7 @@ class _Run:
             self.chain = replace_models(wrapper.chain, self._with_logprobs)
         manager = cast(BaseCallbackManager, config["callbacks"]).copy()
         # A v3 event stream keeps the log-probabilities of its last chunk only.
-        unwanted = _V3_HANDLERS if settings.needs_answer_logprobs else ()
+        unwanted = _V3_HANDLERS if settings.needs_answer_logprobs or settings.stops_early else ()
         for handler in list(manager.handlers):
             if isinstance(handler, _STREAMING_HANDLERS if settings.policy.can_block else unwanted):
                 manager.remove_handler(handler)

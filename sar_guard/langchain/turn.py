@@ -41,7 +41,8 @@ class Turn:
             draft_call = sampler.client.with_logprobs(draft_call, sampler.endpoint.server)
             self._hidden.append("logprobs")
         for_inner_guard: dict[str, Any] = {STRUCTURED: True} if structured and isinstance(call.model, Guarded) else {}
-        self._draft_model = draft_call.model.bind(stop=draft_call.stop, **draft_call.kwargs, **for_inner_guard)
+        self._draft_model = draft_call.model
+        self._draft_kwargs = {"stop": draft_call.stop, **draft_call.kwargs, **for_inner_guard}
 
     def __enter__(self) -> Self:
         return self
@@ -69,10 +70,10 @@ class Turn:
         return judge_unanswered(self._pipeline, self._sampler, error)
 
     def stream(self) -> Generator[AIMessage, None, None]:
-        return isolated_stream(lambda: self._draft_model.stream(self._call.messages))
+        return isolated_stream(lambda: self._draft_model.stream(self._call.messages, **self._draft_kwargs))
 
     def astream(self) -> AsyncGenerator[AIMessage, None]:
-        return isolated_astream(lambda: self._draft_model.astream(self._call.messages))
+        return isolated_astream(lambda: self._draft_model.astream(self._call.messages, **self._draft_kwargs))
 
     def pass_on(self, message: AIMessage) -> ChatGenerationChunk:
         chunk = as_chunk(message, chunk_position=None)
@@ -90,10 +91,12 @@ class Turn:
         return ChatGenerationChunk(message=verdict_chunk(verdict))
 
     def _judged_draft(self) -> Steps[tuple[BaseMessage | None, Judgement]]:
-        model, messages = self._draft_model, self._call.messages
+        model, messages, kwargs = self._draft_model, self._call.messages, self._draft_kwargs
         try:
             yield from self.begin()
-            draft = yield from isolated(lambda: model.invoke(messages), lambda: model.ainvoke(messages))
+            draft = yield from isolated(
+                lambda: model.invoke(messages, **kwargs), lambda: model.ainvoke(messages, **kwargs)
+            )
         except Exception as error:
             return None, (yield from self.unanswered(error))
         return without_metadata(draft, *self._hidden), (yield from judge(self._pipeline, self._sampler, draft))

@@ -19,6 +19,9 @@ class ModelCall:
 
     def setting(self, *names: str) -> Any:
         """The first of these settings that the call gives, else the first that its model does."""
-        model_kwargs = getattr(self.model, "model_kwargs", None) or {}
-        values = (source.get(name) for source in (self.kwargs, model_kwargs, vars(self.model)) for name in names)
-        return next((value for value in values if value is not None), None)
+        fields = vars(self.model)
+        for source in (self.kwargs, fields.get("model_kwargs") or {}, fields):
+            for name in names:
+                if (value := source.get(name)) is not None:
+                    return value
+        return None

@@ -29,6 +29,8 @@ class ChatSampler:
         self._fetcher = Fetcher(call, request, self.endpoint, self.drawn)
         self._draft: BaseMessage | None = None
         self._jobs: list[Job] = []
+        self._asked = 0
+        self._stopped_at_the_answer = request.in_stages
         self._closed = False
         self._is_trial: bool | None = None
         """None until the breaker has admitted the call."""
@@ -40,7 +42,8 @@ class ChatSampler:
             self.request.deadline.expire()
             for job in self._jobs:
                 job.cancel()
-            self.endpoint.breaker.record(healthy=self._fetcher.healthy, trial=bool(self._is_trial))
+            needed_no_samples = self._draft is not None and (not self.request.count or self._stopped_at_the_answer)
+            self.endpoint.breaker.record(healthy=needed_no_samples or self._fetcher.healthy, trial=bool(self._is_trial))
 
     def admit(self) -> None:
         if self._is_trial is None:
@@ -49,14 +52,14 @@ class ChatSampler:
     def start_early(self) -> Steps[None]:
         """Draw beside the draft, where that is faster. A turn with tools may need no samples at all."""
         server = self.endpoint.server
-        if server and server.batches_requests and not self.call.setting("tools") and not self.endpoint.breaker.is_open:
-            yield from self._start(server)
+        if not server or self.request.in_stages or self.call.setting("tools") or self.endpoint.breaker.is_open:
+            return
+        if server.batches_requests or self.client.shares_work_with_the_answer(self.call):
+            yield from self._start(server, self.request.count)
 
     def answered(self, draft: BaseMessage) -> None:
         self._draft = draft
         self._fetcher.hidden_texts.append(str(draft.text))
-        if not self.request.count:
-            self._fetcher.healthy = True
 
     def unanswered(self, error: Exception) -> Fault:
         """The app's own request raised. Its error loses any key, since it may be raised again."""
@@ -81,9 +84,10 @@ class ChatSampler:
                 raise
             return read_reply(self._draft, self.call, "answer", warnings, logprobs=False, alone=True)
 
-    def draw(self) -> Steps[None]:
-        if not self.request.count:
+    def draw(self, count: int) -> Steps[None]:
+        if not count:
             return
+        self._stopped_at_the_answer = False
         try:
             self.client.check(self.call, logprobs=self.request.logprobs)
         except ValueError as error:
@@ -96,10 +100,11 @@ class ChatSampler:
         if server.scaled_logprobs and self.request.logprobs and self.request.temperature != 1:
             self.drawn.warnings.append(server.scaled_logprobs)
 
-        if server.batches_requests and not self._jobs:
-            yield from self._start(server)
+        if server.batches_requests:
+            yield from self._start(server, count)
+        waits = [iter(job.join()) for job in self._jobs] or [self._fetch(server, count - self._asked)]
         missed = []
-        for waiting in [iter(job.join()) for job in self._jobs] or [self._fetcher.fetch(server, self.request.count)]:
+        for waiting in waits:
             try:
                 yield from waiting
             except (SamplingError, OutOfTimeError) as error:
@@ -108,9 +113,12 @@ class ChatSampler:
             raise ScoringError(missed[0])
         self.drawn.warnings += missed
 
-    def _start(self, server: Server) -> Steps[None]:
-        count = self.request.count
-        shares = [count] if server.takes_n else [1] * count
-        for index, share in enumerate(filter(None, shares)):
-            # Far enough apart that a retry never takes another's seed.
-            self._jobs.append((yield from Job.start(self._fetcher.fetch(server, share, seed_offset=index * 100))))
+    def _start(self, server: Server, count: int) -> Steps[None]:
+        while self._asked < count:
+            self._jobs.append((yield from Job.start(self._fetch(server, count - self._asked if server.takes_n else 1))))
+
+    def _fetch(self, server: Server, count: int) -> Steps[None]:
+        # Seeds are far enough apart that a retry never takes another's.
+        fetching = self._fetcher.fetch(server, count, seed_offset=self._asked * 100)
+        self._asked += count
+        return fetching

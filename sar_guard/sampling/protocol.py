@@ -15,6 +15,8 @@ class SampleRequest:
     """None means the answer's own limit, up to a default."""
     logprobs: bool
     deadline: Deadline
+    in_stages: bool = False
+    """Not all may be wanted, so none is drawn before it is asked for."""
 
 
 @dataclass
@@ -39,4 +41,5 @@ class Sampler(Protocol):
 
     def answer(self, *, logprobs: bool) -> Generation: ...
 
-    def draw(self) -> Steps[None]: ...
+    def draw(self, count: int) -> Steps[None]:
+        """Go on until `count` samples have been asked for in all."""

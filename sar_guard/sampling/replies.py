@@ -9,6 +9,7 @@ from langchain_core.messages import BaseMessage
 from pydantic import ValidationError
 
 from sar_guard.errors import ScoringError, describe_invalid
+from sar_guard.limits import MAX_TEXT_CHARACTERS
 from sar_guard.records import Generation, checked_logprob
 from sar_guard.sampling.alignment import Entry, align
 from sar_guard.sampling.call import ModelCall
@@ -54,9 +55,8 @@ def read_reply(
         "finish_reason": metadata.get("finish_reason") or metadata.get("done_reason"),
     }
     try:
-        generation = Generation(**fields)
-        if not entries or not text.strip():
-            return generation
+        if not entries or not text.strip() or len(text) > MAX_TEXT_CHARACTERS:  # Too long is refused before aligning.
+            return Generation(**fields)
         aligned = align(text, entries, stops, warnings)
         return Generation(**fields, tokens=[e.token for e in aligned], logprobs=[e.logprob for e in aligned])
     except ValidationError as error:

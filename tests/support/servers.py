@@ -26,13 +26,14 @@ def free_port():
 
 
 @contextmanager
-def llama_cpp(folder, *flags, port=None):
+def llama_cpp(folder, *flags, port=None, threads=1):
     port = port or free_port()
     command = [ROOT / "llama/bin/llama-server", "-m", ROOT / "smol.gguf", "--alias", "smol", "--port", str(port)]
-    command += ["--override-kv", "tokenizer.ggml.pre=str:smollm", "--host", "127.0.0.1", "-t", "1", "-tb", "1"]
+    command += ["--override-kv", "tokenizer.ggml.pre=str:smollm", "--host", "127.0.0.1", "-t", str(threads)]
     command += ["-c", "4096", "--cache-ram", "0", "--offline", "--no-ui", *flags]
     url = f"http://127.0.0.1:{port}"
-    with _serve(command, {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}, f"{url}/health", folder) as process:
+    env = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+    with _serve(command, env, f"{url}/health", folder) as process:
         yield Running(f"{url}/v1", process)
 
 

@@ -53,6 +53,10 @@ class Client:
         """The server, if the class alone tells."""
         return OTHER
 
+    def shares_work_with_the_answer(self, call: ModelCall) -> bool:
+        """Whether samples cost less beside the answer than after it, whatever the server."""
+        return False
+
     def list_models(self, call: ModelCall, deadline: Deadline) -> Steps[object]:
         """The reply to `GET /models`. Needed only where `known_server` gives None."""
         raise NotImplementedError

@@ -4,18 +4,21 @@ transformers' `generate` is not used: it applies the model's `generation_config`
 unasked, and runs the prompt once for each reply.
 """
 
-import inspect
+import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from sar_guard.cpu_kernels import pack_linears
-from sar_guard.loading import loading, pick_device
+from sar_guard.errors import logger
+from sar_guard.loading import is_out_of_memory, loading, pick_device
 from sar_guard.sampling.local.options import Options
+from sar_guard.sampling.local.plain_batch import PlainBatch
 from sar_guard.sampling.local.prefix_tree import PrefixTree, RecentPrompts
 from sar_guard.sampling.local.shared_pass import SharedPass, can_share_passes
 from sar_guard.sampling.local.text import Reply
@@ -23,6 +26,8 @@ from sar_guard.waiting import stop_if_abandoned
 
 _COLDEST = 1e-5  # Dividing logits by less overflows; such a temperature is greedy in all but name.
 _MOST_TREE_TOKENS = 4096  # In a tree, each token pays for attention to the other branches too.
+_MOST_BATCH_TOKENS = 65_536  # Bounds the cache of keys and values in a plain batch.
+_MOST_UNREAD_ON_A_GPU = 8  # Steps between two waits for the device.
 
 
 class Engine:
@@ -42,6 +47,7 @@ class Engine:
         self._tokenizer_lock = threading.Lock()
         self._passes = SharedPass(self.model, self._model_lock) if can_share_passes(self.model) else None
         self._recent = RecentPrompts()
+        self._most_unread = 1 if self.device == "cpu" else _MOST_UNREAD_ON_A_GPU
         if self._passes:
             pack_linears(self.model)
 
@@ -66,64 +72,67 @@ class Engine:
         replies = [Reply(spell, stops) for _ in range(options.n)]
         limit = min(options.max_tokens, self._positions - len(prompt)) if self._positions else options.max_tokens
         generator = None if options.seed is None else torch.Generator(self.device).manual_seed(options.seed)
-        batch = (
-            PrefixTree(self._passes, self._recent, prompt)
-            if self._passes and options.n * limit <= _MOST_TREE_TOKENS
-            else _Batch(self.model, self._model_lock, torch.tensor([prompt], device=self.device))
-        )
-        live, rows = replies, [0] * options.n
+        choose = partial(_choose, options=options, generator=generator)
+        passes = self._passes if options.n * limit <= _MOST_TREE_TOKENS else None
+        at_once = options.n if passes else max(1, _MOST_BATCH_TOKENS // (len(prompt) + limit))
+        while waiting := [index for index, reply in enumerate(replies) if reply.finish_reason is None][:at_once]:
+            try:
+                for _ in self._steps(self._start(prompt, passes), [replies[index] for index in waiting], limit, choose):
+                    yield replies
+            except Exception as error:
+                if len(waiting) == 1 or not is_out_of_memory(error):
+                    raise
+                at_once = len(waiting) // 2
+                logger.warning("sar-guard: the language model ran out of memory; drawing %d at a time", at_once)
+                for index in waiting:  # The finished too: to keep those alone would favour short replies.
+                    replies[index] = Reply(spell, stops)
+
+    def _start(self, prompt: list[int], passes: SharedPass | None) -> PrefixTree | PlainBatch:
+        if passes:
+            return PrefixTree(passes, self._recent, prompt)
+        return PlainBatch(self.model, self._model_lock, torch.tensor([prompt], device=self.device))
+
+    def _steps(
+        self, batch: PrefixTree | PlainBatch, live: list[Reply], limit: int, choose: Callable[[Tensor], Tensor]
+    ) -> Iterator[None]:
+        """Tokens stay on the device for several steps. A reply that has ended by then has a few too many drawn."""
+        drawn, rows = 0, [0] * len(live)
+        tokens: Tensor | None = None
         while live:
-            stop_if_abandoned()
-            with torch.inference_mode():
-                logits = batch.next_logits()[rows].float()
-            with self._tokenizer_lock, torch.inference_mode():
-                chosen = _choose(logits, options, generator)
-                logprobs = logits.log_softmax(dim=-1).gather(1, chosen)
-                for reply, [token], [logprob] in zip(live, chosen.tolist(), logprobs.tolist(), strict=True):
-                    if token in self._end_ids:
+            ahead = []
+            for _ in range(min(max(1, drawn), self._most_unread, limit - drawn)):
+                stop_if_abandoned()
+                with torch.inference_mode():
+                    if tokens is not None:
+                        batch.extend(rows, tokens)
+                        rows = list(range(len(live)))
+                    logits = batch.next_logits().float().expand(len(live), -1)
+                    tokens = choose(logits)
+                    ahead.append(torch.cat([tokens, logits.log_softmax(dim=-1).gather(1, tokens)], dim=1))
+            drawn += len(ahead)
+            self._read(torch.stack(ahead, dim=1).tolist(), live, limit)
+            going = [index for index, reply in enumerate(live) if reply.finish_reason is None]
+            if tokens is not None and len(going) < len(live):
+                live, rows, tokens = [live[index] for index in going], [rows[index] for index in going], tokens[going]
+            yield
+
+    def _read(self, drawn: list[list[list[float]]], replies: list[Reply], limit: int) -> None:
+        with self._tokenizer_lock:
+            for reply, steps in zip(replies, drawn, strict=True):
+                for token, logprob in steps:
+                    if reply.finish_reason:
+                        break
+                    if math.isnan(logprob):
+                        raise ValueError("the model's output is NaN; try precision='float32' or 'bfloat16'")
+                    if int(token) in self._end_ids:
                         reply.finish("stop")
-                        continue
-                    reply.add(token, logprob)
+                        break
+                    reply.add(int(token), logprob)
                     if reply.token_count == limit:
                         reply.finish("length")
-                going = [index for index, reply in enumerate(live) if reply.finish_reason is None]
-                if going:
-                    batch.extend([rows[index] for index in going], chosen[going])
-            live, rows = [live[index] for index in going], list(range(len(going)))
-            yield replies
 
 
-class _Batch:
-    """The plain way, for any architecture and device: a row for each sequence, in the model's own cache."""
-
-    def __init__(self, model: Any, model_lock: threading.Lock, ids: torch.Tensor) -> None:
-        self._model, self._lock = model, model_lock
-        self._ids = ids
-        self._cache: Any = None
-        parameters = inspect.signature(model.forward).parameters
-        self._cache_name = "cache" if "cache" in parameters else "past_key_values"  # Renamed within transformers 5.
-        self._options = {"use_cache": True} | ({"logits_to_keep": 1} if "logits_to_keep" in parameters else {})
-
-    def next_logits(self) -> torch.Tensor:
-        # A model that returns no cache reads the whole sequence each time.
-        cached = {} if self._cache is None else {self._cache_name: self._cache}
-        with self._lock:
-            output = self._model(input_ids=self._ids[:, -1:] if cached else self._ids, **cached, **self._options)
-        self._cache = getattr(output, self._cache_name, None)
-        logits: torch.Tensor = output.logits[:, -1]
-        return logits
-
-    def extend(self, rows: list[int], tokens: torch.Tensor) -> None:
-        """Keep `rows`, repeated where they repeat, and add a token to each."""
-        if rows != list(range(len(self._ids))):
-            index = torch.tensor(rows, device=self._ids.device)
-            self._ids = self._ids[index]
-            if self._cache is not None:
-                self._cache.reorder_cache(index)
-        self._ids = torch.cat([self._ids, tokens], dim=1)
-
-
-def _choose(logits: torch.Tensor, options: Options, generator: torch.Generator | None) -> torch.Tensor:
+def _choose(logits: Tensor, options: Options, generator: torch.Generator | None) -> Tensor:
     if options.temperature < _COLDEST:
         return logits.argmax(dim=-1, keepdim=True)
     scaled = logits / options.temperature
@@ -133,6 +142,8 @@ def _choose(logits: torch.Tensor, options: Options, generator: torch.Generator |
     probabilities = scaled.softmax(dim=-1)
     if options.top_p < 1:
         ordered, order = probabilities.sort(descending=True)
-        ordered[ordered.cumsum(dim=-1) - ordered >= options.top_p] = 0
+        ordered = ordered.masked_fill(ordered.cumsum(dim=-1) - ordered >= options.top_p, 0)
         probabilities = torch.zeros_like(ordered).scatter(1, order, ordered)
-    return torch.multinomial(probabilities, 1, generator=generator)
+    # What torch.multinomial does, without checks that may wait for a GPU.
+    noise = torch.empty_like(probabilities).exponential_(generator=generator).clamp_(min=1e-30)
+    return (probabilities / noise).argmax(dim=-1, keepdim=True)

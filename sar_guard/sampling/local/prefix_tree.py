@@ -2,6 +2,7 @@
 
 import threading
 from itertools import takewhile
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -19,6 +20,12 @@ class RecentPrompts:
     def __init__(self) -> None:
         self._kept: dict[tuple[int, ...], tuple[KeysAndValues, int]] = {}
         self._lock = threading.Lock()
+        self._being_read: WeakValueDictionary[tuple[int, ...], threading.Lock] = WeakValueDictionary()
+
+    def turn_to_read(self, prompt: list[int]) -> threading.Lock:
+        """An answer and its samples start together. One reads their prompt, and the other then finds it here."""
+        with self._lock:
+            return self._being_read.setdefault(tuple(prompt), threading.Lock())
 
     def longest_start_of(self, prompt: list[int]) -> tuple[int, KeysAndValues]:
         with self._lock:
@@ -41,8 +48,7 @@ class PrefixTree:
 
     def __init__(self, passes: SharedPass, recent: RecentPrompts, prompt: list[int]) -> None:
         self._passes, self._recent, self._prompt = passes, recent, prompt
-        # The last token is always read, for its logits.
-        self._known, self._kept = recent.longest_start_of(prompt[:-1])
+        self._kept = KeysAndValues({})
         self._positions = torch.arange(len(prompt))
         self._sees = torch.ones(1, len(prompt), dtype=torch.bool)
         self._leaves: list[int] = []
@@ -50,7 +56,8 @@ class PrefixTree:
 
     def next_logits(self) -> torch.Tensor:
         if not self._leaves:
-            return self._read_prompt()
+            with self._recent.turn_to_read(self._prompt):
+                return self._read_prompt()
         step = Step(self._leaves, self._positions, self._sees, self._kept, logits_of_last=len(self._leaves))
         return self._passes.run(step)[self._leaf_of_row]
 
@@ -65,7 +72,9 @@ class PrefixTree:
         self._positions = torch.cat([self._positions, (self._positions[-1] + 1).repeat(len(leaves))])
 
     def _read_prompt(self) -> torch.Tensor:
-        for start in range(self._known, len(self._prompt), _PROMPT_TOKENS_A_STEP):
+        # The last token is always read, for its logits.
+        known, self._kept = self._recent.longest_start_of(self._prompt[:-1])
+        for start in range(known, len(self._prompt), _PROMPT_TOKENS_A_STEP):
             stop_if_abandoned()
             tokens = self._prompt[start : start + _PROMPT_TOKENS_A_STEP]
             positions = self._positions[: start + len(tokens)]
