@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-gpu lint servers
+.PHONY: demo test test-gpu benchmark lint servers
 
 demo: .venv/installed
 	$(BIN)/python examples/abstain.py
@@ -12,6 +12,10 @@ test: lint
 
 test-gpu: .venv/installed-dev
 	$(BIN)/python -m pytest -m gpu tests/test_gpu.py
+	$(BIN)/python -m benchmarks.speed.gpu
+
+benchmark: servers .venv/installed-dev
+	$(BIN)/python -m benchmarks.speed $(or $(TRACES),$(error name the folder of traces: make benchmark TRACES=FOLDER)) $(FLAGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
