@@ -26,6 +26,8 @@ _ROUNDING = 1e-4
 
 
 def checked_logprob(value: object) -> float:
+    if type(value) is float and _MISSING_LOGPROB < value <= 0:
+        return value
     if value is None:
         raise ValueError("the log-probability is null")
     if isinstance(value, bool) or not isinstance(value, int | float):

@@ -23,6 +23,9 @@ class Entry(NamedTuple):
 
 def align(text: str, entries: Sequence[Entry], stops: Sequence[str], warnings: list[str]) -> list[Entry]:
     """Entries that spell `text`, but for space at its ends. A split character keeps its whole log-probability."""
+    tokens = [entry.token for entry in entries]
+    if not stops and all(tokens) and "".join(tokens) == text == text.strip() and _GARBLED not in text:
+        return list(entries)
     text = text.strip()
     whole = _join_garbled_tokens(join_empty_tokens(entries))
     if whole and _END_TOKEN.fullmatch(whole[-1].token) and not text.endswith(whole[-1].token):

@@ -17,6 +17,7 @@ from sar_guard.sampling.servers import llama_cpp
 
 # With no reasoning parser on the server, thoughts come in the text. A template may have opened the tag already.
 _THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>|\Z)|(?:(?!<think>).)*?</think>(?=\s*\S)", re.DOTALL)
+_MAPPINGS = (dict, Mapping)  # The first is much quicker to test for.
 
 
 def tool_calls_of(message: BaseMessage) -> list[Any]:
@@ -26,10 +27,10 @@ def tool_calls_of(message: BaseMessage) -> list[Any]:
 def listed_entries(message: BaseMessage) -> list[Mapping[str, Any]]:
     # OpenAI nests dictionaries under "content"; Ollama gives a flat list of objects.
     logprobs = message.response_metadata.get("logprobs")
-    listed = logprobs.get("content") if isinstance(logprobs, Mapping) else logprobs
+    listed = logprobs.get("content") if isinstance(logprobs, _MAPPINGS) else logprobs
     if not isinstance(listed, list | tuple):
         return []
-    return [entry if isinstance(entry, Mapping) else getattr(entry, "__dict__", {}) for entry in listed]
+    return [entry if isinstance(entry, _MAPPINGS) else getattr(entry, "__dict__", {}) for entry in listed]
 
 
 def read_reply(
@@ -73,7 +74,7 @@ def _answer_text(message: BaseMessage, call: ModelCall, entries: list[Entry]) ->
         text = written or json.dumps([tool_call["args"] for tool_call in tool_calls], ensure_ascii=False)
     if not entries and not text.strip().strip("\ufffd"):
         return ""  # llama.cpp's reply when the limit falls inside the first character.
-    thoughts = _THOUGHTS.match(text)
+    thoughts = "think>" in text and _THOUGHTS.match(text)
     return text[thoughts.end() :].lstrip() if thoughts else text
 
 

@@ -1,6 +1,5 @@
 """Cheaper matrix products for an encoder on a CPU. All that lies between the products stays in float32."""
 
-import math
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -16,7 +15,8 @@ Arithmetic = Callable[[Tensor], Multiply]
 """Is told which rows of a batch are alike: they have the same number."""
 
 _ZERO = 128  # Of an unsigned byte.
-_ROWS_IN_CACHE = 512
+_ROWS_IN_CACHE = 384
+_ROWS_A_STEP = 32  # oneDNN keeps megabytes for each number of rows that it has seen, so it is shown few.
 
 
 def has_bfloat16() -> bool:
@@ -51,17 +51,15 @@ def in_int8(linears: Iterable[Any]) -> Arithmetic:
     def for_batch(kinds: Tensor) -> Multiply:
         _, kind_of, sizes = torch.unique(kinds, return_inverse=True, return_counts=True)
         order, starts = kind_of.argsort(stable=True), sizes.cumsum(dim=0) - sizes
-        parts = math.ceil(len(kinds) / _ROWS_IN_CACHE)
 
         def multiply(linear: Any, rows: Tensor) -> Tensor:
             means = torch.nn.functional.embedding_bag(order, rows, starts, mode="sum").div_(sizes[:, None])
             exact: Tensor = linear(means)
             outputs = exact.index_select(0, kind_of)
-            for part, kinds_of_part, into in zip(
-                *(each.chunk(parts) for each in (rows, kind_of, outputs)), strict=True
-            ):
-                differences = means.index_select(0, kinds_of_part)
-                weights[linear].add_product(torch.sub(part, differences, out=differences), into)
+            for start in range(0, len(rows), _ROWS_IN_CACHE):
+                part = slice(start, start + _ROWS_IN_CACHE)
+                differences = means.index_select(0, kind_of[part])
+                weights[linear].add_product(torch.sub(rows[part], differences, out=differences), outputs[part])
             return outputs
 
         return multiply
@@ -82,7 +80,9 @@ class _ByteWeights:
     def add_product(self, rows: Tensor, into: Tensor) -> None:
         """Each row is rounded on a scale of its own, and is overwritten."""
         steps = torch.maximum(rows.amax(dim=1), -rows.amin(dim=1)).clamp_(min=1e-9)[:, None] / 127
-        into.addcmul_(self.times(rows.div_(steps).add_(_ZERO + 0.5).to(torch.uint8)), steps)
+        rounded = torch.empty(len(rows) + -len(rows) % _ROWS_A_STEP, rows.shape[1], dtype=torch.uint8)
+        rounded[: len(rows)] = rows.div_(steps).add_(_ZERO + 0.5)
+        into.addcmul_(self.times(rounded)[: len(rows)], steps)
 
     def times(self, rows: Tensor) -> Tensor:
         outputs: Tensor = torch.ops.onednn.qlinear_pointwise(

@@ -1,5 +1,6 @@
 """Gathers the pairs that one trace needs, so that the model sees each distinct pair once."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import accumulate
@@ -87,8 +88,8 @@ def checked_scores(given: Sequence[float], pairs: int) -> Floats:
     scores = np.asarray(given, dtype=np.float64)
     if scores.shape != (pairs,):
         raise ScoringError(f"the similarity gave {scores.size} scores for {pairs} pairs")
-    if not np.isfinite(scores).all():
+    if not math.isfinite(largest := np.abs(scores).max()):
         raise ScoringError("the similarity gave a score that is NaN or infinite")
-    if np.abs(scores).max() > 1 + _ROUNDING:
+    if largest > 1 + _ROUNDING:
         raise ScoringError("the similarity gave a score outside -1..1; logits need a sigmoid")
     return scores.clip(-1, 1)
