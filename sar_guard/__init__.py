@@ -5,22 +5,37 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sar_guard.estimators.registry import register_estimator
+    from sar_guard.evaluation.calibrating import calibrate
     from sar_guard.guard import SARGuard
     from sar_guard.langchain.messages import get_verdict
     from sar_guard.policy.actions import Abstain, Flag, Raise, Reroute, UncertainAnswer, UncertainAnswerError
-    from sar_guard.records import Generation, Trace, Verdict
+    from sar_guard.policy.goals import CannotCertifyError
+    from sar_guard.policy.profile import Profile
+    from sar_guard.records import Generation, Record, Trace, Verdict
     from sar_guard.sampling.local.chat_model import LocalChatModel
     from sar_guard.similarity.evidence import Evidence
     from sar_guard.similarity.protocol import Similarity
     from sar_guard.similarity.registry import register_similarity
+    from sar_guard.telemetry.background import BackgroundSink, LoggingSink
+    from sar_guard.telemetry.json_lines import JsonLinesSink
+    from sar_guard.telemetry.open_telemetry import OpenTelemetrySink
+    from sar_guard.telemetry.prometheus import PrometheusSink
 
 __all__ = [
     "Abstain",
+    "BackgroundSink",
+    "CannotCertifyError",
     "Evidence",
     "Flag",
     "Generation",
+    "JsonLinesSink",
     "LocalChatModel",
+    "LoggingSink",
+    "OpenTelemetrySink",
+    "Profile",
+    "PrometheusSink",
     "Raise",
+    "Record",
     "Reroute",
     "SARGuard",
     "Similarity",
@@ -28,6 +43,7 @@ __all__ = [
     "UncertainAnswer",
     "UncertainAnswerError",
     "Verdict",
+    "calibrate",
     "get_verdict",
     "register_estimator",
     "register_similarity",
@@ -36,11 +52,19 @@ __all__ = [
 # Names load on first use: LangChain's model classes alone take a second to import.
 _MODULES = {
     "Abstain": "policy.actions",
+    "BackgroundSink": "telemetry.background",
+    "CannotCertifyError": "policy.goals",
     "Evidence": "similarity.evidence",
     "Flag": "policy.actions",
     "Generation": "records",
+    "JsonLinesSink": "telemetry.json_lines",
     "LocalChatModel": "sampling.local.chat_model",
+    "LoggingSink": "telemetry.background",
+    "OpenTelemetrySink": "telemetry.open_telemetry",
+    "Profile": "policy.profile",
+    "PrometheusSink": "telemetry.prometheus",
     "Raise": "policy.actions",
+    "Record": "records",
     "Reroute": "policy.actions",
     "SARGuard": "guard",
     "Similarity": "similarity.protocol",
@@ -48,6 +72,7 @@ _MODULES = {
     "UncertainAnswer": "policy.actions",
     "UncertainAnswerError": "policy.actions",
     "Verdict": "records",
+    "calibrate": "evaluation.calibrating",
     "get_verdict": "langchain.messages",
     "register_estimator": "estimators.registry",
     "register_similarity": "similarity.registry",

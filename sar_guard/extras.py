@@ -2,7 +2,10 @@
 
 from importlib.util import find_spec
 
-_MODULES = {"evaluation": ("jinja2", "matplotlib", "snowballstemmer")}
+_MODULES = {
+    "evaluation": ("jinja2", "matplotlib", "snowballstemmer"),
+    "telemetry": ("prometheus_client", "opentelemetry"),
+}
 
 
 def require(extra: str) -> None:

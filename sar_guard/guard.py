@@ -1,17 +1,24 @@
 """The guard: its settings, and the ways to put it on a model, a chain or a stored trace."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from sar_guard.loading import checked_device, checked_precision
 from sar_guard.pipeline import Pipeline
+from sar_guard.policy import following
 from sar_guard.policy.actions import Action
 from sar_guard.policy.bands import Policy
+from sar_guard.policy.profile import Profile
 from sar_guard.records import Trace, Verdict
 from sar_guard.sampling.endpoints import Endpoints
 from sar_guard.settings import Settings, check_count, find_estimators
 from sar_guard.similarity.registry import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, LazyModel, SimilaritySource
+from sar_guard.telemetry.origin import Origin
+from sar_guard.telemetry.reporter import Reporter
+from sar_guard.telemetry.shadow import Shadow
 from sar_guard.telemetry.sinks import Sink, Sinks
 from sar_guard.waiting import run
 
@@ -22,6 +29,16 @@ if TYPE_CHECKING:
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
+
+# Not in the signature, since under a profile a setting that was left out differs from one that was given.
+_DEFAULTS: dict[str, Any] = {
+    "estimator": "sar",
+    "samples": 5,
+    "temperature": 0.5,
+    "similarity": DEFAULT_SIMILARITY,
+    "entailment": DEFAULT_ENTAILMENT,
+    "adaptive": False,
+}
 
 
 class SARGuard:
@@ -43,9 +60,9 @@ class SARGuard:
             is below acts.
         on_error: The action for an answer that could not be scored. By default that of the lowest band,
             so a guard that blocks fails closed.
-        estimator: The score that decides; or a list, of which the first decides and all are reported.
-        samples: How many further answers are drawn.
-        temperature: The temperature of those samples. The answer keeps the model's own.
+        estimator: The score that decides, by default `sar`; or a list, of which the first decides and all are reported.
+        samples: How many further answers are drawn, by default 5.
+        temperature: The temperature of those samples, by default 0.5. The answer keeps the model's own.
         max_sample_tokens: Where a sample is cut off. By default the answer's limit, at most 512.
         question: A function from the call's messages, and optionally the chain's input, to the question.
         similarity: A sentence-transformers model, by hub name or folder, or a `Similarity`.
@@ -57,10 +74,13 @@ class SARGuard:
         precision: Their precision: auto, float32, float16 or bfloat16.
         explain: Put the answer's tokens and the distinct samples in the verdict.
         adaptive: Draw no samples, or two, when those show the answer to be far from every threshold.
-        sinks: Functions that are each given every verdict.
+        profile: What `calibrate` made, or its file. It sets the threshold and all that the score depends on.
+        shadow: Change and delay no answer, and judge this share of the calls in the background.
+        sinks: Functions that are each given every verdict, or sinks such as `JsonLinesSink`.
 
     Raises:
         ValueError, TypeError: A setting is wrong, or two contradict each other.
+        OSError: The profile cannot be read.
     """
 
     def __init__(
@@ -70,41 +90,57 @@ class SARGuard:
         on_uncertain: Action | None = None,
         bands: Mapping[float, Action] | None = None,
         on_error: Action | None = None,
-        estimator: str | Sequence[str] = "sar",
-        samples: int = 5,
-        temperature: float = 0.5,
+        estimator: str | Sequence[str] | None = None,
+        samples: int | None = None,
+        temperature: float | None = None,
         max_sample_tokens: int | None = None,
         question: Callable[..., str] | None = None,
-        similarity: SimilaritySource = DEFAULT_SIMILARITY,
-        entailment: SimilaritySource = DEFAULT_ENTAILMENT,
+        similarity: SimilaritySource | None = None,
+        entailment: SimilaritySource | None = None,
         timeout: float = 60,
         server: str | None = None,
         max_in_flight: int = 32,
         device: str = "auto",
         precision: str = "auto",
         explain: bool = False,
-        adaptive: bool = False,
+        adaptive: bool | None = None,
+        profile: Profile | str | os.PathLike[str] | None = None,
+        shadow: float | None = None,
         sinks: Iterable[Sink] | None = None,
     ) -> None:
+        given: dict[str, Any] = {"estimator": estimator, "samples": samples, "temperature": temperature}
+        given |= {"max_sample_tokens": max_sample_tokens, "adaptive": adaptive}
+        given |= {"similarity": similarity, "entailment": entailment}
+        endpoints = Endpoints(server, max_in_flight)
+        if profile is not None:
+            profile = following.opened(profile)
+            following.refuse_mismatch(profile, server=endpoints.named_server and endpoints.named_server.name)
+            given = following.settings_of(profile, given)
+            threshold, on_uncertain, bands = None, None, following.bands_of(profile, threshold, on_uncertain, bands)
+        chosen: dict[str, Any] = {
+            name: _DEFAULTS.get(name) if value is None else value for name, value in given.items()
+        }
         settings = Settings(
-            policy=Policy.build(threshold, on_uncertain, bands, on_error),
-            estimators=find_estimators(estimator),
-            samples=samples,
-            temperature=temperature,
-            max_sample_tokens=max_sample_tokens,
+            policy=replace(Policy.build(threshold, on_uncertain, bands, on_error), is_enforced=shadow is None),
+            estimators=find_estimators(chosen["estimator"]),
             timeout=timeout,
             explain=explain,
-            adaptive=adaptive,
+            **{name: chosen[name] for name in ("samples", "temperature", "max_sample_tokens", "adaptive")},
         )
         check_count("max_in_flight", max_in_flight, 1, 10_000)
         placement = (checked_device(device), checked_precision(precision))
+        reporter = Reporter(Sinks(sinks), profile, in_shadow=shadow is not None)
+        if shadow is not None and not reporter.sinks:
+            raise ValueError("shadow mode needs sinks: its verdicts go nowhere else")
         self._pipeline = Pipeline(
             settings,
-            similarity=LazyModel("similarity", similarity, *placement),
-            entailment=LazyModel("entailment", entailment, *placement),
-            sinks=Sinks(sinks),
-            endpoints=Endpoints(server, max_in_flight),
+            similarity=LazyModel("similarity", chosen["similarity"], *placement),
+            entailment=LazyModel("entailment", chosen["entailment"], *placement),
+            reporter=reporter,
+            endpoints=endpoints,
             question=None if question is None else _of_messages_and_input(question),
+            profile=profile,
+            shadow=None if shadow is None else Shadow(shadow),
         )
 
     @overload
@@ -161,8 +197,9 @@ class SARGuard:
 
         A bad trace gives a `failed` verdict, not an exception. `timeout` does not apply.
         """
-        verdict, _ = run(self._pipeline.judge_trace(trace))
-        self._pipeline.sinks.send(verdict)
+        pipeline = replace(self._pipeline, shadow=None, origin=Origin())
+        verdict, _ = run(pipeline.judge_trace(trace))
+        run(pipeline.report(verdict))
         return verdict
 
     def warm_up(self) -> None:
@@ -174,8 +211,10 @@ class SARGuard:
         self._pipeline.warm_up()
 
     def close(self) -> None:
-        """Flush every sink that has a `flush` method."""
-        self._pipeline.sinks.flush()
+        """Finish the calls that shadow mode has queued, and flush every sink that has a `flush` method."""
+        if self._pipeline.shadow:
+            self._pipeline.shadow.backlog.flush()
+        self._pipeline.reporter.sinks.flush()
 
     def __enter__(self) -> Self:
         return self

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -12,15 +13,18 @@ from sar_guard.errors import ScoringError, describe_error, describe_invalid
 from sar_guard.estimators.explanation import explain
 from sar_guard.policy import early_stopping
 from sar_guard.policy.actions import Action, action_name
-from sar_guard.records import Generation, Trace, Usage, Verdict, checked_id
+from sar_guard.policy.profile import Profile, made_under
+from sar_guard.records import Conditions, Generation, Trace, Usage, Verdict, checked_id
 from sar_guard.sampling.endpoints import Endpoints
 from sar_guard.sampling.protocol import Sampler, SampleRequest
 from sar_guard.sampling.selection import check_answer, select
-from sar_guard.settings import Settings
+from sar_guard.settings import CALL_KEYS, Settings
 from sar_guard.similarity.compare import compare
 from sar_guard.similarity.evidence import FOR_EXPLANATION, NEED_SAMPLES, NEED_SIMILARITY, Evidence, Need
 from sar_guard.similarity.registry import LazyModel
-from sar_guard.telemetry.sinks import Sinks
+from sar_guard.telemetry.origin import Origin
+from sar_guard.telemetry.reporter import Reporter
+from sar_guard.telemetry.shadow import SHADOW_REASONS, Shadow
 from sar_guard.waiting import Deadline, Steps, Wait
 
 # The rest of the timeout is kept for scoring the samples that did arrive.
@@ -64,13 +68,37 @@ class Pipeline:
     settings: Settings
     similarity: LazyModel
     entailment: LazyModel
-    sinks: Sinks
+    reporter: Reporter
     endpoints: Endpoints
     question: Callable[[Any, Any], object] | None
+    profile: Profile | None
+    shadow: Shadow | None
+    origin: Origin = field(default_factory=Origin)
+    """Filled in only in the copy that `for_call` makes."""
 
-    def for_call(self, configurable: Mapping[str, Any]) -> "Pipeline":
-        settings = self.settings.for_call(configurable)
-        return self if settings is self.settings else replace(self, settings=settings)
+    def for_call(self, configurable: Mapping[str, Any], origin: Origin) -> "Pipeline":
+        if self.profile and (given := [key for key in CALL_KEYS if configurable.get(key) is not None]):
+            raise ValueError(
+                f"{given[0]} cannot be used under a profile, whose promise holds for its own settings only"
+            )
+        return replace(self, settings=self.settings.for_call(configurable), origin=origin)
+
+    def conditions(self, server: str | None) -> Conditions:
+        settings = self.settings
+        own = Conditions(
+            server=server,
+            samples=settings.samples,
+            temperature=settings.temperature,
+            max_sample_tokens=settings.max_sample_tokens,
+            similarity=self.similarity.name,
+            entailment=self.entailment.name,
+            adaptive=settings.stops_early,
+        )
+        return own.model_copy(update=self.origin.made_under)
+
+    def check_conditions(self, **found: object) -> None:
+        if self.profile and (mismatch := self.profile.mismatch(**found)):
+            raise ScoringError(mismatch)
 
     @property
     def models(self) -> list[LazyModel]:
@@ -97,10 +125,12 @@ class Pipeline:
         progress, drawn = _Progress(), sampler.drawn
         answer_logprobs = self.settings.needs_answer_logprobs
         try:
+            self.check_conditions(**self.origin.made_under)
             answer = sampler.answer(logprobs=answer_logprobs)
             progress.texts.append(answer.text)
             check_answer(answer, logprobs=answer_logprobs)
             trace = Trace(question=question(), answer=answer, samples=[])
+            self.origin.question, self.origin.answer = trace.question, answer.text
             yield from self._load_models()
             deadline = Deadline(self.settings.timeout, "sampling and scoring").start()
             sampler.request.deadline.start()
@@ -112,6 +142,7 @@ class Pipeline:
                 finally:
                     progress.fields |= {"usage": drawn.usage, "server": drawn.server}
                     progress.warnings += drawn.warnings
+                self.check_conditions(server=drawn.server)
                 return list(drawn.samples)
 
             return (yield from self._judge(trace, draw, sampler.request.count, progress, deadline))
@@ -124,6 +155,9 @@ class Pipeline:
             progress.fields |= _id_of(trace)
             checked = Trace.model_validate(trace)
             progress.texts.append(checked.answer.text)
+            self.origin.question, self.origin.answer = checked.question, checked.answer.text
+            self.origin.made_under = made_under(checked)
+            self.check_conditions(**self.origin.made_under)
             check_answer(checked.answer, logprobs=self.settings.needs_answer_logprobs)
             return (yield from self._judge(checked, _stored(checked), self.settings.samples, progress, deadline=None))
         except Exception as error:
@@ -138,9 +172,16 @@ class Pipeline:
             Verdict(status="skipped", action="pass", reason=reason, estimator=estimator, threshold=threshold), None
         )
 
-    def report(self, verdict: Verdict) -> Steps[None]:
-        if self.sinks:
-            yield from Wait(lambda: self.sinks.send(verdict))
+    def report(self, verdict: Verdict) -> Steps[Verdict]:
+        """Returns what the application is shown, which in shadow mode is never a judgement."""
+        if self.shadow and verdict.reason in SHADOW_REASONS:
+            return verdict
+        send = partial(self.reporter.send, verdict, self.origin, partial(self.conditions, verdict.server))
+        if self.reporter.sinks.may_block:
+            yield from Wait(send)
+        else:
+            send()
+        return self.skipped(f"shadow mode: {verdict.reason}").verdict if self.shadow else verdict
 
     def _load_models(self) -> Steps[None]:
         for model in self.models:
@@ -224,6 +265,7 @@ class Pipeline:
             reason=reason,
             estimator=self.settings.estimators[0].name,
             confidence=confidence,
+            p_correct=float(self.profile.p_correct(confidence)) if self.profile and confidence is not None else None,
             threshold=threshold,
             warnings=list(dict.fromkeys(progress.warnings)),
             timings=progress.timings,

@@ -1,7 +1,9 @@
 """The records that pass between the steps, and that users store."""
 
+import json
 import math
 import operator
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 from uuid import uuid4
 
@@ -20,6 +22,8 @@ from pydantic import (
 from sar_guard.limits import MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS
 
 VERDICT_VERSION = 1
+SCORING_RULES = 1
+"""Raised by any change that gives a trace another score, or early stopping another decision."""
 
 _MISSING_LOGPROB = -9999.0  # What vLLM writes for minus infinity and for no value.
 _ROUNDING = 1e-4
@@ -160,3 +164,38 @@ class Verdict(_Record):
     explanation: Explanation | None = None
     previous: "Verdict | None" = None
     target_action: str | None = None
+
+
+class Conditions(_Record):
+    """What a confidence depends on, beside the estimator and the traffic. None is not known, or plays no part."""
+
+    model: str | None = None
+    server: str | None = None
+    answer_temperature: float | Literal["default"] | None = None
+    samples: int | None = None
+    temperature: float | None = None
+    max_sample_tokens: int | None = None
+    similarity: str | None = None
+    entailment: str | None = None
+    adaptive: bool = False
+    scoring_rules: int = SCORING_RULES
+
+
+class Record(Verdict):
+    """A verdict with its call: a line of the verdict log."""
+
+    time: datetime
+    run_id: str | None = None
+    model: str | None = None
+    tags: list[str] = []
+    metadata: dict[str, Any] = {}
+    shadow: bool = False
+    drift: bool | None = None
+    conditions: Conditions | None = None
+    prompt: list[dict[str, str]] | None = Field(default=None, exclude_if=operator.not_)
+    question: str | None = Field(default=None, exclude_if=operator.not_)
+    answer: str | None = Field(default=None, exclude_if=operator.not_)
+
+    def line(self) -> str:
+        """In ASCII, so that no text can break the line or drive a terminal."""
+        return json.dumps(self.model_dump(mode="json"))

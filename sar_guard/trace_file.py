@@ -29,7 +29,7 @@ def read_rows(file: "io.BufferedReader[Any]") -> Iterator[Row]:
             # Files that were joined with `cat` have a byte-order mark in the middle.
             content = line.lstrip("\ufeff").strip()
             if first and (content in ("[", "{") or content.startswith("[{")):
-                raise NotJSONLinesError("it is one JSON document; write one trace a line, as `jq -c` does")
+                raise NotJSONLinesError("it is one JSON document; write one row a line, as `jq -c` does")
             first = first and not content
             if len(line) > MAX_ROW_CHARACTERS and not line.endswith("\n"):
                 yield Row(number, problem=f"the row is over the limit of {MAX_ROW_CHARACTERS:,} characters")

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.models
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+WITH_PROMETHEUS = ROOT / "examples/shadow_to_certified.py"  # test_grafana.py runs it.
 SERVER = "http://localhost:8000/v1"
 
 ANSWERS = {
@@ -30,7 +31,9 @@ ANSWERS = {
 }
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "example", sorted(set(ROOT.glob("examples/*.py")) - {WITH_PROMETHEUS}), ids=lambda path: path.name
+)
 def test_example(example, capsys):
     runpy.run_path(str(example), run_name="__main__")
 

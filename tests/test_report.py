@@ -1,28 +1,19 @@
 """Loads the report in a real Chromium."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from sar_guard import register_similarity
 from sar_guard.testing import ScriptedSimilarity
+from tests.support.browser import MARKUP, opened
 from tests.support.evaluating import evaluate, labelled, write
 from tests.support.traces import generation, trace
 
 pytestmark = pytest.mark.browser
 
-MARKUP = "<img src=x onerror=alert(1)></td><script>alert(2)</script> {{7*7}} $\\bad$"
-QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     """The page, its results, and every request and complaint of the browser while it loaded."""
-    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if not chromium:
-        (pytest.fail if os.environ.get("SAR_GUARD_REQUIRE_SERVERS") else pytest.skip)("Chromium is not installed")
     folder = tmp_path_factory.mktemp("report")
     doubtful = generation("sure maybe guess", [-0.01, -0.5, -9.0])
     rows = [
@@ -38,17 +29,8 @@ def report(tmp_path_factory):
     _, results = evaluate(
         folder, *files, "--compare-similarity", "$\\bad$<i>", similarity=lambda pairs: [0.5] * len(pairs)
     )
-    events = []
-    with sync_playwright() as playwright:
-        is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium's sandbox does not start as root.
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET, chromium_sandbox=not is_root)
-        page = browser.new_page()
-        page.on("request", lambda request: events.append(request.url))
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: events.append(str(what)))
-        page.goto((folder / "out" / "report.html").as_uri())
+    with opened(folder / "out" / "report.html") as (page, events):
         yield page, results, events
-        browser.close()
 
 
 def test_the_page_loads_nothing_else_and_raises_no_complaint(report):

@@ -69,14 +69,14 @@ def _score_file(work: Path, traces: list[dict], estimator: str) -> dict:
         arrivals, megabytes = [], 0.0
         for _ in process.stdout:
             arrivals.append(time.perf_counter())
-            megabytes = max(megabytes, _peak_megabytes(process.pid))
+            megabytes = max(megabytes, peak_megabytes(process.pid))
     if process.returncode or len(arrivals) != len(traces):
         raise SystemExit(f"`sar-guard score {path}` failed")
     a_row = (arrivals[-1] - arrivals[0]) / (len(traces) - 1)
     return {"rows": len(traces), "seconds": a_row * len(traces), "megabytes": megabytes}
 
 
-def _peak_megabytes(pid: int) -> float:
+def peak_megabytes(pid: int) -> float:
     """Not `ru_maxrss`, which in a child begins at its parent's."""
     peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(peak[1]) / 1024 if peak else 0.0

@@ -9,9 +9,11 @@ from typing import Annotated
 import typer
 
 from sar_guard.cli.ask import ask
+from sar_guard.cli.calibrate import calibrate
 from sar_guard.cli.doctor import doctor
 from sar_guard.cli.evaluate import evaluate
 from sar_guard.cli.record import record
+from sar_guard.cli.report import report
 from sar_guard.cli.score import score
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -20,6 +22,8 @@ app.command()(score)
 app.command()(doctor)
 app.command()(record)
 app.command("eval")(evaluate)
+app.command()(calibrate)
+app.command()(report)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,7 +1,6 @@
 """`sar-guard eval`: how well each estimator finds the wrong answers in labelled traces."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sar_guard import extras
 from sar_guard.cli import shared
 from sar_guard.errors import ModelLoadError, ScoringError
 from sar_guard.estimators.registry import BUILT_IN_NAMES
@@ -60,15 +58,10 @@ def evaluate(
     ] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="The first N rows of each file only.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Of the bootstrap.")] = 0,
-    cache: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="For similarities. By default ~/.cache/sar-guard.")
-    ] = None,
+    cache: shared.Cache = None,
 ) -> None:
     """Measure how well each estimator finds wrong answers. Exit 1 if a row was left out or could not be scored."""
-    try:
-        extras.require("evaluation")
-    except ImportError as error:
-        shared.refuse(str(error))
+    shared.require("evaluation")
     from sar_guard.cli.results_view import show
     from sar_guard.evaluation.evaluator import Evaluator, ModelNames
     from sar_guard.evaluation.pair_cache import PairStore
@@ -95,8 +88,8 @@ def evaluate(
         firsts = {path: next(rows) for path, rows in files.items()}
         compared = _compared(compare_similarity or [], list(firsts.values()))
         _write(output, {})
-        store = stack.enter_context(closing(PairStore(cache or _user_cache())))
-        names = ModelNames(similarity, entailment, correctness_model, compared, device, precision)
+        store = stack.enter_context(closing(PairStore(cache or shared.user_cache())))
+        names = ModelNames(similarity, correctness_model, compared, device, precision)
         try:
             evaluator = Evaluator(pipeline, names, store, correctness, correctness_threshold, seed)
         except (ModelLoadError, ScoringError, ValueError) as error:
@@ -151,10 +144,6 @@ def _compared(given: list[str], firsts: list[Row]) -> list[str]:
             shared.refuse(f"the traces do not name one model; say whose states to compare, as {HIDDEN_STATES}NAME")
         names = [HIDDEN_STATES + min(models) if name == _OWN_STATES else name for name in names]
     return list(dict.fromkeys(names))
-
-
-def _user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sar-guard"
 
 
 def _publish(results: Results, folder: Path) -> None:

@@ -1,28 +1,33 @@
 """`sar-guard score`: verdicts for a file of traces."""
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import ValidationError
 
 from sar_guard.cli import shared
 from sar_guard.guard import SARGuard
-from sar_guard.records import Verdict
-from sar_guard.similarity.registry import DEFAULT_SIMILARITY
+from sar_guard.policy.profile import made_under
+from sar_guard.records import Trace, Verdict
 from sar_guard.trace_file import Row
 
 
 def score(
     traces: Annotated[Path, typer.Argument(metavar="TRACES", help="A JSON Lines file, or - for standard input.")],
     estimator: shared.Estimators = None,
-    similarity: shared.SimilarityName = DEFAULT_SIMILARITY,
-    samples: shared.Samples = 5,
+    similarity: shared.AnySimilarity = None,
+    samples: shared.AnySamples = None,
     threshold: shared.Threshold = None,
     device: shared.Device = "auto",
     precision: shared.Precision = "auto",
     explain: shared.Explain = False,
     adaptive: shared.Adaptive = False,
+    profile: Annotated[Path | None, typer.Option(metavar="FILE", help="Take all settings from this profile.")] = None,
 ) -> None:
     """Print one verdict a line for stored traces. Exit 1 if any could not be scored."""
     guard = shared.checked_guard(
@@ -32,12 +37,14 @@ def score(
         threshold=threshold,
         device=device,
         precision=precision,
-        adaptive=adaptive,
+        adaptive=adaptive or None,
+        profile=profile,
         explain=explain,
     )
     done = failed = 0
     with shared.opened(traces) as file:
         rows = shared.trace_rows(file, traces)
+        rows = _refusing_other_conditions(guard, rows)
         shared.warm_up(guard)
         with shared.progress_bar("Scoring") as progress:
             size = traces.stat().st_size if traces.is_file() else None
@@ -50,6 +57,15 @@ def score(
     if failed:
         shared.warn(f"{failed} of {done} rows could not be scored; their verdicts say why")
         raise typer.Exit(1)
+
+
+def _refusing_other_conditions(guard: SARGuard, rows: Iterator[Row]) -> Iterator[Row]:
+    """By the first row, so that a wrong file ends at once. A later row that differs fails alone."""
+    first, profile = next(rows), guard._pipeline.profile
+    with suppress(ValidationError):
+        if profile and (mismatch := profile.mismatch(**made_under(Trace.model_validate(first.value)))):
+            shared.refuse(f"line {first.line}: {mismatch}")
+    return chain([first], rows)
 
 
 def _judge(guard: SARGuard, row: Row) -> Verdict:

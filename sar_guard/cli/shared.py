@@ -1,9 +1,10 @@
 """What the commands have in common: options, and how a mistake ends."""
 
 import io
+import os
 import sys
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -13,6 +14,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from sar_guard import extras
 from sar_guard.errors import ModelLoadError
 from sar_guard.guard import SARGuard
 from sar_guard.limits import MAX_SAMPLES, MIN_SAMPLES
@@ -22,10 +24,14 @@ Estimators = Annotated[
     list[str] | None,
     typer.Option("--estimator", metavar="NAME", help="sar by default. Repeat it for more; the first decides."),
 ]
-SimilarityName = Annotated[
-    str, typer.Option(metavar="NAME", help="A cross-encoder or embedding model, by hub name or folder.")
-]
-Samples = Annotated[int, typer.Option(metavar="K", help=f"How many samples count, {MIN_SAMPLES} to {MAX_SAMPLES}.")]
+_SIMILARITY = typer.Option(metavar="NAME", help="A cross-encoder or embedding model, by hub name or folder.")
+_SAMPLES = typer.Option(metavar="K", help=f"How many samples count, {MIN_SAMPLES} to {MAX_SAMPLES}; 5 by default.")
+SimilarityName = Annotated[str, _SIMILARITY]
+Samples = Annotated[int, _SAMPLES]
+# Where a profile or a log may hold the setting, one that is left out differs from the default.
+AnySimilarity = Annotated[str | None, _SIMILARITY]
+AnySamples = Annotated[int | None, _SAMPLES]
+Cache = Annotated[Path | None, typer.Option(metavar="DIR", help="For similarities. By default ~/.cache/sar-guard.")]
 Threshold = Annotated[float | None, typer.Option(metavar="X", help="A confidence below it is uncertain, 0 to 1.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
 Precision = Annotated[
@@ -58,9 +64,43 @@ def refuse(message: str) -> NoReturn:
 
 def checked_guard(estimator: list[str] | None, **settings: Any) -> SARGuard:
     try:
-        return SARGuard(estimator=estimator or "sar", **settings)
+        return SARGuard(estimator=estimator or None, **settings)
     except (TypeError, ValueError) as error:
         refuse(str(error))
+    except OSError as error:
+        refuse(f"cannot read {error.filename}: {error.strerror}")
+
+
+def require(extra: str) -> None:
+    try:
+        extras.require(extra)
+    except ImportError as error:
+        refuse(str(error))
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
+    """Before the work, so that none is lost, and no input either."""
+    taken = {path.resolve() for path in inputs}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            refuse(f"{path} would be overwritten; choose another name")
+        taken.add(path.resolve())
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+                refuse(f"cannot write {path}: it is a folder, or is not writable")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        refuse(f"cannot write {path}: {error.strerror}")
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sar-guard"
 
 
 def warm_up(guard: SARGuard) -> None:

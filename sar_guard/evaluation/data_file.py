@@ -16,12 +16,17 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 30
 _BETWEEN_VALUES = re.compile(r"(?:[\s\ufeff,]+|(?:```|#|//).*)*+")  # Code fences and comment lines too.
 _JSON_START = re.compile(_BETWEEN_VALUES.pattern + r'(?:\{|\[\s*[\]{\["])')
+_TORN_VERDICT = re.compile(r'\{"version": ?\d.*|\{[ ":a-z]{0,12}\Z')
 _BEGINS_WITH_A_QUOTATION = re.compile(r"""(?:^|\t)"[^"\t\n]+"[^"\t\r\n]""", re.MULTILINE)
 _BINARY_FORMATS = {b"PAR1": "Parquet", b"PK\x03\x04": "a workbook or ZIP archive", b"\x1f\x8b": "compressed"}
 
 
 class DataError(ValueError):
     """A file cannot be used. The message says where and why."""
+
+
+class NotUTF8Error(DataError):
+    pass
 
 
 class DataRow(NamedTuple):
@@ -34,12 +39,17 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s\ufeff_-]+", "_", name.casefold()).strip("_:")
 
 
-def read_data(path: Path, known_columns: Collection[str], encoding: str | None = None) -> Iterator[DataRow]:
-    """`known_columns` tell a header from a title, and a row from an object that wraps the rows."""
+def read_data(
+    path: Path, known_columns: Collection[str], encoding: str | None = None, *, may_be_torn: bool = False
+) -> Iterator[DataRow]:
+    """`known_columns` tell a header from a title, and a row from an object that wraps the rows.
+
+    A log `may_be_torn`: a line that its writer did not finish is passed over, with a warning.
+    """
     text = _read_text(path, encoding)
     suffix = path.suffix.casefold()
     if suffix in (".json", ".jsonl") or (suffix not in (".csv", ".tsv") and _JSON_START.match(text)):
-        return _json_rows(text, known_columns)
+        return _json_rows(text, known_columns, may_be_torn)
     return _csv_rows(text, known_columns)
 
 
@@ -59,7 +69,7 @@ def _read_text(path: Path, encoding: str | None) -> str:
         return content.decode(encoding or json.detect_encoding(content)).lstrip("\ufeff")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise DataError(
+        raise NotUTF8Error(
             f"line {line} is not {encoding or 'UTF-8'}; save the file as UTF-8, or name its encoding,"
             " such as --encoding cp1252 for Excel's plain CSV in western Europe and the Americas"
         ) from None
@@ -67,8 +77,8 @@ def _read_text(path: Path, encoding: str | None) -> str:
         raise DataError(f"there is no text encoding named {encoding!r}") from None
 
 
-def _json_rows(text: str, known_columns: Collection[str]) -> Iterator[DataRow]:
-    for line, value in _json_values(text):
+def _json_rows(text: str, known_columns: Collection[str], may_be_torn: bool) -> Iterator[DataRow]:
+    for line, value in _json_values(text, may_be_torn):
         if isinstance(value, dict) and not (_keyed(value).keys() - {"id"}) & set(known_columns):
             lists = [item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)]
             value = lists[0] if len(lists) == 1 else value
@@ -83,7 +93,7 @@ def _json_rows(text: str, known_columns: Collection[str]) -> Iterator[DataRow]:
             yield DataRow(place, _keyed(item))
 
 
-def _json_values(text: str) -> Iterator[tuple[int, Any]]:
+def _json_values(text: str, may_be_torn: bool) -> Iterator[tuple[int, Any]]:
     """One value after another, each with its first line: JSON Lines and a single document alike."""
     decoder, line, start, end = json.JSONDecoder(), 1, 0, 0
     while (gap := _BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
@@ -91,6 +101,10 @@ def _json_values(text: str) -> Iterator[tuple[int, Any]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
+            if may_be_torn and (torn := _TORN_VERDICT.match(text, start)):
+                logger.warning("sar-guard: line %d of a log was cut short, and is left out", line)
+                end = torn.end()
+                continue
             begun = "" if error.lineno == line else f", in the value that begins on line {line}"
             raise DataError(f"line {error.lineno} is not JSON: {error.msg} (column {error.colno}){begun}") from None
         except (RecursionError, ValueError):

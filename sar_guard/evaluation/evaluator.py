@@ -1,7 +1,7 @@
 """Takes files of traces from rows to results."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 
 from pydantic import ValidationError
@@ -10,7 +10,7 @@ from sar_guard.errors import ScoringError, describe_invalid
 from sar_guard.evaluation.correctness import Labeller, NoLabelError
 from sar_guard.evaluation.data_file import DataError
 from sar_guard.evaluation.measuring import Measurer
-from sar_guard.evaluation.pair_cache import CachedModel, Meter, PairStore
+from sar_guard.evaluation.pair_cache import Meter, PairStore, cached, with_cached_models
 from sar_guard.evaluation.rules import Rule
 from sar_guard.evaluation.summary import Summary, summarise
 from sar_guard.pipeline import Pipeline
@@ -22,7 +22,6 @@ from sar_guard.trace_file import Row
 @dataclass(frozen=True)
 class ModelNames:
     similarity: str
-    entailment: str
     correctness: str
     compared: list[str]
     device: str
@@ -38,17 +37,13 @@ class Evaluator:
         self._seeds = count(seed)  # Sets are resampled independently, or their mean's interval would be wrong.
         meter = Meter()
 
-        def cached(name: str) -> LazyModel:
-            model = LazyModel("a model", name, names.device, names.precision)()
-            return LazyModel(name, CachedModel(model, name, store, meter), names.device, names.precision)
+        def named(name: str) -> LazyModel:
+            return cached(LazyModel("a model", name, names.device, names.precision), store, meter)
 
-        if pipeline.similarity in pipeline.models:
-            pipeline = replace(pipeline, similarity=cached(names.similarity))
-        if pipeline.entailment in pipeline.models:
-            pipeline = replace(pipeline, entailment=cached(names.entailment))
-        compared = {name: cached(name) for name in [names.similarity, *names.compared] if names.compared}
+        pipeline = with_cached_models(pipeline, store, meter)
+        compared = {name: named(name) for name in [names.similarity, *names.compared] if names.compared}
         self._measure = Measurer(pipeline, meter, compared)
-        self._label = Labeller(rule, threshold, cached(names.correctness) if rule is Rule.SIMILARITY else None)
+        self._label = Labeller(rule, threshold, named(names.correctness) if rule is Rule.SIMILARITY else None)
 
     def evaluate(self, name: str, rows: Iterable[Row]) -> Summary:
         """A row that is no trace, or that cannot be told right or wrong, is left out and listed."""

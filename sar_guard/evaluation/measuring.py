@@ -18,6 +18,7 @@ from sar_guard.sampling.selection import select
 from sar_guard.similarity.compare import compare
 from sar_guard.similarity.evidence import NEED_SAMPLES, NEED_SIMILARITY, Evidence, Floats
 from sar_guard.similarity.registry import LazyModel
+from sar_guard.telemetry.origin import Origin
 from sar_guard.waiting import run
 
 T_VALUES = (0.0001, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0)
@@ -94,7 +95,7 @@ class Measurer:
 
     def _judge(self, trace: Trace, *, explain: bool = False, **changes: Any) -> Verdict:
         settings = replace(self.pipeline.settings, explain=explain, **changes)
-        return run(replace(self.pipeline, settings=settings).judge_trace(trace)).verdict
+        return run(replace(self.pipeline, settings=settings, origin=Origin()).judge_trace(trace)).verdict
 
     def _score(self, trace: Trace, estimator: Estimator, row: Measured) -> None:
         self.meter.reset()

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 from itertools import count
 from pathlib import Path
@@ -12,8 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from sar_guard.errors import logger
+from sar_guard.pipeline import Pipeline
 from sar_guard.similarity.pairs import checked_scores
 from sar_guard.similarity.protocol import Pair, PairModel
+from sar_guard.similarity.registry import LazyModel
 
 _WAIT_FOR_WRITER_SECONDS = 60
 _CREATE = "CREATE TABLE IF NOT EXISTS pairs (key BLOB PRIMARY KEY, score REAL, seconds REAL) WITHOUT ROWID"
@@ -119,3 +121,18 @@ class CachedModel(PairModel):
 
     def _keys(self, pairs: Sequence[Pair]) -> list[bytes]:
         return [blake2b(json.dumps([self._identity, *pair]).encode(), digest_size=16).digest() for pair in pairs]
+
+
+def cached(model: LazyModel, store: PairStore, meter: Meter) -> LazyModel:
+    """It loads the model."""
+    wrapped = LazyModel(model.name, CachedModel(model(), model.name, store, meter), "auto", "auto")
+    wrapped.name = model.name
+    return wrapped
+
+
+def with_cached_models(pipeline: Pipeline, store: PairStore, meter: Meter) -> Pipeline:
+    similarity, entailment = (
+        cached(model, store, meter) if model in pipeline.models else model
+        for model in (pipeline.similarity, pipeline.entailment)
+    )
+    return replace(pipeline, similarity=similarity, entailment=entailment)

@@ -45,6 +45,8 @@ class Outlet(ABC):
 
 
 def act(pipeline: Pipeline, judgement: Judgement, outlet: Outlet) -> Steps[Served]:
+    if pipeline.shadow:
+        return Served(outlet.draft, (yield from pipeline.report(judgement.verdict)))
     if isinstance(judgement.action, Abstain) and not outlet.takes_text:
         judgement = judgement.acting(Raise())
     full, action = judgement

@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
@@ -19,6 +19,7 @@ from sar_guard.langchain.known_models import KnownModels
 from sar_guard.langchain.wrapping import models_in
 from sar_guard.pipeline import Pipeline
 from sar_guard.policy.actions import Flag, Raise, UncertainAnswerError
+from sar_guard.telemetry.origin import origin_of
 from sar_guard.waiting import run
 
 # When a handler raises at the end of one run of a batch, LangChain never ends the others.
@@ -32,7 +33,8 @@ class _Watched:
     id: UUID
     input: Any
     log: CallLog
-    pipeline: Pipeline
+    pipelines: dict[UUID, Pipeline] = field(default_factory=dict)
+    """For each model call."""
 
 
 class GuardCallback(BaseCallbackHandler):
@@ -44,14 +46,15 @@ class GuardCallback(BaseCallbackHandler):
         self._models = KnownModels(models_in(pipeline, model))
         self._runs: dict[UUID, _Watched] = {}
         self._lock = threading.Lock()
-        if not pipeline.sinks and not pipeline.settings.policy.can_raise:
+        if not pipeline.reporter.sinks and not pipeline.settings.policy.can_raise:
             logger.warning("sar-guard: this callback reports nowhere; give the guard sinks=[...]")
 
     def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **event: Any) -> None:
         # A handler is given `metadata` but not `configurable`, which it finds only where a chain made it ambient.
-        pipeline = self._pipeline.for_call({**ensure_config().get("configurable", {}), **(event.get("metadata") or {})})
+        configurable = {**ensure_config().get("configurable", {}), **(event.get("metadata") or {})}
+        pipeline = self._pipeline.for_call(configurable, origin_of(event))
         watched = self._enter(event)
-        watched.pipeline = pipeline
+        watched.pipelines[event["run_id"]] = pipeline
         watched.log.on_chat_model_start(serialized, messages, **event)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **event: Any) -> None:
@@ -94,7 +97,7 @@ class GuardCallback(BaseCallbackHandler):
         run_id, parent_run_id = event["run_id"], event.get("parent_run_id")
         with self._lock:
             outer = self._runs.get(parent_run_id) if parent_run_id else None
-            watched = self._runs[run_id] = outer or _Watched(run_id, value, CallLog(self._models), self._pipeline)
+            watched = self._runs[run_id] = outer or _Watched(run_id, value, CallLog(self._models))
             if len(self._runs) > _MOST_OPEN_RUNS:
                 del self._runs[next(iter(self._runs))]
         watched.log.enter(**event)
@@ -108,11 +111,12 @@ class GuardCallback(BaseCallbackHandler):
 
 
 def _report(watched: _Watched, chain_input: Any, *, answered: bool) -> None:
-    pipeline, candidates = watched.pipeline, watched.log.candidates(known_only=True)
+    candidates = watched.log.candidates(known_only=True)
     raised = []
     for recorded in candidates:
         if recorded.call is None:
             continue
+        pipeline = watched.pipelines[recorded.run_id]
         with closing(sampler_for(pipeline, recorded.call)) as sampler:
             if isinstance(recorded.error, Exception):
                 judgement = failed_to_answer(pipeline, sampler, recorded.error)[0].acting(Flag())
@@ -121,10 +125,12 @@ def _report(watched: _Watched, chain_input: Any, *, answered: bool) -> None:
                 judgement = run(judge(pipeline, sampler, recorded.reply, chain_input if len(candidates) == 1 else None))
             else:
                 continue
-        if isinstance(judgement.action, Raise):
+        if pipeline.shadow:
+            verdict = judgement.verdict
+        elif isinstance(judgement.action, Raise):
             raised.append(verdict := withheld(judgement.verdict))
         else:
             verdict = judgement.acting(Flag()).verdict if judgement.action else judgement.verdict
-        pipeline.sinks.send(verdict)
+        run(pipeline.report(verdict))
     if raised:
         raise UncertainAnswerError(raised[0])

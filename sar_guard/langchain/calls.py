@@ -29,6 +29,7 @@ def mark(model: Runnable[Input, Output]) -> Runnable[Input, Output]:
 
 @dataclass
 class RecordedCall:
+    run_id: UUID
     call: ModelCall | None
     """None if the model is not a known one."""
     mark: object
@@ -71,7 +72,7 @@ class CallLog(BaseCallbackHandler):
     def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **event: Any) -> None:
         self.enter(**event)
         run_id, mark = event["run_id"], (event.get("metadata") or {}).get(MARK)
-        recorded = RecordedCall(None, mark, self._within[run_id], next(self._clock))
+        recorded = RecordedCall(run_id, None, mark, self._within[run_id], next(self._clock))
         with self._lock:
             self._calls[run_id] = recorded
         # Last, so that if this raises the call is on record as unknown, and no earlier one is judged in its place.

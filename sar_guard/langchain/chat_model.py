@@ -1,7 +1,8 @@
 """The chat-model wrapper. It is the one way in that keeps a withheld draft from every observer."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, contextmanager
+from contextvars import ContextVar
 from typing import Any
 from uuid import uuid4
 
@@ -20,7 +21,13 @@ from sar_guard.langchain.turn import Turn
 from sar_guard.pipeline import Pipeline
 from sar_guard.sampling.call import ModelCall
 from sar_guard.settings import CALL_KEYS
+from sar_guard.telemetry.origin import origin_of
 from sar_guard.waiting import arun, run
+
+# `_stream` is seldom given its run. Under `stream` it is told by an argument, and under `invoke`, where that
+# would become part of a cache's key, by the context.
+_RUN = "sar_run"
+_current_run: ContextVar[object] = ContextVar("sar_guard_run", default=None)
 
 
 class GuardedChatModel(Guarded):
@@ -70,18 +77,39 @@ class GuardedChatModel(Guarded):
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[AIMessageChunk]:
-        return super().stream(input, config, **_with_call_settings(config, kwargs))
+        return super().stream(input, **self._with_its_run(config, kwargs))
 
     def astream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[AIMessageChunk]:
-        return super().astream(input, config, **_with_call_settings(config, kwargs))
+        return super().astream(input, **self._with_its_run(config, kwargs))
 
     def stream_events(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return super().stream_events(input, config, **_with_call_settings(config, kwargs))
 
     def astream_events(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return super().astream_events(input, config, **_with_call_settings(config, kwargs))
+
+    def _with_its_run(self, config: RunnableConfig | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+        kwargs = _with_call_settings(config, kwargs)
+        if not self.pipeline.reporter.sinks:
+            return {"config": config, **kwargs}
+        config = ensure_config(config)
+        config["run_id"] = config.get("run_id") or uuid4()
+        run = {"run_id": str(config["run_id"]), "tags": [*config["tags"], *(self.tags or ())]}
+        return {"config": config, _RUN: run | {"metadata": config["metadata"] | (self.metadata or {})}, **kwargs}
+
+    def _generate_with_cache(
+        self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        with _as_current(run_manager):
+            return super()._generate_with_cache(messages, stop, run_manager, **kwargs)
+
+    async def _agenerate_with_cache(
+        self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        with _as_current(run_manager):
+            return await super()._agenerate_with_cache(messages, stop, run_manager, **kwargs)
 
     def _generate(
         self,
@@ -90,7 +118,7 @@ class GuardedChatModel(Guarded):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        with self._turn(messages, stop, kwargs) as turn:
+        with self._turn(messages, stop, run_manager, kwargs) as turn:
             message = run(turn.answer())
         return ChatResult(generations=[ChatGeneration(message=message)])
 
@@ -101,7 +129,7 @@ class GuardedChatModel(Guarded):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        with self._turn(messages, stop, kwargs) as turn:
+        with self._turn(messages, stop, run_manager, kwargs) as turn:
             message = await arun(turn.answer())
         return ChatResult(generations=[ChatGeneration(message=message)])
 
@@ -112,7 +140,7 @@ class GuardedChatModel(Guarded):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        with self._turn(messages, stop, kwargs) as turn:
+        with self._turn(messages, stop, run_manager, kwargs) as turn:
             if turn.streams_at_once:
                 try:
                     run(turn.begin())
@@ -129,7 +157,7 @@ class GuardedChatModel(Guarded):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        with self._turn(messages, stop, kwargs) as turn:
+        with self._turn(messages, stop, run_manager, kwargs) as turn:
             if turn.streams_at_once:
                 try:
                     await arun(turn.begin())
@@ -140,8 +168,12 @@ class GuardedChatModel(Guarded):
                     await arun(turn.unanswered(error))
             yield await arun(turn.last_chunk())
 
-    def _turn(self, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]) -> Turn:
-        return Turn(self.pipeline, ModelCall(self.model, messages, stop, {**self.bound_kwargs, **kwargs}))
+    def _turn(
+        self, messages: list[BaseMessage], stop: list[str] | None, run_manager: object, kwargs: dict[str, Any]
+    ) -> Turn:
+        kwargs = {**self.bound_kwargs, **kwargs}
+        origin = origin_of(kwargs.pop(_RUN, None) or run_manager or _current_run.get())
+        return Turn(self.pipeline, ModelCall(self.model, messages, stop, kwargs), origin)
 
     def bind_tools(
         self, tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool], **kwargs: Any
@@ -164,6 +196,15 @@ class GuardedChatModel(Guarded):
             )
         guarded = self.bind(**{**binding.kwargs, STRUCTURED: True})
         return RunnableSequence(RunnableParallel(raw=guarded) if with_raw else guarded, *rest)
+
+
+@contextmanager
+def _as_current(run_manager: object) -> Iterator[None]:
+    token = _current_run.set(run_manager)
+    try:
+        yield
+    finally:
+        _current_run.reset(token)
 
 
 def _with_call_settings(config: RunnableConfig | None, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Hands a finished LangChain call to the pipeline."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.chat import ChatSampler
 from sar_guard.sampling.faults import Fault
 from sar_guard.sampling.replies import tool_calls_of
-from sar_guard.waiting import Steps
+from sar_guard.waiting import Steps, run
 
 _QUESTION_KEYS = ("question", "query", "input")
 
@@ -25,6 +26,9 @@ def sampler_for(pipeline: Pipeline, call: ModelCall) -> ChatSampler:
 
 
 def judge(pipeline: Pipeline, sampler: ChatSampler, draft: BaseMessage, chain_input: Any = None) -> Steps[Judgement]:
+    if pipeline.shadow:
+        return pipeline.skipped(pipeline.shadow.offer(lambda: _for_later(pipeline, sampler.call, draft, chain_input)))
+    _note(pipeline, sampler.call)
     sampler.answered(draft)
     inner, call = get_verdict(draft), sampler.call
     if inner and inner.action not in ("pass", "flag"):
@@ -35,6 +39,7 @@ def judge(pipeline: Pipeline, sampler: ChatSampler, draft: BaseMessage, chain_in
 
 
 def failed_to_answer(pipeline: Pipeline, sampler: ChatSampler, error: Exception) -> tuple[Judgement, Fault]:
+    _note(pipeline, sampler.call)
     fault = sampler.unanswered(error)
     return pipeline.failed(f"the model gave no answer: {fault.description}"), fault
 
@@ -55,6 +60,25 @@ def unguarded(call: ModelCall) -> ModelCall:
         for_model = {name: value for name, value in kwargs.items() if name != "stop" and not name.startswith("sar_")}
         call = replace(call, model=guarded.model, stop=call.stop or kwargs.get("stop"), kwargs=for_model)
     return call
+
+
+def _note(pipeline: Pipeline, call: ModelCall) -> None:
+    pipeline.origin.made_under, pipeline.origin.messages = call.made_under, call.messages
+
+
+def _for_later(pipeline: Pipeline, call: ModelCall, draft: BaseMessage, chain_input: Any) -> Callable[[], None]:
+    """With copies, since the application goes on to change its history and its answer."""
+    pipeline = replace(pipeline, shadow=None, origin=replace(pipeline.origin))
+    call = replace(call, messages=[message.model_copy() for message in call.messages])
+    draft = draft.model_copy(update={"response_metadata": dict(draft.response_metadata)})
+    chain_input = dict(chain_input) if isinstance(chain_input, Mapping) else chain_input
+
+    def judge_and_report() -> None:
+        with closing(sampler_for(pipeline, call)) as sampler:
+            verdict, _ = run(judge(pipeline, sampler, draft, chain_input))
+        run(pipeline.report(verdict))
+
+    return judge_and_report
 
 
 def _question(pipeline: Pipeline, messages: list[BaseMessage], chain_input: Any) -> str:

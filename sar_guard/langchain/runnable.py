@@ -9,7 +9,7 @@ from typing import Any, cast
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import AddableDict, Runnable, RunnableConfig
+from langchain_core.runnables import AddableDict, Runnable, RunnableConfig, RunnablePassthrough
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 from pydantic import BaseModel
@@ -23,10 +23,13 @@ from sar_guard.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, w
 from sar_guard.langchain.rerouting import ReportsVerdict
 from sar_guard.langchain.structure import Unbound, replace_models
 from sar_guard.pipeline import Judgement, Pipeline
+from sar_guard.policy.actions import UncertainAnswerError
+from sar_guard.records import Verdict
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.clients.kinds import client_of
 from sar_guard.sampling.detection import endpoint_of
 from sar_guard.sampling.isolation import in_context
+from sar_guard.telemetry.origin import origin_of
 from sar_guard.waiting import Steps, Wait, arun, run
 
 _STREAMING_HANDLERS: tuple[type, ...]
@@ -79,13 +82,13 @@ class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         def answer(value: Any, run_manager: object, config: RunnableConfig) -> Any:
-            return run(_Run(self, value, config, kwargs).answer())
+            return run(_Run(self, value, run_manager, config, kwargs).answer())
 
         return self._call_with_config(answer, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         async def answer(value: Any, run_manager: object, config: RunnableConfig) -> Any:
-            return await arun(_Run(self, value, config, kwargs).answer())
+            return await arun(_Run(self, value, run_manager, config, kwargs).answer())
 
         return await self._acall_with_config(answer, input, config)
 
@@ -95,7 +98,7 @@ class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
             return
 
         def pass_on(_: Iterator[Any], run_manager: object, config: RunnableConfig) -> Iterator[Any]:
-            this = _Run(self, input, config, kwargs)
+            this = _Run(self, input, run_manager, config, kwargs)
             try:
                 yield from map(this.pass_on, this.chain.stream(input, this.chain_config, **kwargs))
             except Exception as error:
@@ -113,7 +116,7 @@ class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
             yield input
 
         async def pass_on(_: AsyncIterator[Any], run_manager: object, config: RunnableConfig) -> AsyncIterator[Any]:
-            this = _Run(self, input, config, kwargs)
+            this = _Run(self, input, run_manager, config, kwargs)
             try:
                 async for chunk in this.chain.astream(input, this.chain_config, **kwargs):
                     yield this.pass_on(chunk)
@@ -129,9 +132,11 @@ class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
 class _Run:
     """The state of one call to the wrapper."""
 
-    def __init__(self, wrapper: GuardedRunnable, value: Any, config: RunnableConfig, kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, wrapper: GuardedRunnable, value: Any, run_manager: object, config: RunnableConfig, kwargs: dict[str, Any]
+    ) -> None:
         self._wrapper, self._value, self._config, self._kwargs = wrapper, value, config, kwargs
-        self._pipeline = wrapper.pipeline.for_call(config.get("configurable", {}))
+        self._pipeline = wrapper.pipeline.for_call(config.get("configurable", {}), origin_of(run_manager))
         self._log = CallLog(wrapper.models)
         self._last_chunk: Any = None
 
@@ -161,7 +166,12 @@ class _Run:
         else:
             judgement, judged = yield from self._judge()
         outlet = ChainOutlet(self._wrapper.chain, value, output, judged, self._config)
-        output, verdict = yield from act(self._pipeline, judgement, outlet)
+        try:
+            output, verdict = yield from act(self._pipeline, judgement, outlet)
+        except UncertainAnswerError as error:
+            yield from self._show_in_traces(error.verdict)
+            raise
+        yield from self._show_in_traces(verdict)
         if isinstance(output, BaseMessage):
             output = with_verdict(output, verdict)
         return AddableDict(output=output, verdict=verdict) if self._wrapper.include_verdict else output
@@ -184,12 +194,20 @@ class _Run:
 
     def last_chunks(self) -> Steps[list[Any]]:
         (verdict, _), _ = yield from self._judge()
-        yield from self._pipeline.report(verdict)
+        verdict = yield from self._pipeline.report(verdict)
+        yield from self._show_in_traces(verdict)
         last = self._last_chunk
         chunks: list[Any] = [verdict_chunk(verdict, last.id)] if isinstance(last, AIMessage) else []
         if self._wrapper.include_verdict:
             return [*(AddableDict(output=chunk) for chunk in chunks), AddableDict(verdict=verdict)]
         return chunks
+
+    def _show_in_traces(self, verdict: Verdict) -> Steps[None]:
+        """As a run of its own: behind a parser, the chain's output has no place for it."""
+        if cast(BaseCallbackManager, self._config["callbacks"]).handlers:
+            shown = verdict.model_dump(mode="json")
+            step: Runnable[Any, Any] = RunnablePassthrough(name="sar_verdict")
+            yield from Wait(lambda: step.invoke(shown, self._config), lambda: step.ainvoke(shown, self._config))
 
     def _judge(self) -> Steps[tuple[Judgement, RecordedCall | None]]:
         candidates = self._log.candidates(known_only=self._wrapper.named_model)

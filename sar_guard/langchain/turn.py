@@ -18,15 +18,16 @@ from sar_guard.pipeline import Judgement, Pipeline
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.isolation import isolated, isolated_astream, isolated_stream, quiet_copy
 from sar_guard.settings import CALL_KEYS
+from sar_guard.telemetry.origin import Origin
 from sar_guard.waiting import Steps
 
 
 class Turn:
     """A context manager: leaving it ends whatever the call still has under way."""
 
-    def __init__(self, pipeline: Pipeline, call: ModelCall) -> None:
+    def __init__(self, pipeline: Pipeline, call: ModelCall, origin: Origin) -> None:
         kwargs = dict(call.kwargs)
-        self._pipeline = pipeline.for_call({key: kwargs.pop(key, None) for key in CALL_KEYS})
+        self._pipeline = pipeline.for_call({key: kwargs.pop(key, None) for key in CALL_KEYS}, origin)
         bound_stop = kwargs.pop("stop", None)
         kwargs.pop("stream", None)
         structured = kwargs.pop(STRUCTURED, False) | bool(kwargs.pop("ls_structured_output_format", None))
@@ -64,7 +65,8 @@ class Turn:
     def begin(self) -> Steps[None]:
         if self._pipeline.settings.policy.fails_closed:
             self._sampler.admit()  # While the server is down, a draft would only be withheld.
-        yield from self._sampler.start_early()
+        if not self._pipeline.shadow:
+            yield from self._sampler.start_early()
 
     def unanswered(self, error: Exception) -> Steps[Judgement]:
         return judge_unanswered(self._pipeline, self._sampler, error)
@@ -87,8 +89,7 @@ class Turn:
         draft = add_ai_message_chunks(*self._chunks, AIMessageChunk(content="", chunk_position="last"))
         verdict, _ = yield from judge(self._pipeline, self._sampler, draft)
         self._sampler.close()
-        yield from self._pipeline.report(verdict)
-        return ChatGenerationChunk(message=verdict_chunk(verdict))
+        return ChatGenerationChunk(message=verdict_chunk((yield from self._pipeline.report(verdict))))
 
     def _judged_draft(self) -> Steps[tuple[BaseMessage | None, Judgement]]:
         model, messages, kwargs = self._draft_model, self._call.messages, self._draft_kwargs

@@ -49,6 +49,8 @@ def models_in(pipeline: Pipeline, model: Runnable[Any, Any]) -> list[Unbound]:
 def _check(pipeline: Pipeline, model: Unbound) -> None:
     call = unguarded(ModelCall(model.runnable, [], kwargs=model.kwargs))
     client_of(call.model).check(call, logprobs=pipeline.settings.needs_logprobs)
+    if pipeline.profile and (mismatch := pipeline.profile.mismatch(**call.made_under)):
+        raise ValueError(mismatch)
 
 
 def _with_its_verdict(message: BaseMessage) -> AddableDict:

@@ -25,6 +25,8 @@ class Policy:
     bands: tuple[Band, ...]
     """Lowest threshold first. With none, the guard only scores."""
     on_error: Action | None
+    is_enforced: bool = True
+    """In shadow mode the actions are named, and not carried out."""
 
     @classmethod
     def build(
@@ -70,7 +72,7 @@ class Policy:
 
     @property
     def fails_closed(self) -> bool:
-        return not isinstance(self.decide(None).action, Flag)
+        return self.is_enforced and not isinstance(self.decide(None).action, Flag)
 
     @property
     def can_raise(self) -> bool:
@@ -78,7 +80,7 @@ class Policy:
 
     @property
     def _actions(self) -> list[Action]:
-        return [self.on_error or Flag(), *(band.action for band in self.bands)]
+        return [self.on_error or Flag(), *(band.action for band in self.bands)] if self.is_enforced else []
 
     def decide(self, confidence: float | None) -> Decision:
         """A confidence of None, one that could not be computed, is below every threshold."""

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from sar_guard.estimators.explanation import doubt_level
 from sar_guard.evaluation.results import Quality, Results, SetResult, Study
 from sar_guard.reports import tables
+from sar_guard.reports.pages import render_page
 from sar_guard.reports.plots import Plot, Plotter
 from sar_guard.similarity.registry import HIDDEN_STATES
 
@@ -37,10 +36,8 @@ _UNCERTAINTY = {
 def render(results: Results) -> str:
     plotter = Plotter(results.settings["estimators"])
     closeness = "similarity" if results.settings["correctness"] == "similarity" else "Rouge-L"
-    environment = Environment(
-        loader=PackageLoader("sar_guard.reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    return environment.get_template("evaluation.html").render(
+    return render_page(
+        "evaluation.html",
         results=results,
         tables=tables,
         doubt_level=doubt_level,

@@ -24,7 +24,7 @@ _STYLE: Any = {
     "text.parse_math": False,  # A dollar sign in a name is a dollar sign.
 }
 # Okabe and Ito's colours, which colour-blind readers can tell apart. The markers differ too.
-_COLOURS = (
+COLOURS = (
     "#0072b2",
     "#d55e00",
     "#009e73",
@@ -56,7 +56,7 @@ class Plotter:
         self._names = list(names)
 
     def intervals(self, plot: Plot, values: Mapping[str, tuple[float, float, float]]) -> Plot:
-        with _drawing(plot) as axes:
+        with drawing(plot) as axes:
             for row, (name, (low, middle, high)) in enumerate(values.items()):
                 axes.plot([low, high], [row, row], color=self._look(name)["color"])
                 axes.plot([middle], [row], **self._look(name))
@@ -66,49 +66,49 @@ class Plotter:
         return plot
 
     def shares(self, plot: Plot, curves: Mapping[str, tuple[Numbers, Numbers]], x_label: str, y_label: str) -> Plot:
-        with _drawing(plot) as axes:
+        with drawing(plot) as axes:
             for name, (x, y) in curves.items():
                 axes.plot(_with_gaps(x), _with_gaps(y), markevery=max(1, len(x) // 5), **self._look(name))
             axes.set(xlabel=x_label, ylabel=y_label, xlim=(0, 1))
             axes.set_ylim(bottom=0)
-            axes.xaxis.set_major_formatter(_percent)
-            axes.yaxis.set_major_formatter(_percent)
-            _legend(axes)
+            axes.xaxis.set_major_formatter(percent)
+            axes.yaxis.set_major_formatter(percent)
+            legend(axes)
         return plot
 
     def study(self, plot: Plot, ticks: Sequence[str], curves: Mapping[str, Numbers], x_label: str) -> Plot:
-        with _drawing(plot) as axes:
+        with drawing(plot) as axes:
             for name, values in curves.items():
                 axes.plot(_with_gaps(values), **self._look(name))
             axes.set_xticks(range(len(ticks)), ticks)
             low, high = axes.get_ylim()
             spare = max(0, 0.05 - (high - low)) / 2  # A closer view would make noise look like a trend.
             axes.set(xlabel=x_label, ylabel="AUROC", xlim=(-0.4, len(ticks) - 0.6), ylim=(low - spare, high + spare))
-            _legend(axes)
+            legend(axes)
         return plot
 
     def groups(self, plot: Plot, ticks: Sequence[str], series: Mapping[str, Numbers]) -> Plot:
-        with _drawing(plot) as axes:
+        with drawing(plot) as axes:
             for name, values in series.items():
                 axes.plot(_with_gaps(values), range(len(ticks)), linestyle="none", **self._look(name, marker_size=6))
             axes.set_yticks(range(len(ticks)), ticks)
             axes.set(xlabel="AUROC", ylim=(len(ticks) - 0.5, -0.5))
-            _legend(axes)
+            legend(axes)
         return plot
 
     def bins(self, plot: Plot, edges: Sequence[float], heights: Numbers, x_label: str, y_label: str) -> Plot:
-        with _drawing(plot, height=2.6) as axes:
-            axes.bar(edges[:-1], _with_gaps(heights), edges[1], align="edge", color=_COLOURS[0], edgecolor="white")
+        with drawing(plot, height=2.6) as axes:
+            axes.bar(edges[:-1], _with_gaps(heights), edges[1], align="edge", color=COLOURS[0], edgecolor="white")
             axes.set(xlabel=x_label, ylabel=y_label, xlim=(0, edges[-1]))
-            axes.yaxis.set_major_formatter(_percent)
+            axes.yaxis.set_major_formatter(percent)
         return plot
 
     def _look(self, name: str, marker_size: int = 4) -> dict[str, Any]:
-        index = self._names.index(name) % len(_COLOURS)
+        index = self._names.index(name) % len(COLOURS)
         width = 2.2 if name in ("sar", "sar_plus") else 1.1
         return {
             "label": name,
-            "color": _COLOURS[index],
+            "color": COLOURS[index],
             "marker": _MARKERS[index],
             "markersize": marker_size,
             "linewidth": width,
@@ -116,7 +116,7 @@ class Plotter:
 
 
 @contextmanager
-def _drawing(plot: Plot, height: float = 3.6) -> Iterator[Axes]:
+def drawing(plot: Plot, height: float = 3.6) -> Iterator[Axes]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, in its own fonts.
         figure = Figure(figsize=(5.8, height), layout="constrained")
@@ -126,7 +126,7 @@ def _drawing(plot: Plot, height: float = 3.6) -> Iterator[Axes]:
     plot.source = "data:image/svg+xml;base64," + b64encode(image.getvalue()).decode()
 
 
-def _legend(axes: Axes) -> None:
+def legend(axes: Axes) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
 
 
@@ -134,5 +134,5 @@ def _with_gaps(values: Numbers) -> list[float]:
     return [float("nan") if value is None else value for value in values]
 
 
-def _percent(share: float, _: object) -> str:
+def percent(share: float, _: object) -> str:
     return f"{100 * share:.3g}%"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
@@ -25,3 +25,20 @@ class ModelCall:
                 if (value := source.get(name)) is not None:
                     return value
         return None
+
+    @property
+    def model_name(self) -> str | None:
+        name = self.setting("model", "model_name")
+        return name if isinstance(name, str) else None
+
+    @property
+    def made_under(self) -> dict[str, Any]:
+        return {"model": self.model_name, "answer_temperature": self._temperature()}
+
+    def _temperature(self) -> float | Literal["default"] | None:
+        """Where it is unset, it is the server's default. None is for a model that has no such setting."""
+        nested = (source.get("temperature") for name in ("extra_body", "options") if (source := self.setting(name)))
+        for value in (*nested, self.setting("temperature")):
+            if isinstance(value, int | float):
+                return float(value)
+        return "default" if "temperature" in vars(self.model) else None

@@ -17,7 +17,7 @@ PROBE_PAUSE_SECONDS = 10.0
 
 def endpoint_of(call: ModelCall, endpoints: Endpoints) -> Endpoint:
     client = client_of(call.model)
-    endpoint = endpoints.at(client.url(call.model) or type(call.model).__name__, _model_name(call))
+    endpoint = endpoints.at(client.url(call.model) or type(call.model).__name__, call.model_name or "")
     endpoint.server = endpoint.server or client.known_server(call.model)
     return endpoint
 
@@ -40,7 +40,7 @@ def _probe(call: ModelCall, endpoint: Endpoint, deadline: Deadline) -> Steps[Non
     if endpoint.server or time.monotonic() < endpoint.next_probe:  # Another call may have asked meanwhile.
         return
     try:
-        endpoint.server = by_listing((yield from client.list_models(call, deadline)), _model_name(call))
+        endpoint.server = by_listing((yield from client.list_models(call, deadline)), call.model_name or "")
     except OutOfTimeError:
         raise
     except Exception as error:
@@ -50,8 +50,3 @@ def _probe(call: ModelCall, endpoint: Endpoint, deadline: Deadline) -> Steps[Non
         endpoint.failed_probes += 1
         if endpoint.failed_probes >= _QUICK_PROBES:
             endpoint.next_probe = time.monotonic() + PROBE_PAUSE_SECONDS
-
-
-def _model_name(call: ModelCall) -> str:
-    name = call.setting("model", "model_name")
-    return name if isinstance(name, str) else ""

@@ -15,8 +15,8 @@ Arithmetic = Callable[[Tensor], Multiply]
 """Is told which rows of a batch are alike: they have the same number."""
 
 _ZERO = 128  # Of an unsigned byte.
-_ROWS_IN_CACHE = 384
-_ROWS_A_STEP = 32  # oneDNN keeps megabytes for each number of rows that it has seen, so it is shown few.
+_ROWS_IN_CACHE = 768
+_ROWS_A_STEP = 48  # oneDNN keeps megabytes for each number of rows that it has seen, so it is shown few.
 
 
 def has_bfloat16() -> bool:

@@ -10,6 +10,7 @@ DEFAULT_SIMILARITY = "cross-encoder/stsb-distilroberta-base"
 DEFAULT_ENTAILMENT = "cross-encoder/nli-deberta-v3-small"
 
 HIDDEN_STATES = "hidden-states:"
+CUSTOM = "custom:"
 
 SimilaritySource = str | os.PathLike[str] | Similarity
 
@@ -34,9 +35,11 @@ class LazyModel:
             source = os.fspath(source)
             if not source.strip():
                 raise ValueError(f"{keyword} must not be empty")
-            source = _registered.get(source, source)
+            self.name, source = source, _registered.get(source, source)
         elif isinstance(source, type) or not callable(source):
             raise TypeError(f"{keyword} must be a hub name, a folder or a Similarity, not {source!r}")
+        else:
+            self.name = CUSTOM + getattr(source, "__name__", type(source).__name__)
         self._source = source
         self._placement = (device, precision)
         self._model: PairModel | None = None

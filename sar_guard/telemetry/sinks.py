@@ -1,12 +1,27 @@
 """Hands verdicts to the user's sinks. No sink can break a call."""
 
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
 from sar_guard.errors import logger
-from sar_guard.records import Verdict
+from sar_guard.records import Record, Verdict
 
 Sink = Callable[[Verdict], object]
+
+
+class RecordSink(ABC):
+    """A guard gives it a `Record`, texts and all. It returns at once."""
+
+    @abstractmethod
+    def __call__(self, verdict: Verdict, /) -> None: ...
+
+
+def check_sink(sink: object) -> None:
+    if isinstance(sink, type) and issubclass(sink, RecordSink):
+        raise TypeError(f"sinks takes {sink.__name__}(...), not the class {sink.__name__}")
+    if not callable(sink) or inspect.iscoroutinefunction(sink):
+        raise TypeError(f"each of sinks must be a plain (not async) function of a verdict, not {sink!r}")
 
 
 class Sinks:
@@ -15,17 +30,17 @@ class Sinks:
             raise TypeError("sinks must be a list of functions, as in sinks=[print]")
         self._sinks = tuple(sinks or ())
         for sink in self._sinks:
-            if not callable(sink) or inspect.iscoroutinefunction(sink):
-                raise TypeError(f"each of sinks must be a plain (not async) function of a verdict, not {sink!r}")
+            check_sink(sink)
+        self.may_block = not all(isinstance(sink, RecordSink) for sink in self._sinks)
 
     def __bool__(self) -> bool:
         return bool(self._sinks)
 
-    def send(self, verdict: Verdict) -> None:
+    def send(self, verdict: Verdict, record: Callable[[], Record]) -> None:
         for sink in self._sinks:
             try:
-                # A copy, since a verdict's lists and dictionaries can be changed in place.
-                sink(verdict.model_copy(deep=True))
+                # Each has its own, since a verdict's lists and dictionaries can be changed in place.
+                sink(record() if isinstance(sink, RecordSink) else verdict.model_copy(deep=True))
             except Exception:
                 logger.exception("sar-guard: a sink raised; the call goes on")
 

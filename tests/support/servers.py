@@ -1,5 +1,6 @@
 """Starts the real servers that `make servers` installs."""
 
+import json
 import os
 import socket
 import subprocess
@@ -46,8 +47,23 @@ def ollama(folder):
 
 
 @contextmanager
+def prometheus(folder, scraped_port, rules):
+    config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": [str(rules)],
+        "scrape_configs": [{"job_name": "app", "static_configs": [{"targets": [f"127.0.0.1:{scraped_port}"]}]}],
+    }
+    (folder / "prometheus.yml").write_text(json.dumps(config))
+    host = f"127.0.0.1:{free_port()}"
+    command = [ROOT / "prometheus/bin/prometheus", f"--config.file={folder}/prometheus.yml"]
+    command += [f"--storage.tsdb.path={folder}/data", f"--web.listen-address={host}"]
+    with _serve(command, {}, f"http://{host}/-/ready", folder):
+        yield f"http://{host}"
+
+
+@contextmanager
 def _serve(command, env, health_url, folder):
-    if not (ROOT / "smol.gguf").exists():
+    if not (ROOT / "smol.gguf").exists() or not command[0].exists():
         give_up = pytest.fail if os.environ.get("SAR_GUARD_REQUIRE_SERVERS") else pytest.skip
         give_up("the real servers are not installed; run `make servers`")
     log = folder / "server.log"

@@ -1,0 +1,121 @@
+"""A calibrated policy, with the conditions under which it holds."""
+
+import json
+import os
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from sar_guard.errors import describe_invalid
+from sar_guard.records import Conditions, Trace
+
+PROFILE_VERSION = 1
+
+_MOST_BYTES = 2**20
+
+_Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
+
+
+class Spread(_Part):
+    """How many of the labelled confidences lay below the first cut, between each two, and from the last on."""
+
+    cuts: list[_Share] = Field(max_length=100)
+    counts: list[Annotated[int, Field(ge=0)]]
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if len(self.counts) != len(self.cuts) + 1 or self.cuts != sorted(self.cuts):
+            raise ValueError("the cuts must rise, and there must be one count more")
+        return self
+
+
+class Curve(_Part):
+    """Points from confidence to the probability of being right, joined by straight lines."""
+
+    confidence: list[_Share] = Field(min_length=1)
+    probability: list[_Share]
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if len(self.probability) != len(self.confidence) or any(a > b for a, b in pairwise(self.confidence)):
+            raise ValueError("the confidences must rise, each with one probability")
+        return self
+
+    def __call__(self, confidence: Any) -> Any:
+        return np.interp(confidence, self.confidence, self.probability)
+
+
+class Profile(_Part):
+    """What `calibrate` found. `docs/calibration.md` explains each field."""
+
+    version: int = PROFILE_VERSION
+    threshold: _Share
+    estimator: str
+    abstain_below: _Share | None = None
+    promise: str = ""
+    goal: dict[str, float] = {}
+    conditions: Conditions
+    measured: dict[str, int | float | None] = {}
+    p_correct: Curve
+    spread: Spread
+
+    @model_validator(mode="after")
+    def _bands_rise(self) -> Self:
+        if self.abstain_below is not None and self.abstain_below > self.threshold:
+            raise ValueError("abstain_below is above the threshold")
+        return self
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Raises `OSError` if the file cannot be read, and `ValueError` if it is not a profile."""
+        with Path(path).open("rb") as file:
+            content = file.read(_MOST_BYTES + 1)
+        try:
+            if len(content) > _MOST_BYTES:
+                raise ValueError("it is over 1 MB")
+            fields = json.loads(content)
+            if not isinstance(fields, dict) or "version" not in fields:
+                raise ValueError("it has no version")
+            if fields["version"] != PROFILE_VERSION:
+                raise ValueError(f"its version is {fields['version']!r:.20}, and this release reads {PROFILE_VERSION}")
+            return cls.model_validate(fields)
+        except (RecursionError, ValueError) as error:
+            cause = describe_invalid(error) if isinstance(error, ValidationError) else error
+            raise ValueError(f"{path} is not a profile that can be used: {cause}") from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Through a copy, so that a reader finds the old profile or the new one."""
+        lines = (f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in self.model_dump(mode="json").items())
+        target = Path(path).resolve()
+        copy = target.with_name(f".{target.name}.{os.getpid()}")
+        if target.exists() and not target.is_file():
+            copy = target
+        copy.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        if copy != target:
+            copy.replace(target)
+
+    def mismatch(self, **found: object) -> str | None:
+        """Names the first of these conditions that differs. One that either side does not know is not compared."""
+        for name, value in found.items():
+            wanted = self.estimator if name == "estimator" else getattr(self.conditions, name)
+            if wanted is not None and value is not None and value != wanted:
+                return f"{name} is {value!r:.100}, but the profile was calibrated with {wanted!r:.100}"
+        return None
+
+
+def made_under(trace: Trace) -> dict[str, Any]:
+    """Those of the `Conditions` that a trace can state."""
+    server, answered_at = getattr(trace, "server", None), getattr(trace, "answer_temperature", None)
+    return {
+        "model": trace.model,
+        "server": server if isinstance(server, str) else None,
+        "answer_temperature": float(answered_at) if isinstance(answered_at, int | float) else None,
+        "temperature": trace.temperature,
+    }

@@ -1,0 +1,61 @@
+"""The verdict log."""
+
+import os
+from pathlib import Path
+
+from filelock import FileLock
+
+from sar_guard.records import Record
+from sar_guard.settings import check_count
+from sar_guard.telemetry.background import BackgroundSink, Redact
+
+_WAIT_FOR_LOCK_SECONDS = 10
+
+
+class JsonLinesSink(BackgroundSink):
+    """Appends each record to a file, which several processes may share.
+
+    Before it would pass `max_bytes` the file becomes PATH.1, the former PATH.1 becomes PATH.2, and so on.
+    Those past `backups` are deleted. `texts` and `redact` are as for `BackgroundSink`.
+
+    Raises:
+        OSError: The file cannot be written.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        max_bytes: int = 100 * 2**20,
+        backups: int = 10,
+        texts: bool = False,
+        redact: Redact | None = None,
+    ) -> None:
+        check_count("max_bytes", max_bytes, 1, 2**50)
+        check_count("backups", backups, 1, 10_000)
+        super().__init__(self._append, texts=texts, redact=redact)
+        self._path, self._max_bytes, self._backups = Path(path).resolve(), max_bytes, backups
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        if self._path.exists() and not self._path.is_file():
+            raise OSError(f"{path} is not a regular file; for a stream, use LoggingSink")
+        self._path.open("ab").close()
+
+    def _append(self, record: Record) -> None:
+        line = record.line().encode() + b"\n"
+        # Opened anew each time, since another process may have rotated it.
+        with FileLock(self._path.with_name(f".{self._path.name}.lock"), _WAIT_FOR_LOCK_SECONDS):
+            size = self._path.stat().st_size if self._path.exists() else 0
+            if size and size + len(line) > self._max_bytes:
+                self._rotate()
+            with self._path.open("a+b") as file:
+                if file.tell():
+                    file.seek(-1, os.SEEK_END)
+                    line = line if file.read(1) == b"\n" else b"\n" + line  # A killed writer left half a line.
+                file.write(line)
+
+    def _rotate(self) -> None:
+        names = [self._path]
+        while len(names) <= self._backups and names[-1].exists():
+            names.append(self._path.with_name(f"{self._path.name}.{len(names)}"))
+        for index in reversed(range(1, len(names))):
+            names[index - 1].replace(names[index])

@@ -1,0 +1,76 @@
+"""A span and an evaluation event for each verdict."""
+
+import json
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from sar_guard import extras
+from sar_guard.records import Record
+from sar_guard.telemetry.background import BackgroundSink, Redact
+
+if TYPE_CHECKING:
+    from opentelemetry.logs import LoggerProvider
+    from opentelemetry.trace import TracerProvider
+
+# The conventions for generative AI are experimental, and their constants have moved, so the names are spelled out.
+_EVENT = "gen_ai.evaluation.result"
+_AS_THEY_ARE = ("id", "run_id", "status", "action", "estimator", "score", "confidence", "p_correct", "threshold")
+_ALSO = ("samples", "stopped_early", "shadow", "drift", "tags", "question", "answer")
+
+
+class OpenTelemetrySink(BackgroundSink):
+    """Makes a span under the one that was current in the call, by default with the global providers.
+
+    The event goes on the span, and to the logger provider: backends read it from one or the other.
+    `texts` and `redact` are as for `BackgroundSink`.
+    """
+
+    def __init__(
+        self,
+        tracer_provider: "TracerProvider | None" = None,
+        *,
+        logger_provider: "LoggerProvider | None" = None,
+        texts: bool = False,
+        redact: Redact | None = None,
+    ) -> None:
+        extras.require("telemetry")
+        from opentelemetry import trace
+
+        # Its first name is deprecated since 1.46.
+        logs = import_module("opentelemetry.logs" if find_spec("opentelemetry.logs") else "opentelemetry._logs")
+        self._tracer = trace.get_tracer("sar_guard", tracer_provider=tracer_provider)
+        self._logger = logs.get_logger("sar_guard", logger_provider=logger_provider)
+        super().__init__(self._emit, texts=texts, redact=redact)
+
+    def _emit(self, record: Record) -> None:
+        from opentelemetry import trace
+
+        end = int(record.time.timestamp() * 1e9)
+        start = end - int(sum(record.timings.values()) * 1e9)
+        span = self._tracer.start_span("sar_guard.judge", attributes=_of_span(record), start_time=start)
+        event = _present(
+            {
+                "gen_ai.evaluation.name": record.estimator,
+                "gen_ai.evaluation.score.value": record.confidence,
+                "gen_ai.evaluation.score.label": record.status,
+                "gen_ai.evaluation.explanation": record.reason,
+                "error.type": "scoring_failed" if record.status == "failed" else None,
+            }
+        )
+        span.add_event(_EVENT, event, end)
+        if record.status == "failed":
+            span.set_status(trace.StatusCode.ERROR, record.reason)
+        span.end(end)
+        self._logger.emit(event_name=_EVENT, attributes=event, timestamp=end, context=trace.set_span_in_context(span))
+
+
+def _of_span(record: Record) -> dict[str, Any]:
+    own = {name: getattr(record, name) for name in (*_AS_THEY_ARE, *_ALSO)}
+    own |= {"prompt": record.prompt and json.dumps(record.prompt), "metadata": json.dumps(record.metadata)}
+    own |= {f"extra_{name}": count for name, count in record.usage or ()}
+    return _present({"gen_ai.request.model": record.model} | {f"sar_guard.{name}": own[name] for name in own})
+
+
+def _present(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}

@@ -1,0 +1,89 @@
+"""Prometheus metrics. `docs/monitoring.md` lists them."""
+
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from sar_guard import extras
+from sar_guard.records import Record, Verdict
+from sar_guard.telemetry.backlog import dropped_by_queue
+from sar_guard.telemetry.origin import Origin
+from sar_guard.telemetry.sinks import RecordSink
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
+_CONFIDENCES = [step / 20 for step in range(1, 21)]
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_MOST_MODELS = 100  # Each is a set of series, and a caller may choose the name.
+_LONGEST_LABEL = 120
+
+_by_registry: "WeakKeyDictionary[Any, _Metrics]" = WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+class PrometheusSink(RecordSink):
+    """Counts verdicts in `registry`, by default prometheus-client's own. Serving it is left to the application.
+
+    Args:
+        guard: The label that tells this guard's series from another's.
+    """
+
+    def __init__(self, registry: "CollectorRegistry | None" = None, *, guard: str = "default") -> None:
+        extras.require("telemetry")
+        from prometheus_client import REGISTRY
+
+        registry = REGISTRY if registry is None else registry
+        with _lock:
+            if registry not in _by_registry:
+                _by_registry[registry] = _Metrics(registry)
+        self._metrics, self._guard = _by_registry[registry], _label(guard)
+        self._models: set[str] = set()
+
+    def __call__(self, verdict: Verdict, /) -> None:
+        record, metrics = verdict if isinstance(verdict, Record) else Origin().record(verdict), self._metrics
+        model = _label(record.model or "unknown")
+        if len(self._models) < _MOST_MODELS:
+            self._models.add(model)
+        who = (self._guard, model if model in self._models else "other")
+        metrics.verdicts.labels(*who, record.status, _label(record.action), str(record.shadow).lower()).inc()
+        if record.confidence is not None:
+            metrics.confidence.labels(*who, _label(record.estimator)).observe(record.confidence)
+        if record.timings:
+            for step, seconds in [*record.timings.items(), ("total", sum(record.timings.values()))]:
+                metrics.seconds.labels(*who, step).observe(seconds)
+        if record.usage:
+            metrics.tokens.labels(*who, "input").inc(record.usage.input_tokens)
+            metrics.tokens.labels(*who, "output").inc(record.usage.output_tokens)
+        if record.drift is not None:
+            metrics.drift.labels(self._guard).set(record.drift)
+
+
+class _Metrics:
+    def __init__(self, registry: "CollectorRegistry") -> None:
+        from prometheus_client import Counter, Gauge, Histogram
+
+        def metric(kind: Any, name: str, meaning: str, *labels: str, **options: Any) -> Any:
+            return kind(f"sar_guard_{name}", meaning, ["guard", *labels], registry=registry, **options)
+
+        self.verdicts = metric(Counter, "verdicts", "Verdicts.", "model", "status", "action", "shadow")
+        self.confidence = metric(Histogram, "confidence", "Confidence.", "model", "estimator", buckets=_CONFIDENCES)
+        self.seconds = metric(Histogram, "latency_seconds", "The guard's time.", "model", "step", buckets=_SECONDS)
+        self.tokens = metric(Counter, "extra_tokens", "Tokens that the samples cost.", "model", "direction")
+        self.drift = metric(
+            Gauge, "drift", "1 while confidence differs from the profile's.", multiprocess_mode="livemax"
+        )
+        registry.register(self)
+
+    def collect(self) -> Iterator[Any]:
+        from prometheus_client.core import CounterMetricFamily
+
+        dropped = CounterMetricFamily("sar_guard_dropped_records", "Records that were lost.", labels=["queue"])
+        for queue, count in ({"shadow": 0} | dict(dropped_by_queue)).items():
+            dropped.add_metric([queue], count)
+        yield dropped
+
+
+def _label(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in str(text)[:_LONGEST_LABEL])

@@ -1,0 +1,34 @@
+"""Where a guard's verdicts go: to the watch for drift, and to the sinks."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from sar_guard.errors import logger
+from sar_guard.policy.profile import Profile
+from sar_guard.records import Conditions, Record, Verdict
+from sar_guard.telemetry.origin import Origin
+from sar_guard.telemetry.sinks import Sinks
+
+
+class Reporter:
+    def __init__(self, sinks: Sinks, profile: Profile | None, *, in_shadow: bool) -> None:
+        self.sinks, self._in_shadow = sinks, in_shadow
+        self._watch = None
+        if profile:
+            from sar_guard.telemetry.drift import DriftWatch  # scipy is slow to import.
+
+            self._watch = DriftWatch(profile.spread)
+
+    def send(self, verdict: Verdict, origin: Origin, conditions: Callable[[], Conditions]) -> None:
+        watch = self._watch
+        if watch and verdict.confidence is not None and watch.see(verdict.confidence):
+            logger.warning("sar-guard: confidence has drifted from the profile's, so its promise may no longer hold")
+        drift = watch.is_drifting if watch else None
+        was_served = self._in_shadow or verdict.action in ("pass", "flag")
+
+        def record() -> Record:
+            told = origin if was_served else replace(origin, answer=None)
+            made = told.record(verdict, conditions(), shadow=self._in_shadow, drift=drift)
+            return made if was_served else made.model_copy(update={"explanation": None})
+
+        self.sinks.send(verdict, record)
