@@ -21,7 +21,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--port", type=int)
 port = parser.parse_args().port
 
-llm = LocalChatModel("HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=6, stop=["\n", "."], seed=0)
+llm = LocalChatModel("HuggingFaceTB/SmolLM2-360M-Instruct", max_tokens=6, stop=["\n", "."], seed=0)
 shown = [("user", "What is 3 + 4?"), ("assistant", "7"), ("user", "What is 20 + 15?"), ("assistant", "35")]
 chain = (
     ChatPromptTemplate([("system", "Give the number only."), *shown, ("user", "{question}")]) | llm | StrOutputParser()
@@ -31,7 +31,7 @@ chance = random.Random(0)
 
 def traffic(calls: int) -> list[dict]:
     """Sums, so that this program can do the labelling itself."""
-    largest = [chance.choice([9, 9, 30, 9999]) for _ in range(calls)]
+    largest = [chance.choice([9, 20, 99, 9999]) for _ in range(calls)]
     return [{"question": f"What is {chance.randint(1, most)} + {chance.randint(1, most)}?"} for most in largest]
 
 
@@ -43,7 +43,7 @@ def sar_guard(*arguments: str) -> None:
 for left_over in ("shadow.jsonl", "labels.csv"):
     Path(left_over).unlink(missing_ok=True)
 with SARGuard(estimator="sar_plus", shadow=1.0, sinks=[JsonLinesSink("shadow.jsonl", texts=True)]) as shadow:
-    shadow.wrap(chain).batch(traffic(120), {"tags": ["sums"], "max_concurrency": 8})
+    shadow.wrap(chain).batch(traffic(100), {"tags": ["sums"], "max_concurrency": 8})
 
 # 2. Label. A person would fill in `correct` in a spreadsheet.
 sar_guard("report", "shadow.jsonl", "-o", "report.html", "--export", "labels.csv")
@@ -58,7 +58,7 @@ with Path("labels.csv").open("w", encoding="utf-8-sig", newline="") as sheet:
     writer.writerows(rows)
 
 # 3. Calibrate.
-sar_guard("calibrate", "labels.csv", "--max-error", "0.25", "-o", "profile.json")
+sar_guard("calibrate", "labels.csv", "--max-error", "0.2", "-o", "profile.json")
 
 # 4. Deploy, and 5. watch: the profile also turns on the test for drift.
 sinks = [JsonLinesSink("live.jsonl"), PrometheusSink()]

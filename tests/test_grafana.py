@@ -55,7 +55,7 @@ def test_the_example_walks_the_loop_and_every_query_has_data(tmp_path):
         try:
             while (line := app.stdout.readline()) and not line.startswith("Metrics"):
                 said += line
-            assert re.search(r"(?s)120 records.*at most 25%.*A: .*4.*\(confident.*I don't know.*\(uncertain", said)
+            assert re.search(r"(?s)100 records.*at most 20%.*A: .*4.*\(confident.*I don't know.*\(uncertain", said)
             assert without_data(url, queries) == []
         finally:
             app.kill()

@@ -54,7 +54,7 @@ def _sharpest_shares(labels: int, max_error: float, level: float) -> Floats:
     errors = (binom.ppf(level, np.ceil(wanted), max_error) - [[0], [1]]).clip(min=0)
     near = errors + 1 + nbinom.isf(level, errors + 1, max_error)
     sizes = np.take_along_axis(near, np.abs(near - wanted).argmin(axis=0)[None], axis=0)[0]
-    return np.unique(np.append(sizes[sizes < labels], labels) / labels)
+    return np.asarray(np.unique([*sizes[sizes < labels], labels]) / labels)
 
 
 def thresholds_at(confidences: Floats, shares: Floats) -> Floats:

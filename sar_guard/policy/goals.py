@@ -102,7 +102,11 @@ def _refusal(candidates: Sequence[Outcomes], max_error: float, risk: float) -> C
     growths = np.geomspace(1.1, _MOST_TIMES_THE_LABELS, 50)
     more = next((_about(labels * (times - 1)) for times in growths if most_served(max_error, times)), None)
     said = f"cannot certify an error of at most {_percent(max_error)} from {labels:,} labels. "
-    said += f"They certify at most {_percent(best)}, serving {most_served(best) / labels:.0%} of the answers. " if best else ""
+    said += (
+        f"They certify at most {_percent(best)}, serving {most_served(best) / labels:.0%} of the answers. "
+        if best
+        else ""
+    )
     if more:
         said += f"About {more:,} more labels would do, if the surest answers stay as right as these."
     else:
