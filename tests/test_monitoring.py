@@ -95,7 +95,7 @@ def test_a_torn_line_is_left_out_with_a_warning(tmp_path, caplog):
     assert (result.exit_code, result.stdout[:12]) == (0, "300 records:")
     assert "line 301 is left out" in result.stderr
     assert calibrate(path, max_error=0.4).measured["labels"] == 300
-    assert "line 301 of a log was cut short" in caplog.text
+    assert "line 301 of a log is not whole" in caplog.text
 
 
 @pytest.mark.parametrize(

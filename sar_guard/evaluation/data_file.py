@@ -102,7 +102,7 @@ def _json_values(text: str, may_be_torn: bool) -> Iterator[tuple[int, Any]]:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             if may_be_torn and (torn := _TORN_VERDICT.match(text, start)):
-                logger.warning("sar-guard: line %d of a log was cut short, and is left out", line)
+                logger.warning("sar-guard: line %d of a log is not whole JSON, and is left out", line)
                 end = torn.end()
                 continue
             begun = "" if error.lineno == line else f", in the value that begins on line {line}"

@@ -15,7 +15,7 @@ from sar_guard.telemetry.drift import DriftWatch
 from sar_guard.telemetry.log_reading import OUTCOMES, STATUSES, Log
 
 _MOST_PERIODS = 60
-_RECORDS_A_PERIOD = 20
+_RECORDS_A_PERIOD = 50
 _SHOWN_GROUPS = 30
 
 
