@@ -14,7 +14,7 @@ from sar_guard.estimators.explanation import explain
 from sar_guard.policy import early_stopping
 from sar_guard.policy.actions import Action, action_name
 from sar_guard.policy.profile import Profile, made_under
-from sar_guard.records import Conditions, Generation, Trace, Usage, Verdict, checked_id
+from sar_guard.records import Conditions, Generation, Trace, Verdict, checked_id
 from sar_guard.sampling.endpoints import Endpoints
 from sar_guard.sampling.protocol import Sampler, SampleRequest
 from sar_guard.sampling.selection import check_answer, select
@@ -145,7 +145,13 @@ class Pipeline:
                 self.check_conditions(server=drawn.server)
                 return list(drawn.samples)
 
-            return (yield from self._judge(trace, draw, sampler.request.count, progress, deadline))
+            obstacle = None
+            if self.settings.stops_early:
+                if (yield from sampler.scales_the_answer()):
+                    obstacle = "the server scales the answer's log-probabilities by its temperature"
+                progress.fields |= {"usage": drawn.usage, "server": drawn.server}
+                self.check_conditions(server=drawn.server)
+            return (yield from self._judge(trace, draw, sampler.request.count, progress, deadline, obstacle))
         except Exception as error:
             return self._decide(progress, reason=_reason(error, progress.texts))
 
@@ -166,21 +172,30 @@ class Pipeline:
     def failed(self, reason: str, previous: Verdict | None = None) -> Judgement:
         return self._decide(_Progress({"previous": previous}), reason=reason)
 
-    def skipped(self, reason: str) -> Judgement:
+    def skipped(self, reason: str, previous: Verdict | None = None) -> Judgement:
         estimator, threshold = self.settings.estimators[0].name, self.settings.policy.threshold
         return Judgement(
-            Verdict(status="skipped", action="pass", reason=reason, estimator=estimator, threshold=threshold), None
+            Verdict(
+                status="skipped",
+                action="pass",
+                reason=reason,
+                estimator=estimator,
+                threshold=threshold,
+                previous=previous,
+            ),
+            None,
         )
 
     def report(self, verdict: Verdict) -> Steps[Verdict]:
-        """Returns what the application is shown, which in shadow mode is never a judgement."""
+        """Returns what the application is shown. In shadow mode that is an inner guard's verdict, or no judgement."""
         if self.shadow and verdict.reason in SHADOW_REASONS:
-            return verdict
-        send = partial(self.reporter.send, verdict, self.origin, partial(self.conditions, verdict.server))
-        if self.reporter.sinks.may_block:
-            yield from Wait(send)
-        else:
-            send()
+            return verdict.previous or verdict
+        if not self.shadow or self.shadow.chooses():  # Failures must be as rare in the log as in the traffic.
+            send = partial(self.reporter.send, verdict, self.origin, partial(self.conditions, verdict.server))
+            if self.reporter.sinks.may_block:
+                yield from Wait(send)
+            else:
+                send()
         return self.skipped(f"shadow mode: {verdict.reason}").verdict if self.shadow else verdict
 
     def _load_models(self) -> Steps[None]:
@@ -189,9 +204,17 @@ class Pipeline:
                 yield from Wait(model)
 
     def _judge(
-        self, trace: Trace, draw: _Draw, count: int, progress: _Progress, deadline: Deadline | None
+        self,
+        trace: Trace,
+        draw: _Draw,
+        count: int,
+        progress: _Progress,
+        deadline: Deadline | None,
+        obstacle: str | None = None,
     ) -> Steps[Judgement]:
-        if self.settings.stops_early and (guess := (yield from self._guess(trace, draw, progress, deadline))):
+        if self.settings.stops_early and (obstacle := obstacle or early_stopping.obstacle(trace.answer.logprobs)):
+            progress.warnings.append(f"could not stop early, as {obstacle}")
+        elif self.settings.stops_early and (guess := (yield from self._guess(trace, draw, progress, deadline))):
             decider = self.settings.estimators[0]
             score = decider.score_for(guess.confidence, count)
             progress.fields |= {"score": score, "scores": {decider.name: score}, "stopped_early": True}
@@ -207,11 +230,7 @@ class Pipeline:
         """A forecast that settles the decision: from the answer alone, else with two samples."""
         settings, logprobs, two = self.settings, trace.answer.logprobs or [], early_stopping.FIRST_SAMPLES
         name, thresholds = settings.estimators[0].name, [band.threshold for band in settings.policy.bands]
-        if obstacle := early_stopping.obstacle(logprobs):
-            progress.warnings.append(f"could not stop early, as {obstacle}")
-            return None
         if (guess := early_stopping.from_answer(name, logprobs)).settles(thresholds):
-            progress.fields |= {"usage": Usage()} if deadline else {}
             if settings.explain:
                 alone = select(trace, 0, logprobs=False).trace
                 evidence = yield from self._compare(alone, FOR_EXPLANATION, progress, deadline)

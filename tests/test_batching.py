@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from sar_guard.similarity import by_name
-from sar_guard.similarity.batching import Batcher
+from sar_guard.similarity.batching import Batcher, _Call
 from sar_guard.similarity.memory import PairMemory
 from sar_guard.waiting import Deadline, OutOfTimeError, current_deadline
 from tests.support.tiny_models import save_encoder
@@ -98,6 +98,15 @@ def test_an_abandoned_call_stops_and_leaves_nothing_behind():
         pool.submit(abandoned).result()
     assert run(batcher, model, [5]) == [10]
     assert model.batches == [[1], [5]]
+
+
+def test_nobody_works_for_a_call_that_has_given_up():
+    batcher, deadline, model = Batcher(10, pads=False), Deadline(60, "scoring"), Doubler()
+    deadline.expire()
+    batcher._calls.append(_Call(model, [1, 2], [10, 10], alone=False, deadline=deadline))  # Its thread is asleep.
+
+    assert run(batcher, model, [5]) == [10]
+    assert model.batches == [[5]]
 
 
 def test_the_memory_drops_the_pair_that_was_used_longest_ago():

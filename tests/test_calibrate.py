@@ -247,3 +247,42 @@ def test_bad_input_is_refused_with_its_cause(tmp_path, rows, flags, said):
 def test_an_input_is_never_overwritten(tmp_path):
     path = write(tmp_path / "v.jsonl", verdicts(300))
     assert "would be overwritten" in run("calibrate", path, "--max-error", 0.4, "-o", path).stderr
+
+
+def test_a_traces_own_label_key_is_not_taken_for_ours():
+    rows = [trace(answer=generation("Lyon"), answers=["Paris"], label=1)] * 20
+    assert calibrate(rows, coverage=0.5, estimator="pe").measured["error_of_all"] == 1
+
+
+def test_the_label_of_a_rerouted_call_is_not_the_drafts():
+    rows = verdicts(100, confidence=0.9, correct=True) + verdicts(100, confidence=0.2, correct=True, action="reroute")
+    assert calibrate(rows, max_error=0.1).threshold > 0.2
+
+
+def test_an_answer_in_two_files_counts_once(tmp_path):
+    rows = verdicts(300)
+    files = [write(tmp_path / "a.jsonl", rows[:200]), write(tmp_path / "b.jsonl", rows[100:])]
+    assert calibrate(files, max_error=0.3) == calibrate(rows, max_error=0.3)
+
+    write(files[1], [rows[0] | {"correct": not rows[0]["correct"]}])
+    with pytest.raises(ValueError, match="the same answer has the other label"):
+        calibrate(files, max_error=0.3)
+
+
+def test_a_sliver_that_is_always_right_is_found():
+    rows = [row | {"correct": row["confidence"] > 0.97} for row in verdicts(20_000)]
+    assert 0.015 < calibrate(rows, max_error=0.05).measured["passed"] < 0.032
+    with pytest.raises(CannotCertifyError, match="over 100 times"):
+        calibrate(verdicts(20, correct=True), max_error=0.001)
+
+
+def test_what_plain_verdicts_do_not_say_is_warned_of(caplog):
+    calibrate(verdicts(100, estimator="sar"), coverage=0.5)
+
+    assert "similarity, so it is taken to be cross-encoder/" in caplog.text
+    assert "do not name their model" in caplog.text
+
+
+def test_costs_that_no_threshold_can_serve_are_refused():
+    with pytest.raises(CannotCertifyError, match="confidence 1 always does"):
+        calibrate(verdicts(200, confidence=1.0), costs={"wrong": 10, "abstain": 1})

@@ -89,15 +89,18 @@ def test_a_failure_changes_no_answer_and_is_recorded():
     assert [(record.status, record.action) for record in records] == [("failed", "abstain")] * 2
 
 
-def test_the_queue_is_flushed_at_exit(tmp_path):
+@pytest.mark.parametrize("thread", ["main", "late"])
+def test_the_queue_is_flushed_at_exit(tmp_path, thread):
     code = """if True:
-        import sys, time
+        import sys, threading, time
         from sar_guard import JsonLinesSink, SARGuard
         from sar_guard.testing import ScriptedChatModel
         llm = ScriptedChatModel(answer="Paris", samples=lambda _: time.sleep(0.1) or ["Paris"])
-        SARGuard(estimator="pe", shadow=1, sinks=[JsonLinesSink(sys.argv[1])]).wrap(llm).batch(["Capital?"] * 20)
+        app = SARGuard(estimator="pe", shadow=1, sinks=[JsonLinesSink(sys.argv[1])]).wrap(llm)
+        ask = lambda: [app.invoke("Capital?") for _ in range(20)]
+        ask() if sys.argv[2] == "main" else threading.Timer(0.3, ask).start()
     """
-    subprocess.run([sys.executable, "-c", code, tmp_path / "log"], check=True)
+    subprocess.run([sys.executable, "-c", code, tmp_path / "log", thread], check=True)
     assert [json.loads(line)["status"] for line in (tmp_path / "log").read_text().splitlines()] == ["scored"] * 20
 
 
@@ -107,3 +110,17 @@ def test_the_queue_is_flushed_at_exit(tmp_path):
 def test_bad_settings(settings, said):
     with pytest.raises(ValueError, match=said):
         make_guard(**settings)
+
+
+@every_way
+def test_a_live_guard_inside_keeps_its_verdict(call):
+    with shadow([]) as guard:
+        verdict = get_verdict(call(guard.wrap(make_guard(threshold=0.6).wrap(guessing())), "Capital?"))
+    assert (verdict.status, verdict.action) == ("uncertain", "flag")
+
+
+def test_failures_are_logged_in_the_same_share():
+    records = []
+    with shadow(records, 0) as guard, pytest.raises(ZeroDivisionError):
+        guard.wrap(sure(lambda _: 1 / 0)).invoke("Capital?")
+    assert records == []

@@ -29,6 +29,7 @@ from sar_guard import (
 )
 from tests.support.apps import PROMPT, Recorder, every_way, guessing, leaks, make_guard, sure
 from tests.support.traces import trace
+from tests.support.wire import FakeOpenAI
 
 BLOCKING = {"threshold": 0.6, "on_uncertain": Abstain()}
 
@@ -37,10 +38,10 @@ def verdict(id="a"):
     return Verdict(id=id, status="scored", action="pass", estimator="sar", confidence=0.5)
 
 
-def records_of(llm, question="Capital?", sink=None, **settings):
+def records_of(llm, asked="Capital?", sink=None, **settings):
     records = []
     with make_guard(sinks=[BackgroundSink(records.append, **sink or {})], **settings) as guard:
-        guard.wrap(llm).invoke(question)
+        guard.wrap(llm).invoke(asked)
     return records
 
 
@@ -248,3 +249,14 @@ def test_a_chains_verdict_shows_in_its_trace(call):
 def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['prometheus_client'] = None; from sar_guard import *; PrometheusSink()"
     assert "sar-guard[telemetry]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize("sink", [{}, {"texts": True, "redact": lambda text: text.replace("Ada", "NAME")}])
+def test_an_error_that_repeats_the_prompt_does_not_bring_it_into_a_record(sink):
+    fake = FakeOpenAI(sample_fault=lambda body: (400, "bad input: Ada is ill"))
+    [refused] = records_of(fake.model(), "Ada is ill", sink)
+    [raised] = records_of(sure(), "Ada is ill", sink, question=lambda messages: {}[messages[0].text])
+
+    assert "HTTP 400" in refused.reason
+    assert "KeyError" in raised.reason
+    assert "Ada" not in refused.line() + raised.line()

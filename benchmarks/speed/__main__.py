@@ -22,7 +22,9 @@ def main() -> None:
     parser.add_argument("--base-url", help="a llama.cpp server; by default the one of `make servers` is started")
     two = {"type": int, "nargs": 2, "metavar": ("SHORT", "SENTENCES")}
     parser.add_argument("--rows", default=[40, 12], help="how many are timed", **two)
-    parser.add_argument("--large-rows", default=[100, 240], help="of each file, scored with RoBERTa-large", **two)
+    parser.add_argument(
+        "--large-rows", default=[0, 240], help="the first of each file, scored with RoBERTa-large", **two
+    )
     parser.add_argument("--held-out", type=Path, nargs="+", default=[], help="more traces to try early stopping on")
     parser.add_argument("--only", nargs="+", metavar="PART", help="measure these parts again, and no others")
     arguments = parser.parse_args()
@@ -50,6 +52,10 @@ def main() -> None:
         parser.error(f"no part is called {unknown.pop()}; the parts are {', '.join(parts)}")
     torch.set_num_threads(arguments.threads)
     work.mkdir(parents=True, exist_ok=True)
+    for part, settings in {"shortcuts": ("float32", "default", "sar_plus"), "large": ("roberta-large",)}.items():
+        for setting in settings if part in (arguments.only or ()) else ():
+            for rows_so_far in work.glob(f"{setting}-*.jsonl"):
+                rows_so_far.unlink()
     found = {}
     for name, measure in parts.items():
         kept = work / f"{name}.json"

@@ -25,7 +25,7 @@ def in_float32(work: Path, name: str = DEFAULT_SIMILARITY) -> PairModel:
 
 
 def papers_model() -> PairModel:
-    """In the default model's int8, where the CPU has it: in float32 the sentences take an hour and a half."""
+    """In the default model's int8, where the CPU has it: in float32 the sentences take twice as long."""
     model = by_name.load(PAPERS_SIMILARITY, "cpu", "float32")
     model.cheaper = arithmetic.in_int8(model.encoder.linears) if arithmetic.has_int8() else None
     return model

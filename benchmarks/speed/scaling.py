@@ -28,6 +28,8 @@ def measure(folder: Path, work: Path) -> dict:
     model.memory.clear()
     answers.append(seconds(guard.score, _joined(sentences[:10])))
 
+    words = [seconds(guard.score, _run_on(_joined(sentences[20:30]), tokens)) for tokens in (6, 60)]
+
     guarded = guard.wrap(LocalChatModel(_MODEL, max_tokens=8, seed=0, device="cpu"))
     guarded_call(guarded, "Say yes.")
     texts = [trace["answer"]["text"] for trace in sentences]
@@ -42,7 +44,7 @@ def measure(folder: Path, work: Path) -> dict:
         estimator: [_score_file(work, [*islice(cycle(short), count)], estimator) for count in (few, 10 * few)]
         for estimator, few in (("sar", 20), ("sar_plus", 2000))
     }
-    return {"answer": answers, "prompt": prompts, "rows": rows}
+    return {"sentences of the answer": answers, "words of one sentence": words, "prompt": prompts, "rows": rows}
 
 
 def _joined(traces: list[dict]) -> dict:
@@ -59,6 +61,13 @@ def _joined(traces: list[dict]) -> dict:
         "answer": samples[0],
         "samples": samples,
     }
+
+
+def _run_on(trace: dict, length: int) -> dict:
+    """The first tokens of each sample, with no full stop."""
+    kept = [[token for token in sample["tokens"] if "." not in token][:length] for sample in trace["samples"]]
+    samples = [{"text": "".join(tokens), "tokens": tokens, "logprobs": [-0.3] * len(tokens)} for tokens in kept]
+    return trace | {"answer": samples[0], "samples": samples}
 
 
 def _score_file(work: Path, traces: list[dict], estimator: str) -> dict:

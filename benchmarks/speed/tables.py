@@ -16,7 +16,7 @@ def render(found: dict) -> str:
         heads = ["AUROC", "Rows", "`sar`, float32", "`sar`, default", "`sar_plus`", "Confidence moved (mean, most)"]
         tables.append((heads, _shortcuts(found["shortcuts"])))
     if "large" in found:
-        tables.append((["AUROC", "Rows", "Default", "RoBERTa-large", "Difference (95%)"], _large(found["large"])))
+        tables.append((["AUROC", "Rows", "Default", "RoBERTa-large, int8", "Difference (95%)"], _large(found["large"])))
     if "stopping" in found:
         heads = ["Early stopping", "Samples", "Same decisions", "Right decisions", "AUROC", "With all five", "Met"]
         tables.append((heads, _stopping(found["stopping"])))
@@ -75,7 +75,7 @@ def _own_work(found: dict) -> Iterator[Row]:
         said = f"{_time(own)}, of {_time(overhead['guarded'])} in all"
         yield ["The guard's own work, both models faked", "under 2 ms", said, _met([own < 0.002])]
     if scaling := found.get("scaling"):
-        for name in ("answer", "prompt"):
+        for name in ("sentences of the answer", "words of one sentence", "prompt"):
             yield _grown(f"Ten times the {name}", *scaling[name], 10, _time)
         for estimator, (few, many) in scaling["rows"].items():
             work = f"{few['rows']:,} rows, then {many['rows']:,}, under `{estimator}`"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sar_guard.errors import logger
 from sar_guard.estimators.registry import find_estimator
 from sar_guard.evaluation import replaying
 from sar_guard.evaluation.data_file import DataError
@@ -91,7 +92,7 @@ def calibration(
     names = list(dict.fromkeys([estimator] if isinstance(estimator, str) else estimator or ()))
     if len({isinstance(row.answer, Trace) for row in rows}) > 1:
         raise DataError("traces and logged verdicts cannot be calibrated together")
-    if isinstance(rows[0].answer, Trace):
+    if is_traces := isinstance(rows[0].answer, Trace):
         competing = list(_COMPETITORS) if names == [AUTO] else names or ["sar"]
         for name in competing:  # Refuses what the guard would, before any work is done.
             SARGuard(estimator=name, adaptive=adaptive, threshold=0.5)
@@ -101,11 +102,12 @@ def calibration(
         raise DataError("early stopping can be calibrated from traces only: a log does not hold each stage")
     else:
         candidates, conditions = replaying.from_log(rows, names, choose=names == [AUTO])
-        conditions = _completed(conditions, settings)
     if not (candidates := [each for each in candidates if (each.confidences >= 0).any()]):
         raise DataError("no answer could be scored")
 
     outcomes, threshold, promise, abstain_below = goal.choose(candidates)
+    used = _that_matter(conditions if is_traces else _completed(conditions, settings), outcomes.estimator)
+    _warn_of_gaps(conditions, used, settings)
     as_run = outcomes.as_run([threshold] if abstain_below is None else [threshold, abstain_below])
     scored, passes = as_run >= 0, as_run >= threshold
     fit = probability.fit(as_run[scored], outcomes.correct[scored])
@@ -122,7 +124,7 @@ def calibration(
         abstain_below=abstain_below,
         promise=promise + ("." if goal.costs else ", as long as traffic resembles the labelled set."),
         goal=goal.stated,
-        conditions=_that_matter(conditions, outcomes.estimator),
+        conditions=used,
         measured={"labels": len(rows)} | {name: value and round(value, 4) for name, value in measured.items()},
         p_correct=fit.curve,
         spread=spread_of(as_run[scored]),
@@ -137,6 +139,14 @@ def _completed(logged: Conditions, settings: Mapping[str, Any]) -> Conditions:
         if value is not None and getattr(logged, name) not in (None, stated[name]):
             raise DataError(f"the log was scored with the {name} {getattr(logged, name)!r}, not {stated[name]!r}")
     return logged.model_copy(update={name: stated[name] for name in settings if getattr(logged, name) is None})
+
+
+def _warn_of_gaps(stated: Conditions, used: Conditions, settings: Mapping[str, Any]) -> None:
+    for name, given in settings.items():
+        if given is None and getattr(stated, name) is None and (taken := getattr(used, name)):
+            logger.warning("sar-guard: the rows do not name their %s, so it is taken to be %s", name, taken)
+    if used.model is None:
+        logger.warning("sar-guard: the rows do not name their model, so the profile cannot refuse another")
 
 
 def _that_matter(conditions: Conditions, estimator: str) -> Conditions:

@@ -17,6 +17,7 @@ from sar_guard.errors import describe_invalid, logger
 from sar_guard.evaluation.data_file import DataError, DataRow, NotUTF8Error, read_data
 from sar_guard.evaluation.rules import Rule
 from sar_guard.records import Conditions, Trace
+from sar_guard.telemetry.log_reading import was_withheld
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | BaseModel
 
@@ -39,6 +40,13 @@ class Logged:
     stopped_early: bool
     conditions: Conditions
     is_withheld: bool
+    is_rerouted: bool
+    is_exported: bool
+
+    @property
+    def was_seen(self) -> bool:
+        """Else a label would be that of the text that was served in its place."""
+        return not (self.is_withheld and (self.is_rerouted or self.is_exported))
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,7 @@ def read_labelled(sources: Iterable[Source]) -> list[Labelled]:
             raise DataError(f"{place}: {describe_invalid(error)}") from None
         except (RecursionError, TypeError, ValueError) as error:
             raise DataError(f"{place}: {error}") from None
-    return _with_labels(_joined(rows))
+    return _with_labels(_once_each(_joined(rows)))
 
 
 def _rows(sources: Iterable[Source]) -> Iterator[DataRow]:
@@ -85,17 +93,23 @@ def _rows(sources: Iterable[Source]) -> Iterator[DataRow]:
 
 
 def _labelled(place: str, fields: dict[str, Any]) -> Labelled:
+    if isinstance(fields.get("samples"), list):  # A trace keeps other keys, and a data set's `label` is not ours.
+        trace = Trace.model_validate(fields | {"correct": _label(fields.get("correct"))})
+        return Labelled(
+            place, _id(fields), _by_accepted_answers(trace) if trace.correct is None else trace.correct, trace
+        )
     correct = _label(next((fields[name] for name in _LABEL_COLUMNS if fields.get(name) not in (None, "")), None))
-    if isinstance(record := fields.get("record"), str) and record.strip():
+    if is_exported := bool(isinstance(record := fields.get("record"), str) and record.strip()):
         try:
-            fields = dict(json.loads(record))
+            fields = dict(json.loads(str(record)))
         except (TypeError, ValueError):
             raise ValueError("the cell under `record` has been changed; export the sample again") from None
-    id = None if fields.get("id") in (None, "") else str(fields["id"]).strip()
-    if isinstance(fields.get("samples"), list):
-        trace = Trace.model_validate(fields | {"correct": correct})
-        return Labelled(place, id, _by_accepted_answers(trace) if correct is None else correct, trace)
-    return Labelled(place, id, correct, _logged(fields) if "confidence" in fields else None)
+    return Labelled(place, _id(fields), correct, _logged(fields, is_exported) if "confidence" in fields else None)
+
+
+def _id(fields: dict[str, Any]) -> str | None:
+    """Without the apostrophe that keeps it text in a sheet."""
+    return None if fields.get("id") in (None, "") else str(fields["id"]).strip().removeprefix("'")
 
 
 def _label(cell: object) -> bool | None:
@@ -114,7 +128,7 @@ def _by_accepted_answers(trace: Trace) -> bool | None:
     return Labeller(Rule.AUTO, 0.5, None)(trace).correct
 
 
-def _logged(fields: dict[str, Any]) -> Logged:
+def _logged(fields: dict[str, Any], is_exported: bool) -> Logged:
     conditions = fields.get("conditions") or {name: fields.get(name) or None for name in ("model", "server")}
     scores = fields.get("scores")
     return Logged(
@@ -124,7 +138,9 @@ def _logged(fields: dict[str, Any]) -> Logged:
         samples=int(fields.get("samples") or 0),
         stopped_early=bool(_label(fields.get("stopped_early"))),
         conditions=Conditions.model_validate(conditions),
-        is_withheld=(fields.get("action") or "pass") not in ("pass", "flag") and not _label(fields.get("shadow")),
+        is_withheld=was_withheld(fields),
+        is_rerouted=fields.get("action") == "reroute",
+        is_exported=is_exported,
     )
 
 
@@ -153,18 +169,54 @@ def _joined(rows: list[Labelled]) -> list[Labelled]:
     return [replace(row, correct=labels.get(row.id, row.correct)) for row in rows if row.answer]
 
 
+def _once_each(rows: list[Labelled]) -> list[Labelled]:
+    """Exports and files may overlap. Within one file of another kind, repeats may be draws with replacement."""
+    kept: list[Labelled] = []
+    firsts: dict[object, int] = {}
+    repeats = 0
+    for row in rows:
+        answer = row.answer
+        key = (
+            row.id,
+            answer.confidence if isinstance(answer, Logged) else answer and (answer.question, answer.answer.text),
+        )
+        if row.id is None or (at := firsts.setdefault(key, len(kept))) == len(kept):
+            kept.append(row)
+        elif (isinstance(answer, Logged) and answer.is_exported) or _file_of(row) != _file_of(kept[at]):
+            if {row.correct, kept[at].correct} == {True, False}:
+                raise DataError(f"{row.place}: the same answer has the other label at {kept[at].place}")
+            kept[at] = kept[at] if row.correct is None else row
+        else:
+            kept.append(row)
+            repeats += 1
+    if repeats:
+        logger.warning(
+            "sar-guard: %d rows repeat an answer and its id; unless drawn so at random, they void the promise", repeats
+        )
+    return kept
+
+
+def _file_of(row: Labelled) -> str:
+    return row.place.rpartition(", ")[0]
+
+
 def _with_labels(rows: list[Labelled]) -> list[Labelled]:
+    rows = [
+        row if not isinstance(row.answer, Logged) or row.answer.was_seen else replace(row, correct=None) for row in rows
+    ]
     kept = [row for row in rows if row.correct is not None]
     if not kept:
         raise DataError("no answer has a label: fill in `correct` with yes or no, or give traces with `answers`")
-    withheld = [row for row in rows if row.correct is None and getattr(row.answer, "is_withheld", False)]
+    withheld = [
+        row for row in rows if row.correct is None and isinstance(row.answer, Logged) and row.answer.is_withheld
+    ]
     if left_out := len(rows) - len(kept) - len(withheld):
         logger.warning("sar-guard: %d answers have no label, so the others must be a random sample", left_out)
     # Nobody saw these. Left out, they would make every threshold look safe, so as large a share counts as wrong.
     if count := math.ceil(len(withheld) * len(kept) / (len(kept) + left_out)):
-        logger.warning("sar-guard: %d answers were withheld, so nobody could label them; they count as wrong", count)
+        logger.warning(
+            "sar-guard: %d answers were withheld, so they count as wrong whatever their label",
+            count,
+        )
         kept += [replace(withheld[index * len(withheld) // count], correct=False) for index in range(count)]
-    keys = [(row.id, getattr(row.answer, "question", None)) for row in kept if row.id is not None]
-    if repeats := len(keys) - len(set(keys)):
-        logger.warning("sar-guard: %d rows repeat an id; an answer that counts twice weakens the promise", repeats)
     return kept

@@ -27,7 +27,8 @@ def sampler_for(pipeline: Pipeline, call: ModelCall) -> ChatSampler:
 
 def judge(pipeline: Pipeline, sampler: ChatSampler, draft: BaseMessage, chain_input: Any = None) -> Steps[Judgement]:
     if pipeline.shadow:
-        return pipeline.skipped(pipeline.shadow.offer(lambda: _for_later(pipeline, sampler.call, draft, chain_input)))
+        reason = pipeline.shadow.offer(lambda: _for_later(pipeline, sampler.call, draft, chain_input))
+        return pipeline.skipped(reason, get_verdict(draft))
     _note(pipeline, sampler.call)
     sampler.answered(draft)
     inner, call = get_verdict(draft), sampler.call

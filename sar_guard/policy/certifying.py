@@ -13,9 +13,11 @@ from sar_guard.similarity.evidence import Floats
 Counts = NDArray[Any]
 
 _TESTS = 45
-# Where a sequence of tests starts, and its part of the allowed risk. An even split serves less in the mean; the
-# later starts are for a model whose surest answers are not its best.
-_STARTS = {0.0: 0.98, 0.4: 0.01, 1.0: 0.01}
+# The main sequence of tests has most of the allowed risk, as an even split serves less in the mean. Others start at
+# these shares of the answers: for a model that is right on a sliver only, or whose surest answers are not its best.
+_OTHER_STARTS = (0.01, 0.4, 1.0)
+_RISK_OF_EACH_OTHER = 0.005
+_RISK_OF_MAIN = 1 - len(_OTHER_STARTS) * _RISK_OF_EACH_OTHER
 
 
 class Certified(NamedTuple):
@@ -30,8 +32,10 @@ def certified(outcomes: Outcomes, max_error: float, risk: float, times: float = 
     This is the fallback procedure (Wiens 2003). A test that passes hands its level on to the next, so sequences
     that meet add their levels up, and one that fails costs only what it had gathered.
     """
-    shares = _sharpest_shares(round(len(outcomes.correct) * times), max_error, risk * _STARTS[0])
-    levels = np.bincount(shares.searchsorted(list(_STARTS)), list(_STARTS.values())) * risk
+    main = _sharpest_shares(round(len(outcomes.correct) * times), max_error, risk * _RISK_OF_MAIN)
+    shares = np.unique([*np.geomspace(_OTHER_STARTS[0], main[0], 5, endpoint=False), *main])
+    levels = risk * _RISK_OF_EACH_OTHER * np.bincount(shares.searchsorted(_OTHER_STARTS))
+    levels[shares.searchsorted(main[0])] += risk * _RISK_OF_MAIN
     # Among ties, several shares have one threshold, which is one test.
     negated, test_of = np.unique(-thresholds_at(outcomes.confidences, shares), return_inverse=True)
     served, wrong = outcomes.served_and_wrong(-negated)

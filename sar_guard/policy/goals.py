@@ -109,8 +109,13 @@ def _refusal(candidates: Sequence[Outcomes], max_error: float, risk: float) -> C
     )
     if more:
         said += f"About {more:,} more labels would do, if the surest answers stay as right as these."
+    elif all(
+        not outcomes.correct[np.argsort(-outcomes.confidences)[: max(20, labels // 100)]].all()
+        for outcomes in candidates
+    ):
+        said += "More labels are unlikely to help: even the surest answers are wrong too often."
     else:
-        said += "More labels are unlikely to help: even the surest answers are wrong about as often as that, or more."
+        said += f"It would take over {_MOST_TIMES_THE_LABELS} times as many labels."
     return CannotCertifyError(said, best, more)
 
 
@@ -144,6 +149,11 @@ def _cheapest(outcomes: Outcomes, costs: Mapping[str, float]) -> tuple[float, Ch
         return np.array([wrong * costs["wrong"], rerouted, np.full(len(wrong), costs["abstain"])])
 
     best = expected(1 - curve(confidences)).argmin(axis=0)  # 0 passes, 1 reroutes and 2 abstains.
+
+    if confidences[-1] == 1 and best[-1]:
+        raise CannotCertifyError(
+            "cannot set bands: at these costs no answer should pass, but one of confidence 1 always does."
+        )
 
     def above(acts: np.ndarray) -> float:
         share = np.mean(confidences > confidences[acts].max()) if acts.any() else 1.0

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from sar_guard.telemetry.log_reading import was_withheld
+
 # A spreadsheet rounds numbers and reads some ids as numbers, so all that `calibrate` needs travels in one cell of text.
 _NEEDED = ("id", "status", "action", "shadow", "estimator", "confidence", "scores", "samples", "stopped_early")
 _ALSO = ("model", "server", "conditions")
@@ -21,7 +23,8 @@ def write_sheet(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
         writer = csv.writer(file, quoting=csv.QUOTE_ALL)
         writer.writerow(["id", "question", "answer", "correct", "run_id", "record"])
         for record in records:
-            texts = (as_text(record.get(name)) for name in ("id", "question", "answer", "", "run_id"))
+            shown = {**record, "answer": "WITHHELD: leave `correct` empty"} if was_withheld(record) else record
+            texts = (as_text(shown.get(name)) for name in ("id", "question", "answer", "", "run_id"))
             kept = {name: record[name] for name in (*_NEEDED, *_ALSO) if name in record}
             writer.writerow([*texts, json.dumps(kept, separators=(",", ":"))])
 

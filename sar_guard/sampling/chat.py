@@ -84,6 +84,10 @@ class ChatSampler:
                 raise
             return read_reply(self._draft, self.call, "answer", warnings, logprobs=False, alone=True)
 
+    def scales_the_answer(self) -> Steps[bool]:
+        server = yield from self._detect()
+        return bool(server.scaled_logprobs) and self.call.made_under["answer_temperature"] not in (0, 1)
+
     def draw(self, count: int) -> Steps[None]:
         if not count:
             return
@@ -94,9 +98,7 @@ class ChatSampler:
             raise ScoringError(str(error)) from None
         if not self._jobs:
             self.admit()
-        server = yield from detect(self.call, self._draft, self.endpoint, self.request.deadline)
-        if self.client.url(self.call.model):
-            self.drawn.server = server.name
+        server = yield from self._detect()
         if server.scaled_logprobs and self.request.logprobs and self.request.temperature != 1:
             self.drawn.warnings.append(server.scaled_logprobs)
 
@@ -109,9 +111,16 @@ class ChatSampler:
                 yield from waiting
             except (SamplingError, OutOfTimeError) as error:
                 missed.append(str(error))
-        if missed and len(self.drawn.samples) < MIN_SAMPLES:
+        may_make_up = count < self.request.count and self.drawn.samples
+        if missed and len(self.drawn.samples) < MIN_SAMPLES and not may_make_up:
             raise ScoringError(missed[0])
         self.drawn.warnings += missed
+
+    def _detect(self) -> Steps[Server]:
+        server = yield from detect(self.call, self._draft, self.endpoint, self.request.deadline)
+        if self.client.url(self.call.model):
+            self.drawn.server = server.name
+        return server
 
     def _start(self, server: Server, count: int) -> Steps[None]:
         while self._asked < count:

@@ -41,5 +41,8 @@ class Sampler(Protocol):
 
     def answer(self, *, logprobs: bool) -> Generation: ...
 
+    def scales_the_answer(self) -> Steps[bool]:
+        """Whether the answer's log-probabilities were taken after its temperature. This finds out the server too."""
+
     def draw(self, count: int) -> Steps[None]:
         """Go on until `count` samples have been asked for in all."""

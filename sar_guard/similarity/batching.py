@@ -13,7 +13,7 @@ import torch
 
 from sar_guard.errors import logger
 from sar_guard.loading import is_out_of_memory
-from sar_guard.waiting import stop_if_abandoned
+from sar_guard.waiting import Deadline, OutOfTimeError, current_deadline
 
 Forward = Callable[[list[Any]], torch.Tensor]
 
@@ -26,6 +26,7 @@ class _Call:
     items: Sequence[Any]
     lengths: Sequence[int]
     alone: bool
+    deadline: Deadline | None = field(default_factory=current_deadline.get)
     done: int = 0
     outputs: list[torch.Tensor] = field(default_factory=list)
     error: Exception | None = None
@@ -66,9 +67,9 @@ class Batcher:
     def _take_a_turn(self, call: _Call) -> bool:
         with self._changed:
             self._changed.wait_for(lambda: call.is_over or not self._is_running)
+            self._end_abandoned_calls()
             if call.is_over:
                 return False
-            stop_if_abandoned()
             batch = self._next_batch()
             self._is_running = True
         try:
@@ -78,6 +79,16 @@ class Batcher:
                 self._is_running = False
                 self._changed.notify_all()
         return True
+
+    def _end_abandoned_calls(self) -> None:
+        """Anyone's, or a caller would work for one that has given up before it did its own."""
+        for call in self._calls:
+            try:
+                if call.deadline and not call.is_over:
+                    call.deadline.remaining()
+            except OutOfTimeError as error:
+                call.error = error
+                self._changed.notify_all()
 
     def _next_batch(self) -> dict[_Call, int]:
         """How many items of which calls."""

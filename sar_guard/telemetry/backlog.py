@@ -46,7 +46,7 @@ class Backlog:
 
     def _begin(self) -> None:
         self._waiting: deque[Callable[[], object]] = deque()
-        self._threads = 0
+        self._threads, self.is_given_up = 0, False
         self._changed = threading.Condition()
 
     def _drain(self) -> None:
@@ -78,7 +78,8 @@ def _flush_all() -> None:
     # Shadow scoring feeds the sinks, so it goes first and leaves them time.
     for backlog in sorted(_all, key=lambda backlog: backlog.name != "shadow"):
         spare = EXIT_SECONDS / 6 if backlog.name == "shadow" else 0
-        if not backlog.flush(max(0, end - spare - time.monotonic())):
+        if not backlog.is_given_up and not backlog.flush(max(0, end - spare - time.monotonic())):
+            backlog.is_given_up = True
             with backlog._changed:
                 left = len(backlog._waiting) + backlog._threads
                 backlog._waiting.clear()
@@ -92,5 +93,6 @@ def _forget_the_parents_work() -> None:
 
 # Unlike `atexit`, this runs while threads can still be started, and in a child of `multiprocessing` too.
 getattr(threading, "_register_atexit", atexit.register)(_flush_all)
+atexit.register(_flush_all)  # For what the application's other threads have queued since.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_the_parents_work)

@@ -5,6 +5,7 @@ import math
 import random
 from array import array
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, get_args
@@ -99,6 +100,11 @@ class Log:
             if len(self.sample) < self.sample_size:
                 self.sample.append(self.sample[place] if place < len(self.sample) else record)
             self.sample[place] = record
+
+
+def was_withheld(record: Mapping[str, Any]) -> bool:
+    in_shadow = str(record.get("shadow")).casefold() == "true"
+    return (record.get("action") or "pass") not in ("pass", "flag") and not in_shadow
 
 
 def _read(record: Any) -> tuple[str, float, tuple[float, ...], list[Any]]:

@@ -1,6 +1,7 @@
 """What is known of a call beside its verdict. It becomes a `Record`, for the sinks that take one."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -10,6 +11,8 @@ from typing import Any
 from sar_guard.records import Conditions, Record, Verdict
 
 _LANGCHAINS_OWN = ("ls_", "lc_", "sar_target")
+# What a server or an exception says after its name may repeat the prompt.
+_QUOTED_ERROR = re.compile(r"(HTTP \d+|raised \w+|\b[A-Z]\w*(?:Error|Exception)\b).*", re.DOTALL)
 _MOST_ITEMS = 64
 _MOST_CHARACTERS = 1000
 
@@ -51,20 +54,25 @@ def origin_of(run: object) -> Origin:
 
 
 def without_texts(record: Record) -> Record:
-    return record.model_copy(update=dict.fromkeys(("prompt", "question", "answer", "explanation", "previous")))
+    notes = _notes(record, lambda note: _QUOTED_ERROR.sub(r"\1", note))
+    return record.model_copy(update=notes | dict.fromkeys(("prompt", "question", "answer", "explanation", "previous")))
 
 
 def with_texts(record: Record, redact: Callable[[str], str] | None) -> Record:
-    def clean(text: str | None) -> str | None:
-        cleaned = redact(text) if redact and text is not None else text
-        if text is not None and not isinstance(cleaned, str):
+    def clean(text: str) -> str:
+        if not isinstance(cleaned := redact(text) if redact else text, str):
             raise TypeError("redact must return a string")
-        return cleaned and cleaned.encode(errors="replace").decode()
+        return cleaned.encode(errors="replace").decode()
 
-    prompt = record.prompt and [turn | {"content": clean(turn["content"]) or ""} for turn in record.prompt]
-    texts = {"prompt": prompt, "question": clean(record.question), "answer": clean(record.answer)}
+    prompt = record.prompt and [turn | {"content": clean(turn["content"])} for turn in record.prompt]
+    texts = {"question": record.question and clean(record.question), "answer": record.answer and clean(record.answer)}
     # An explanation holds the answer in pieces, which no redaction would recognise.
-    return (without_texts(record) if redact else record).model_copy(update=texts)
+    kept = without_texts(record) if redact else record
+    return kept.model_copy(update={"prompt": prompt, **texts, **_notes(record, clean)})
+
+
+def _notes(record: Record, clean: Callable[[str], str]) -> dict[str, Any]:
+    return {"reason": record.reason and clean(record.reason), "warnings": list(map(clean, record.warnings))}
 
 
 def _plain(value: object, depth: int = 3) -> Any:

@@ -27,8 +27,11 @@ class Shadow:
         self._chance = random.SystemRandom()  # Forked workers must not all choose alike.
         self.backlog = Backlog("shadow", _QUEUE_SIZE, _THREADS)
 
+    def chooses(self) -> bool:
+        return self._chance.random() < self._share
+
     def offer(self, prepare: Callable[[], Callable[[], object]]) -> str:
         """`prepare` runs now if the call is chosen, and what it returns runs later. The result says which."""
-        if self._chance.random() >= self._share:
+        if not self.chooses():
             return NOT_CHOSEN
         return QUEUED if self.backlog.add(partial(copy_context().run, prepare())) else DROPPED
