@@ -54,7 +54,8 @@ def test_two_samples_that_disagree_settle_it_and_the_draft_is_withheld():
 def test_a_server_is_asked_for_the_answers_logprobs_and_no_seed_twice(server, chain):
     def sampled(logprob):
         fake = FakeOpenAI("It is Paris", logprob=logprob)
-        guarded = adaptive(server=server).wrap(PROMPT | fake.model() if chain else fake.model())
+        llm = fake.model(temperature=0)
+        guarded = adaptive(server=server).wrap(PROMPT | llm if chain else llm)
         assert get_verdict(guarded.invoke({"question": "Capital?"} if chain else "Capital?")).status == "confident"
         return [body["seed"] + choice for body in fake.sample_requests for choice in range(body["n"])]
 
