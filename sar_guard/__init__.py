@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from sar_guard.evaluation.calibrating import calibrate
     from sar_guard.guard import SARGuard
     from sar_guard.langchain.messages import get_verdict
-    from sar_guard.policy.actions import Abstain, Flag, Raise, Reroute, UncertainAnswer, UncertainAnswerError
+    from sar_guard.langchain.routing import route_by_verdict
+    from sar_guard.policy.actions import Abstain, Flag, Raise, Reroute, Review, UncertainAnswer, UncertainAnswerError
     from sar_guard.policy.goals import CannotCertifyError
     from sar_guard.policy.profile import Profile
     from sar_guard.records import Generation, Record, Trace, Verdict
@@ -37,6 +38,7 @@ __all__ = [
     "Raise",
     "Record",
     "Reroute",
+    "Review",
     "SARGuard",
     "Similarity",
     "Trace",
@@ -47,6 +49,7 @@ __all__ = [
     "get_verdict",
     "register_estimator",
     "register_similarity",
+    "route_by_verdict",
 ]
 
 # Names load on first use: LangChain's model classes alone take a second to import.
@@ -66,6 +69,7 @@ _MODULES = {
     "Raise": "policy.actions",
     "Record": "records",
     "Reroute": "policy.actions",
+    "Review": "policy.actions",
     "SARGuard": "guard",
     "Similarity": "similarity.protocol",
     "Trace": "records",
@@ -76,6 +80,7 @@ _MODULES = {
     "get_verdict": "langchain.messages",
     "register_estimator": "estimators.registry",
     "register_similarity": "similarity.registry",
+    "route_by_verdict": "langchain.routing",
 }
 
 if not TYPE_CHECKING:  # Hidden from type checkers, so that they still catch a misspelt name.

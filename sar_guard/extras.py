@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 _MODULES = {
+    "agents": ("langchain", "langgraph"),
     "evaluation": ("jinja2", "matplotlib", "snowballstemmer"),
     "telemetry": ("prometheus_client", "opentelemetry"),
 }

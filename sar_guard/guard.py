@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
+from sar_guard import extras
 from sar_guard.loading import checked_device, checked_precision
 from sar_guard.pipeline import Pipeline
 from sar_guard.policy import following
@@ -23,6 +24,7 @@ from sar_guard.telemetry.sinks import Sink, Sinks
 from sar_guard.waiting import run
 
 if TYPE_CHECKING:
+    from langchain.agents.middleware import AgentMiddleware
     from langchain_core.callbacks import BaseCallbackHandler
     from langchain_core.language_models import BaseChatModel
     from langchain_core.runnables import Runnable
@@ -54,8 +56,8 @@ class SARGuard:
 
     Args:
         threshold: An answer whose confidence is below it is uncertain. With none, the guard only scores.
-        on_uncertain: `Flag()` (the default), `Abstain(text)`, `Reroute(runnable)`, `Raise()`, or a function
-            from an `UncertainAnswer` to what should be served.
+        on_uncertain: `Flag()` (the default), `Abstain(text)`, `Reroute(runnable)`, `Raise()`, `Review()`, or a
+            function from an `UncertainAnswer` to what should be served.
         bands: Several thresholds with their actions, in place of the two above. The lowest that an answer
             is below acts.
         on_error: The action for an answer that could not be scored. By default that of the lowest band,
@@ -191,6 +193,14 @@ class SARGuard:
         from sar_guard.langchain.callback import GuardCallback
 
         return GuardCallback(self._pipeline, model)
+
+    def middleware(self) -> "AgentMiddleware[Any, Any]":
+        """For `create_agent`. List it last, after any middleware that changes the model."""
+        extras.require("agents")
+        from sar_guard.langchain.middleware import GuardMiddleware
+        from sar_guard.langchain.review import ReviewMiddleware
+
+        return (ReviewMiddleware if self._pipeline.settings.policy.can_review else GuardMiddleware)(self._pipeline)
 
     def score(self, trace: Trace | Mapping[str, Any]) -> Verdict:
         """Judge stored samples. The verdict names the action, which is not carried out.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from langchain_core.runnables import Runnable
 
 from sar_guard.pipeline import Judgement, Pipeline
-from sar_guard.policy.actions import Abstain, Flag, Raise, Reroute, UncertainAnswer, UncertainAnswerError
+from sar_guard.policy.actions import Abstain, Flag, Raise, Reroute, Review, UncertainAnswer, UncertainAnswerError
 from sar_guard.records import Verdict
 from sar_guard.waiting import Steps, Wait
 
@@ -47,7 +47,8 @@ class Outlet(ABC):
 def act(pipeline: Pipeline, judgement: Judgement, outlet: Outlet) -> Steps[Served]:
     if pipeline.shadow:
         return Served(outlet.draft, (yield from pipeline.report(judgement.verdict)))
-    if isinstance(judgement.action, Abstain) and not outlet.takes_text:
+    has_nothing_to_review = isinstance(judgement.action, Review) and outlet.draft is None
+    if has_nothing_to_review or (isinstance(judgement.action, Abstain | Review) and not outlet.takes_text):
         judgement = judgement.acting(Raise())
     full, action = judgement
     if action is None or isinstance(action, Flag):
@@ -66,6 +67,7 @@ def act(pipeline: Pipeline, judgement: Judgement, outlet: Outlet) -> Steps[Serve
         except UncertainAnswerError as error:
             raise UncertainAnswerError(_after(verdict, error.verdict)) from None
         return Served(output, _rerouted(verdict, of_target))
+    assert callable(action)  # The middleware has made a function of `Review`.
     value = yield from _call(action, UncertainAnswer(outlet.input, outlet.draft, full))
     return Served(outlet.from_custom(value), verdict)
 

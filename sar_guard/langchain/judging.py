@@ -34,7 +34,8 @@ def judge(pipeline: Pipeline, sampler: ChatSampler, draft: BaseMessage, chain_in
     inner, call = get_verdict(draft), sampler.call
     if inner and inner.action not in ("pass", "flag"):
         return pipeline.failed("an inner guard replaced the model's answer, so there is none to score", inner)
-    if tool_calls_of(draft) and not call.structured:
+    called = [tool_call["name"] for tool_call in tool_calls_of(draft)]
+    if called and (not call.structured or all(name in call.plain_tools for name in called)):
         return pipeline.skipped("the turn calls a tool, and tool calls are not scored")
     return (yield from pipeline.judge_call(sampler, lambda: _question(pipeline, call.messages, chain_input)))
 

@@ -22,6 +22,7 @@ from sar_guard.sampling.isolation import isolated
 from sar_guard.waiting import Steps, Wait
 
 STRUCTURED = "sar_structured"
+PLAIN_TOOLS = "sar_plain_tools"
 
 _TOOL_SETTINGS = ("tools", "tool_choice", "parallel_tool_calls")
 
@@ -82,5 +83,5 @@ def _with_tools_and_schema(model: BaseChatModel, call: ModelCall) -> Runnable[An
         is_ollama = isinstance(client_of(bare), OllamaClient)
         kwargs["response_format"] = response_format_as_json(response_format) if is_ollama else response_format
     if call.structured and bare is not model:
-        kwargs[STRUCTURED] = True
+        kwargs |= {STRUCTURED: True, PLAIN_TOOLS: call.plain_tools}
     return model.bind(**kwargs) if kwargs else model

@@ -12,7 +12,7 @@ from sar_guard.langchain.acting import act
 from sar_guard.langchain.judging import judge, judge_unanswered, sampler_for
 from sar_guard.langchain.message_outlet import MessageOutlet
 from sar_guard.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
-from sar_guard.langchain.rerouting import STRUCTURED
+from sar_guard.langchain.rerouting import PLAIN_TOOLS, STRUCTURED
 from sar_guard.langchain.structure import Guarded
 from sar_guard.pipeline import Judgement, Pipeline
 from sar_guard.sampling.call import ModelCall
@@ -31,7 +31,10 @@ class Turn:
         bound_stop = kwargs.pop("stop", None)
         kwargs.pop("stream", None)
         structured = kwargs.pop(STRUCTURED, False) | bool(kwargs.pop("ls_structured_output_format", None))
-        self._call = replace(call, stop=call.stop or bound_stop, kwargs=kwargs, structured=structured)
+        plain_tools = kwargs.pop(PLAIN_TOOLS, ())
+        self._call = replace(
+            call, stop=call.stop or bound_stop, kwargs=kwargs, structured=structured, plain_tools=plain_tools
+        )
         self._sampler = sampler = sampler_for(self._pipeline, self._call)
         sampler.client.check(sampler.call, logprobs=self._pipeline.settings.needs_logprobs)
         self._chunks: list[AIMessageChunk] = []
@@ -41,7 +44,9 @@ class Turn:
         if self._pipeline.settings.wants_answer_logprobs and not sampler.call.setting("logprobs"):
             draft_call = sampler.client.with_logprobs(draft_call, sampler.endpoint.server)
             self._hidden.append("logprobs")
-        for_inner_guard: dict[str, Any] = {STRUCTURED: True} if structured and isinstance(call.model, Guarded) else {}
+        for_inner_guard: dict[str, Any] = (
+            {STRUCTURED: True, PLAIN_TOOLS: plain_tools} if structured and isinstance(call.model, Guarded) else {}
+        )
         self._draft_model = draft_call.model
         self._draft_kwargs = {"stop": draft_call.stop, **draft_call.kwargs, **for_inner_guard}
 

@@ -21,12 +21,13 @@ def wrap(
 ) -> Runnable[Any, Any]:
     if not isinstance(runnable, Runnable):
         raise TypeError(f"wrap takes a chat model or another Runnable, not a {type(runnable).__name__}")
+    if pipeline.settings.policy.can_review:
+        raise ValueError("Review() pauses an agent, so it needs create_agent(..., middleware=[guard.middleware()])")
     unbound = unbind(runnable)
     if unbound.is_chat_model:
         if model is not None and unbind(model).runnable is not unbound.runnable:
             raise ValueError("model= names the model inside a chain; a chat model is sampled itself")
-        _check(pipeline, unbound)
-        guarded = unbound.configured(GuardedChatModel.around(unbound, pipeline))
+        guarded = guard_model(pipeline, unbound)
         return guarded | RunnableGenerator(_beside_verdict, _abeside_verdict) if include_verdict else guarded
     models = find_models(runnable) if model is None else models_in(pipeline, model)
     if not models:
@@ -34,6 +35,11 @@ def wrap(
     if len({id(found.runnable) for found in models}) == 1:  # Of several, only the judged one must be fit to sample.
         _check(pipeline, models[0])
     return GuardedRunnable(runnable, pipeline, models, named_model=model is not None, include_verdict=include_verdict)
+
+
+def guard_model(pipeline: Pipeline, unbound: Unbound) -> Runnable[Any, Any]:
+    _check(pipeline, unbound)
+    return unbound.configured(GuardedChatModel.around(unbound, pipeline))
 
 
 def models_in(pipeline: Pipeline, model: Runnable[Any, Any]) -> list[Unbound]:

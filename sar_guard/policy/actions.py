@@ -47,6 +47,21 @@ class Raise:
 
 
 @dataclass(frozen=True)
+class Review:
+    """Pause an agent until a person approves, edits or rejects the answer. It needs `guard.middleware()`.
+
+    `placeholder` stands in the messages meanwhile, and `rejection` is served if the answer is rejected.
+    """
+
+    placeholder: str = "This answer is waiting for review."
+    rejection: str = Abstain.text
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.placeholder, str) or not isinstance(self.rejection, str):
+            raise TypeError("Review takes strings")
+
+
+@dataclass(frozen=True)
 class UncertainAnswer:
     """What an action of your own is given.
 
@@ -73,9 +88,9 @@ class UncertainAnswerError(ModelError):
         return f"the answer's confidence, {verdict.confidence:.3f}, is below the threshold {verdict.threshold}"
 
 
-Action = Flag | Abstain | Reroute | Raise | Callable[[UncertainAnswer], Any]
+Action = Flag | Abstain | Reroute | Raise | Review | Callable[[UncertainAnswer], Any]
 
-_NAMES: dict[type, str] = {Flag: "flag", Abstain: "abstain", Reroute: "reroute", Raise: "raise"}
+_NAMES: dict[type, str] = {Flag: "flag", Abstain: "abstain", Reroute: "reroute", Raise: "raise", Review: "review"}
 
 
 def action_name(action: Action | None) -> str:
@@ -89,7 +104,7 @@ def checked_action(keyword: str, action: Action) -> Action:
         raise TypeError(f"{keyword} takes {action.__name__}(...), not the class {action.__name__}")
     if not isinstance(action, tuple(_NAMES)) and not callable(action):
         raise TypeError(
-            f"{keyword} must be Flag(), Abstain(), Reroute(runnable), Raise() or a function,"
+            f"{keyword} must be Flag(), Abstain(), Reroute(runnable), Raise(), Review() or a function,"
             f" not a {type(action).__name__}"
         )
     return action

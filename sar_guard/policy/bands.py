@@ -1,11 +1,11 @@
 """From a confidence to a status and an action."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import NamedTuple
 
-from sar_guard.policy.actions import Action, Flag, Raise, checked_action
+from sar_guard.policy.actions import Action, Flag, Raise, Review, checked_action
 from sar_guard.records import Status
 
 
@@ -61,6 +61,10 @@ class Policy:
         action = self.bands[0].action if self.bands else Flag()
         return replace(self, bands=(Band(_checked_threshold("sar_threshold", threshold), action),))
 
+    def swapping(self, swap: Callable[[Action], Action]) -> "Policy":
+        bands = tuple(band._replace(action=swap(band.action)) for band in self.bands)
+        return replace(self, bands=bands, on_error=self.on_error and swap(self.on_error))
+
     @property
     def threshold(self) -> float | None:
         """The confidence from which an answer passes."""
@@ -77,6 +81,10 @@ class Policy:
     @property
     def can_raise(self) -> bool:
         return any(isinstance(action, Raise) for action in self._actions)
+
+    @property
+    def can_review(self) -> bool:
+        return any(isinstance(action, Review) for action in self._actions)
 
     @property
     def _actions(self) -> list[Action]:

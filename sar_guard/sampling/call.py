@@ -1,6 +1,6 @@
 """One request to a LangChain chat model."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -16,6 +16,8 @@ class ModelCall:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     structured: bool = False
     """The caller parses the reply against a schema, so a tool call in it is the answer itself."""
+    plain_tools: Collection[str] = ()
+    """But for a call to one of these."""
 
     def setting(self, *names: str) -> Any:
         """The first of these settings that the call gives, else the first that its model does."""
