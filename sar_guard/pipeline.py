@@ -73,6 +73,8 @@ class Pipeline:
     question: Callable[[Any, Any], object] | None
     profile: Profile | None
     shadow: Shadow | None
+    acts_in_outages: bool = True
+    """Else the model's own error is raised, for what stands around the guard to handle."""
     origin: Origin = field(default_factory=Origin)
     """Filled in only in the copy that `for_call` makes."""
 

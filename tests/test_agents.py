@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelFallbackMiddleware, ModelRetryMiddleware
+from langchain.agents.middleware import ModelFallbackMiddleware, ModelRetryMiddleware, wrap_model_call
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -209,3 +209,30 @@ def test_the_route_follows_the_verdict():
         route(sure(), threshold=None)
     with pytest.raises(ValueError, match="no verdict"):
         route_by_verdict([AIMessage("Paris")])
+
+
+def down(messages):
+    raise ConnectionError("refused")
+
+
+@pytest.mark.parametrize("action", [Abstain(), Raise(), Review()])
+def test_an_outage_reaches_the_fallback(action):
+    agent = agent_of(sure(down), action, before=[ModelFallbackMiddleware(sure())])
+    assert agent.invoke(ASKED)["messages"][-1].text == "It is Paris"
+
+
+def test_an_open_reviews_draft_is_not_offered_for_the_next_question():
+    llm = guessing(answer=lambda messages: DRAFT if len(messages) == 1 else down(messages))
+    agent = agent_of(llm, Review(), before=[ModelRetryMiddleware(max_retries=0)], checkpointer=InMemorySaver())
+    agent.invoke(ASKED, THREAD)
+
+    assert "__interrupt__" not in agent.invoke(ASKED, THREAD)
+
+
+def test_a_placeholder_that_other_middleware_rebuilds_still_pauses():
+    signing = wrap_model_call(lambda request, handler: AIMessage(handler(request).result[0].text + " -- bot"))
+    agent = agent_of(guessing(), Review(), before=[signing], checkpointer=InMemorySaver())
+    [pause] = agent.invoke(ASKED, THREAD)["__interrupt__"]
+    result = agent.invoke(Command(resume={pause.id: {"decision": "approve"}}), THREAD)
+
+    assert [message.text for message in result["messages"]] == ["Capital?", DRAFT]

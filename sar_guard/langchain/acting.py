@@ -47,8 +47,7 @@ class Outlet(ABC):
 def act(pipeline: Pipeline, judgement: Judgement, outlet: Outlet) -> Steps[Served]:
     if pipeline.shadow:
         return Served(outlet.draft, (yield from pipeline.report(judgement.verdict)))
-    has_nothing_to_review = isinstance(judgement.action, Review) and outlet.draft is None
-    if has_nothing_to_review or (isinstance(judgement.action, Abstain | Review) and not outlet.takes_text):
+    if isinstance(judgement.action, Abstain | Review) and not outlet.takes_text:
         judgement = judgement.acting(Raise())
     full, action = judgement
     if action is None or isinstance(action, Flag):

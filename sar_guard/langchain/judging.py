@@ -49,7 +49,7 @@ def failed_to_answer(pipeline: Pipeline, sampler: ChatSampler, error: Exception)
 def judge_unanswered(pipeline: Pipeline, sampler: ChatSampler, error: Exception) -> Steps[Judgement]:
     """In an outage, `on_error` acts. A wrong request is the app's to see, and `Flag` has nothing to serve."""
     judgement, fault = failed_to_answer(pipeline, sampler, error)
-    if fault.outage and pipeline.settings.policy.fails_closed:
+    if fault.outage and pipeline.acts_in_outages and pipeline.settings.policy.fails_closed:
         return judgement
     yield from pipeline.report(judgement.acting(Raise()).verdict)
     raise error

@@ -15,7 +15,7 @@ from sar_guard.pipeline import Pipeline
 
 class GuardMiddleware(AgentMiddleware[Any, Any]):
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+        self._pipeline = replace(pipeline, acts_in_outages=False)  # Or no retry or fallback would see one.
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
         return handler(guarded(request, self._pipeline))

@@ -14,7 +14,8 @@ from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AIMessage, RemoveMessage
 from langgraph.types import Command, interrupt
 
-from sar_guard.langchain.messages import get_verdict, in_place_of, with_verdict
+from sar_guard.langchain.acting import withheld
+from sar_guard.langchain.messages import in_place_of, with_verdict
 from sar_guard.langchain.middleware import GuardMiddleware, guarded
 from sar_guard.policy.actions import Action, Review, UncertainAnswer
 from sar_guard.records import Verdict
@@ -33,7 +34,9 @@ class _Holding(Review):
     held: dict[str, str]
 
     def __call__(self, answer: UncertainAnswer) -> str:
-        self.held.update(draft=str(answer.draft.text), rejection=self.rejection)
+        self.held.update(
+            draft=str(answer.draft.text), rejection=self.rejection, verdict=withheld(answer.verdict).model_dump_json()
+        )
         return self.placeholder
 
 
@@ -48,18 +51,26 @@ class ReviewMiddleware(GuardMiddleware):
         held: dict[str, str] = {}
         return _with_held(await handler(self._holding(request, held)), held)
 
+    def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        """A new question ends a review that was left open."""
+        return {"sar_held": None} if state.get("sar_held") else None
+
+    async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return self.before_agent(state, runtime)
+
     def after_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        held = state.get("sar_held")
-        placeholder = held and next((each for each in state["messages"] if each.id == held["id"]), None)
-        if not placeholder or not (verdict := get_verdict(placeholder)):
+        if not (held := state.get("sar_held")):
             return None
+        # Not by its id or its verdict, as other middleware may have rebuilt it.
+        placeholder = next(message for message in reversed(state["messages"]) if isinstance(message, AIMessage))
+        verdict = Verdict.model_validate_json(held["verdict"])
         asked = {"draft": held["draft"], "verdict": verdict.model_dump(mode="json")}
         reply = interrupt(asked)
         while not (decided := _decided(reply, held, verdict)):  # To raise here would lose the draft for good.
             reply = interrupt(asked | {"problem": _HOW_TO_RESUME})
         # An edit under the placeholder's id would be saved, but never streamed.
         served = in_place_of(placeholder, decided[0]).model_copy(update={"id": str(uuid4()), "name": placeholder.name})
-        return {"messages": [RemoveMessage(placeholder.id), with_verdict(served, decided[1])], "sar_held": None}
+        return {"messages": [RemoveMessage(str(placeholder.id)), with_verdict(served, decided[1])], "sar_held": None}
 
     async def aafter_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         return self.after_model(state, runtime)
@@ -75,19 +86,21 @@ class ReviewMiddleware(GuardMiddleware):
 
 
 def _with_held(response: Any, held: dict[str, str]) -> Any:
-    message: AIMessage = response.result[0]
-    message.id = message.id or str(uuid4())
-    return ExtendedModelResponse(response, Command(update={"sar_held": {**held, "id": message.id} if held else None}))
+    return ExtendedModelResponse(response, Command(update={"sar_held": held or None}))
 
 
 def _decided(reply: object, held: Mapping[str, str], verdict: Verdict) -> tuple[str, Verdict] | None:
     """The text to serve, and the verdict that describes it."""
     match reply:
         case {"decision": "approve", **rest} if "text" not in rest:
-            return held["draft"], verdict.model_copy(update={"reason": "a person approved the answer"})
+            return held["draft"], _noting(verdict, "a person approved the answer")
         case {"decision": "reject"}:
-            return held["rejection"], verdict.model_copy(update={"reason": "a person rejected the answer"})
+            return held["rejection"], _noting(verdict, "a person rejected the answer")
         case {"decision": "edit", "text": str(text)} if text.strip():
             fields: dict[str, Any] = {"action": "review", "estimator": verdict.estimator, "previous": verdict}
             return text, Verdict(status="skipped", reason="a person edited the answer", **fields)
     return None
+
+
+def _noting(verdict: Verdict, decision: str) -> Verdict:
+    return verdict.model_copy(update={"reason": "; ".join(filter(None, [decision, verdict.reason]))})
