@@ -176,7 +176,7 @@ class Diagnosis:
         request = SampleRequest(count, temperature, max_tokens, logprobs, deadline)
         call = ModelCall(self._llm, _messages(question), kwargs={"seed": next(self._seeds)})
         with closing(ChatSampler(call, request, self._pipeline.endpoints)) as sampler:
-            run(sampler.draw(sampler.request.count))
+            run(sampler.draw())
         return sampler.drawn
 
 

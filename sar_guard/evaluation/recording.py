@@ -98,7 +98,7 @@ def _generate(sampler: ChatSampler) -> dict[str, Any]:
     if answer.text.strip():  # An empty answer is what the model said, and is kept.
         check_answer(answer, logprobs=True)
     sampler.request.deadline.start()
-    run(sampler.draw(sampler.request.count))
+    run(sampler.draw())
     drawn, wanted = sampler.drawn, sampler.request.count
     warnings = list(dict.fromkeys(drawn.warnings))
     if len(drawn.samples) < wanted:

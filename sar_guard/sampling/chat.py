@@ -88,7 +88,8 @@ class ChatSampler:
         server = yield from self._detect()
         return bool(server.scaled_logprobs) and self.call.made_under["answer_temperature"] not in (0, 1)
 
-    def draw(self, count: int) -> Steps[None]:
+    def draw(self, count: int | None = None) -> Steps[None]:
+        count = self.request.count if count is None else count
         if not count:
             return
         self._stopped_at_the_answer = False
