@@ -12,6 +12,7 @@ from sar_guard.langchain.messages import get_verdict
 from sar_guard.langchain.runnable import GuardedRunnable
 from sar_guard.langchain.structure import Unbound, find_models, unbind
 from sar_guard.pipeline import Pipeline
+from sar_guard.policy.following import refuse_mismatch
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.clients.kinds import client_of
 
@@ -55,8 +56,8 @@ def models_in(pipeline: Pipeline, model: Runnable[Any, Any]) -> list[Unbound]:
 def _check(pipeline: Pipeline, model: Unbound) -> None:
     call = unguarded(ModelCall(model.runnable, [], kwargs=model.kwargs))
     client_of(call.model).check(call, logprobs=pipeline.settings.needs_logprobs)
-    if pipeline.profile and (mismatch := pipeline.profile.mismatch(**call.made_under)):
-        raise ValueError(mismatch)
+    if pipeline.profile:
+        refuse_mismatch(pipeline.profile, **call.made_under)
 
 
 def _with_its_verdict(message: BaseMessage) -> AddableDict:
