@@ -9,7 +9,19 @@ if TYPE_CHECKING:
     from sar_guard.guard import SARGuard
     from sar_guard.langchain.messages import get_verdict
     from sar_guard.langchain.routing import route_by_verdict
-    from sar_guard.policy.actions import Abstain, Flag, Raise, Reroute, Review, UncertainAnswer, UncertainAnswerError
+    from sar_guard.policy.actions import (
+        Abstain,
+        Clarify,
+        Consensus,
+        Flag,
+        Mark,
+        Raise,
+        Reroute,
+        Review,
+        Trim,
+        UncertainAnswer,
+        UncertainAnswerError,
+    )
     from sar_guard.policy.goals import CannotCertifyError
     from sar_guard.policy.profile import Profile
     from sar_guard.records import Generation, Record, Trace, Verdict
@@ -26,12 +38,15 @@ __all__ = [
     "Abstain",
     "BackgroundSink",
     "CannotCertifyError",
+    "Clarify",
+    "Consensus",
     "Evidence",
     "Flag",
     "Generation",
     "JsonLinesSink",
     "LocalChatModel",
     "LoggingSink",
+    "Mark",
     "OpenTelemetrySink",
     "Profile",
     "PrometheusSink",
@@ -42,6 +57,7 @@ __all__ = [
     "SARGuard",
     "Similarity",
     "Trace",
+    "Trim",
     "UncertainAnswer",
     "UncertainAnswerError",
     "Verdict",
@@ -57,12 +73,15 @@ _MODULES = {
     "Abstain": "policy.actions",
     "BackgroundSink": "telemetry.background",
     "CannotCertifyError": "policy.goals",
+    "Clarify": "policy.actions",
+    "Consensus": "policy.actions",
     "Evidence": "similarity.evidence",
     "Flag": "policy.actions",
     "Generation": "records",
     "JsonLinesSink": "telemetry.json_lines",
     "LocalChatModel": "sampling.local.chat_model",
     "LoggingSink": "telemetry.background",
+    "Mark": "policy.actions",
     "OpenTelemetrySink": "telemetry.open_telemetry",
     "Profile": "policy.profile",
     "PrometheusSink": "telemetry.prometheus",
@@ -73,6 +92,7 @@ _MODULES = {
     "SARGuard": "guard",
     "Similarity": "similarity.protocol",
     "Trace": "records",
+    "Trim": "policy.actions",
     "UncertainAnswer": "policy.actions",
     "UncertainAnswerError": "policy.actions",
     "Verdict": "records",

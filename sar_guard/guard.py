@@ -13,6 +13,7 @@ from sar_guard.policy import following
 from sar_guard.policy.actions import Action
 from sar_guard.policy.bands import Policy
 from sar_guard.policy.profile import Profile
+from sar_guard.policy.refusals import Refusals
 from sar_guard.records import Trace, Verdict
 from sar_guard.sampling.endpoints import Endpoints
 from sar_guard.settings import Settings, check_count, find_estimators
@@ -56,8 +57,8 @@ class SARGuard:
 
     Args:
         threshold: An answer whose confidence is below it is uncertain. With none, the guard only scores.
-        on_uncertain: `Flag()` (the default), `Abstain(text)`, `Reroute(runnable)`, `Raise()`, `Review()`, or a
-            function from an `UncertainAnswer` to what should be served.
+        on_uncertain: `Flag()` (the default), `Abstain(text)`, `Reroute(runnable)`, `Raise()`, `Review()`, `Trim()`,
+            `Mark()`, `Clarify()`, `Consensus()`, or a function from an `UncertainAnswer` to what should be served.
         bands: Several thresholds with their actions, in place of the two above. The lowest that an answer
             is below acts.
         on_error: The action for an answer that could not be scored. By default that of the lowest band,
@@ -68,7 +69,7 @@ class SARGuard:
         max_sample_tokens: Where a sample is cut off. By default the answer's limit, at most 512.
         question: A function from the call's messages, and optionally the chain's input, to the question.
         similarity: A sentence-transformers model, by hub name or folder, or a `Similarity`.
-        entailment: The same, for the model with which `semantic_entropy` clusters.
+        entailment: The same, for the model with which `semantic_entropy` clusters and documents are checked.
         timeout: Seconds for all that the guard adds to a call. Loading a model does not count.
         server: vllm, sglang, llama.cpp, ollama, tgi or other. By default the guard finds out.
         max_in_flight: The most requests for samples that one server is sent at a time.
@@ -79,6 +80,11 @@ class SARGuard:
         profile: What `calibrate` made, or its file. It sets the threshold and all that the score depends on.
         shadow: Change and delay no answer, and judge this share of the calls in the background.
         sinks: Functions that are each given every verdict, or sinks such as `JsonLinesSink`.
+        tool_calls: Score tool calls before they run: True for all, or a threshold for each name, and "*" for the rest.
+        grounding_threshold: An answer is uncertain if the documents entail a sentence with a probability below it.
+        documents: A function like `question`, to those documents. By default the guard finds them.
+        refusals: Treat the model's own "I don't know" as uncertain: True, a list of phrases, or a function of the text.
+        stream_sentences: Let a guard that blocks release a stream sentence by sentence.
 
     Raises:
         ValueError, TypeError: A setting is wrong, or two contradict each other.
@@ -109,6 +115,11 @@ class SARGuard:
         profile: Profile | str | os.PathLike[str] | None = None,
         shadow: float | None = None,
         sinks: Iterable[Sink] | None = None,
+        tool_calls: bool | Mapping[str, float | None] = False,
+        grounding_threshold: float | None = None,
+        documents: Callable[..., Any] | None = None,
+        refusals: Refusals = False,
+        stream_sentences: bool = False,
     ) -> None:
         given: dict[str, Any] = {"estimator": estimator, "samples": samples, "temperature": temperature}
         given |= {"max_sample_tokens": max_sample_tokens, "adaptive": adaptive}
@@ -122,13 +133,21 @@ class SARGuard:
         chosen: dict[str, Any] = {
             name: _DEFAULTS.get(name) if value is None else value for name, value in given.items()
         }
+        if profile and tool_calls is True:
+            raise ValueError('a profile holds no threshold for tool calls; give one, as in tool_calls={"*": 0.5}')
+        if documents is not None and grounding_threshold is None:
+            raise ValueError("documents needs a grounding_threshold; with 0, the guard only measures")
+        checks: dict[str, Any] = {"tool_calls": tool_calls, "grounding_threshold": grounding_threshold}
+        policy = Policy.build(threshold, on_uncertain, bands, on_error, refusals=refusals, **checks)
         settings = Settings(
-            policy=replace(Policy.build(threshold, on_uncertain, bands, on_error), is_enforced=shadow is None),
+            policy=replace(policy, is_enforced=shadow is None),
+            stream_sentences=stream_sentences,
             estimators=find_estimators(chosen["estimator"]),
             timeout=timeout,
             explain=explain,
             **{name: chosen[name] for name in ("samples", "temperature", "max_sample_tokens", "adaptive")},
         )
+        settings.check_actions()
         check_count("max_in_flight", max_in_flight, 1, 10_000)
         placement = (checked_device(device), checked_precision(precision))
         reporter = Reporter(Sinks(sinks), profile, in_shadow=shadow is not None)
@@ -140,7 +159,8 @@ class SARGuard:
             entailment=LazyModel("entailment", chosen["entailment"], *placement),
             reporter=reporter,
             endpoints=endpoints,
-            question=None if question is None else _of_messages_and_input(question),
+            question=None if question is None else _of_messages_and_input("question", question),
+            documents=None if documents is None else _of_messages_and_input("documents", documents),
             profile=profile,
             shadow=None if shadow is None else Shadow(shadow),
         )
@@ -208,7 +228,7 @@ class SARGuard:
         A bad trace gives a `failed` verdict, not an exception. `timeout` does not apply.
         """
         pipeline = replace(self._pipeline, shadow=None, origin=Origin())
-        verdict, _ = run(pipeline.judge_trace(trace))
+        verdict = run(pipeline.judge_trace(trace)).verdict
         run(pipeline.report(verdict))
         return verdict
 
@@ -233,13 +253,13 @@ class SARGuard:
         self.close()
 
 
-def _of_messages_and_input(question: Callable[..., str]) -> Callable[[Any, Any], object]:
-    if callable(question) and not inspect.iscoroutinefunction(question):
-        if _accepts(question, 2):
-            return question
-        if _accepts(question, 1):
-            return lambda messages, _: question(messages)
-    raise TypeError("question must be a plain function of (messages) or of (messages, input)")
+def _of_messages_and_input(keyword: str, function: Callable[..., object]) -> Callable[[Any, Any], object]:
+    if callable(function) and not inspect.iscoroutinefunction(function):
+        if _accepts(function, 2):
+            return function
+        if _accepts(function, 1):
+            return lambda messages, _: function(messages)
+    raise TypeError(f"{keyword} must be a plain function of (messages) or of (messages, input)")
 
 
 def _accepts(function: Callable[..., object], arguments: int) -> bool:

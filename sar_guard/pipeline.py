@@ -1,7 +1,7 @@
 """The one way from a model call or a stored trace to a verdict: sample, compare, estimate, decide."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from sar_guard.errors import ScoringError, describe_error, describe_invalid
 from sar_guard.estimators.explanation import explain
-from sar_guard.policy import early_stopping
+from sar_guard.policy import early_stopping, findings
 from sar_guard.policy.actions import Action, action_name
 from sar_guard.policy.profile import Profile, made_under
 from sar_guard.records import Conditions, Generation, Trace, Verdict, checked_id
@@ -21,6 +21,7 @@ from sar_guard.sampling.selection import check_answer, select
 from sar_guard.settings import CALL_KEYS, Settings
 from sar_guard.similarity.compare import compare
 from sar_guard.similarity.evidence import FOR_EXPLANATION, NEED_SAMPLES, NEED_SIMILARITY, Evidence, Need
+from sar_guard.similarity.parts.grounding import ground
 from sar_guard.similarity.registry import LazyModel
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.reporter import Reporter
@@ -29,6 +30,7 @@ from sar_guard.waiting import Deadline, Steps, Wait
 
 # The rest of the timeout is kept for scoring the samples that did arrive.
 _SAMPLING_SHARE = 0.8
+_LONG_SAMPLE_TOKENS = 1024  # What a sample does not reach, it cannot support.
 
 _Draw = Callable[[int], Steps[list[Generation]]]
 """From a number of samples to the first so many."""
@@ -38,10 +40,12 @@ class Judgement(NamedTuple):
     verdict: Verdict
     action: Action | None
     """None lets the answer pass."""
+    trace: Trace | None = None
+    """What was scored, for an action that makes another answer of it."""
 
     def acting(self, action: Action) -> "Judgement":
         """The same finding, where the way in cannot carry out the policy's own action."""
-        return Judgement(self.verdict.model_copy(update={"action": action_name(action)}), action)
+        return Judgement(self.verdict.model_copy(update={"action": action_name(action)}), action, self.trace)
 
 
 @dataclass
@@ -53,6 +57,8 @@ class _Progress:
     timings: dict[str, float] = field(default_factory=dict)
     texts: list[str] = field(default_factory=list)
     """What no reason may quote."""
+    found: findings.Findings = field(default_factory=findings.Findings)
+    trace: Trace | None = None
 
     @contextmanager
     def timing(self, step: str) -> Iterator[None]:
@@ -73,6 +79,7 @@ class Pipeline:
     question: Callable[[Any, Any], object] | None
     profile: Profile | None
     shadow: Shadow | None
+    documents: Callable[[Any, Any], object] | None = None
     acts_in_outages: bool = True
     """Else the model's own error is raised, for what stands around the guard to handle."""
     origin: Origin = field(default_factory=Origin)
@@ -84,6 +91,20 @@ class Pipeline:
                 f"{given[0]} cannot be used under a profile, whose promise holds for its own settings only"
             )
         return replace(self, settings=self.settings.for_call(configurable), origin=origin)
+
+    def for_structure(self) -> "Pipeline":
+        """Fields decide, unless a profile or an estimator of the user's own is to."""
+        named = self.settings.estimators[0]
+        decides = not self.profile and (named.is_built_in or named.is_by_parts)
+        return replace(self, settings=self.settings.by_parts("fields", decides=decides))
+
+    def for_tool_calls(self, structures: Iterable[str]) -> "Pipeline":
+        """A profile says nothing of them. A call that stands for the answer's structure has the answer's threshold."""
+        policy = self.settings.policy
+        if isinstance(policy.tool_calls, Mapping):
+            policy = replace(policy, tool_calls={**policy.tool_calls, **dict.fromkeys(structures, policy.threshold)})
+        settings = replace(self.settings.by_parts("tool_calls", decides=True), policy=policy)
+        return replace(self, settings=settings, profile=None)
 
     def conditions(self, server: str | None) -> Conditions:
         settings = self.settings
@@ -105,7 +126,8 @@ class Pipeline:
     @property
     def models(self) -> list[LazyModel]:
         wanted = self.settings.wanted
-        needed = [(self.similarity, wanted & NEED_SIMILARITY), (self.entailment, "meanings" in wanted)]
+        entails = "meanings" in wanted or self.settings.policy.grounding_threshold is not None
+        needed = [(self.similarity, wanted & NEED_SIMILARITY), (self.entailment, entails)]
         return [model for model, is_needed in needed if is_needed]
 
     def warm_up(self) -> None:
@@ -121,9 +143,11 @@ class Pipeline:
             logprobs=settings.needs_sample_logprobs,
             deadline=Deadline(settings.timeout * _SAMPLING_SHARE, "sampling"),
             in_stages=settings.stops_early,
+            default_tokens=_LONG_SAMPLE_TOKENS if "sentences" in settings.required else SampleRequest.default_tokens,
         )
 
-    def judge_call(self, sampler: Sampler, question: Callable[[], str]) -> Steps[Judgement]:
+    def judge_call(self, sampler: Sampler, asked: Callable[[], Mapping[str, Any]]) -> Steps[Judgement]:
+        """`asked` gives the trace's question, and its other keys."""
         progress, drawn = _Progress(), sampler.drawn
         answer_logprobs = self.settings.needs_answer_logprobs
         try:
@@ -131,7 +155,7 @@ class Pipeline:
             answer = sampler.answer(logprobs=answer_logprobs)
             progress.texts.append(answer.text)
             check_answer(answer, logprobs=answer_logprobs)
-            trace = Trace(question=question(), answer=answer, samples=[])
+            trace = Trace(**asked(), answer=answer, samples=[])
             self.origin.question, self.origin.answer = trace.question, answer.text
             yield from self._load_models()
             deadline = Deadline(self.settings.timeout, "sampling and scoring").start()
@@ -167,7 +191,11 @@ class Pipeline:
             self.origin.made_under = made_under(checked)
             self.check_conditions(**self.origin.made_under)
             check_answer(checked.answer, logprobs=self.settings.needs_answer_logprobs)
-            return (yield from self._judge(checked, _stored(checked), self.settings.samples, progress, deadline=None))
+            calls_tools = self.settings.policy.tool_calls and getattr(checked.answer, "tool_calls", None)
+            judging = self.for_tool_calls(()) if calls_tools else self
+            return (
+                yield from judging._judge(checked, _stored(checked), self.settings.samples, progress, deadline=None)
+            )
         except Exception as error:
             return self._decide(progress, reason=_reason(error, progress.texts))
 
@@ -214,6 +242,9 @@ class Pipeline:
         deadline: Deadline | None,
         obstacle: str | None = None,
     ) -> Steps[Judgement]:
+        progress.trace = trace
+        if (yield from self._is_refusal_else_ground(trace, progress, deadline)):
+            return self._decide(progress, confidence=0.0)
         if self.settings.stops_early and (obstacle := obstacle or early_stopping.obstacle(trace.answer.logprobs)):
             progress.warnings.append(f"could not stop early, as {obstacle}")
         elif self.settings.stops_early and (guess := (yield from self._guess(trace, draw, progress, deadline))):
@@ -225,6 +256,20 @@ class Pipeline:
             return self._decide(progress, confidence=guess.confidence)
         trace = trace.model_copy(update={"samples": (yield from draw(count))})
         return self._decide(progress, confidence=(yield from self._score(trace, count, progress, deadline)))
+
+    def _is_refusal_else_ground(self, trace: Trace, progress: _Progress, deadline: Deadline | None) -> Steps[bool]:
+        """The checks that read the answer alone. They are for prose."""
+        policy, found = self.settings.policy, progress.found
+        if self.settings.required & {"fields", "tool_calls"}:
+            if policy.grounding_threshold is not None:
+                progress.warnings.append("the documents were not checked, as the answer is not prose")
+        elif (is_refusal := policy.is_refusal) and is_refusal(trace.answer.text):
+            found.is_refusal = True
+        elif policy.grounding_threshold is not None:
+            yield from self._load_models()
+            with progress.timing("scoring"):
+                found.grounding = yield from Wait(lambda: ground(trace, self.entailment()), deadline=deadline)
+        return found.is_refusal
 
     def _guess(
         self, trace: Trace, draw: _Draw, progress: _Progress, deadline: Deadline | None
@@ -257,6 +302,7 @@ class Pipeline:
         trace, empty, warnings = select(trace, count, logprobs=settings.needs_sample_logprobs)
         progress.fields |= {"samples": len(trace.samples), "empty_samples": empty}
         progress.warnings += warnings
+        progress.trace = trace
         needs = settings.wanted
         if settings.explain and not trace.answer.logprobs:
             needs = settings.required
@@ -267,6 +313,9 @@ class Pipeline:
             scores = {estimator.name: estimator.score(evidence) for estimator in settings.estimators}
         decider = settings.estimators[0]
         confidence = decider.confidence(scores[decider.name], len(trace.samples))
+        measured, found = vars(evidence), progress.found
+        found.fields = measured.get("tool_calls") or measured.get("fields", ())
+        found.claims, found.parts_decide = measured.get("sentences", ()), decider.is_by_parts
         explanation = explain(trace.answer, evidence) if settings.explain else None
         progress.fields |= {"score": scores[decider.name], "scores": scores, "explanation": explanation}
         return confidence
@@ -279,20 +328,20 @@ class Pipeline:
             return (yield from Wait(lambda: compare(trace, needs, self.similarity, self.entailment), deadline=deadline))
 
     def _decide(self, progress: _Progress, confidence: float | None = None, reason: str | None = None) -> Judgement:
-        status, action, threshold = self.settings.policy.decide(confidence)
+        (status, action, threshold), account = findings.decide(self.settings.policy, confidence, progress.found)
+        fields: dict[str, Any] = {"reason": reason, "confidence": confidence} | progress.fields | account
+        is_calibrated = confidence is not None and not progress.found.is_refusal
         verdict = Verdict(
             status=status,
             action=action_name(action),
-            reason=reason,
             estimator=self.settings.estimators[0].name,
-            confidence=confidence,
-            p_correct=float(self.profile.p_correct(confidence)) if self.profile and confidence is not None else None,
+            p_correct=float(self.profile.p_correct(confidence)) if self.profile and is_calibrated else None,
             threshold=threshold,
             warnings=list(dict.fromkeys(progress.warnings)),
             timings=progress.timings,
-            **progress.fields,
+            **fields,
         )
-        return Judgement(verdict, action)
+        return Judgement(verdict, action, progress.trace)
 
 
 def _stored(trace: Trace) -> _Draw:

@@ -59,6 +59,10 @@ def _checked_text(text: str) -> str:
     return text
 
 
+def _is_none(value: object) -> bool:
+    return value is None
+
+
 _Text = Annotated[str, AfterValidator(_checked_text)]
 _Id = Annotated[Any, PlainValidator(checked_id)]
 _Logprob = Annotated[float, PlainValidator(checked_logprob)]
@@ -129,6 +133,16 @@ class Explanation(_Record):
     samples: list[SampleCount]
 
 
+class Sentence(_Record):
+    """`text[start:end]` of the answer."""
+
+    start: int
+    end: int
+    confidence: float | None = None
+    grounding: float | None = None
+    weak: bool = False
+
+
 class Usage(_Record):
     """What the samples cost, beyond the answer itself."""
 
@@ -158,6 +172,11 @@ class Verdict(_Record):
     samples: int = 0
     empty_samples: int = 0
     stopped_early: bool = Field(default=False, exclude_if=operator.not_)
+    fields: dict[str, float] = Field(default={}, exclude_if=operator.not_)
+    weak_fields: list[str] = Field(default=[], exclude_if=operator.not_)
+    sentences: list[Sentence] = Field(default=[], exclude_if=operator.not_)
+    grounding: float | None = Field(default=None, exclude_if=_is_none)
+    grounding_threshold: float | None = Field(default=None, exclude_if=_is_none)
     warnings: list[str] = []
     timings: dict[str, float] = {}
     usage: Usage | None = None

@@ -6,8 +6,9 @@ from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
-from sar_guard.estimators.registry import Estimator, find_estimator
+from sar_guard.estimators.registry import BY_PARTS, Estimator, find_estimator
 from sar_guard.limits import MAX_SAMPLES, MAX_TEXT_TOKENS, MIN_SAMPLES
+from sar_guard.policy.actions import Abstain, Clarify, Consensus, Flag, Mark, Raise, Trim
 from sar_guard.policy.bands import Policy
 from sar_guard.similarity.evidence import (
     FOR_EXPLANATION,
@@ -31,6 +32,7 @@ class Settings:
     timeout: float
     explain: bool
     adaptive: bool = False
+    stream_sentences: bool = False
 
     def __post_init__(self) -> None:
         check_count("samples", self.samples, MIN_SAMPLES, MAX_SAMPLES)
@@ -38,13 +40,47 @@ class Settings:
             check_count("max_sample_tokens", self.max_sample_tokens, 1, MAX_TEXT_TOKENS)
         _check_positive("temperature", self.temperature)
         _check_positive("timeout", self.timeout)
-        for name, value in (("explain", self.explain), ("adaptive", self.adaptive)):
-            if not isinstance(value, bool):
+        for name in ("explain", "adaptive", "stream_sentences"):
+            if not isinstance(value := getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
         if self.adaptive and not self.policy.bands:
             raise ValueError("adaptive needs a threshold: it stops when the answer is far from one")
         if self.adaptive and not self.estimators[0].is_built_in:
             raise ValueError(f"adaptive can forecast built-in estimators only, not {self.estimators[0].name!r}")
+
+    def check_actions(self) -> None:
+        """That each action will have what it works on."""
+        actions, decider = self.policy.named_actions, self.estimators[0]
+        by_sentence = decider.is_by_parts and "sentences" in decider.needs
+        for action in actions:
+            name = type(action).__name__
+            if isinstance(action, Trim | Mark) and not by_sentence and not self.policy.grounding_threshold:
+                raise ValueError(f'{name}() needs estimator="sentences", or a grounding_threshold')
+            if isinstance(action, Clarify | Consensus) and (self.adaptive or not self.wanted & NEED_SAMPLES):
+                raise ValueError(
+                    f"{name}() needs all the samples, so neither adaptive nor an estimator that draws none"
+                )
+        if self.stream_sentences and (not by_sentence or len(self.estimators) > 1 or len(self.policy.bands) > 1):
+            raise ValueError('stream_sentences needs estimator="sentences" or "sentence_nll" alone, and one threshold')
+        if self.stream_sentences and not all(
+            isinstance(each, Trim | Mark | Abstain | Raise | Flag) for each in actions
+        ):
+            raise ValueError(
+                "stream_sentences needs Trim, Mark, Abstain or Raise: no other action can follow a half answer"
+            )
+
+    def by_parts(self, kind: str, *, decides: bool) -> "Settings":
+        """With `fields` or `tool_calls` beside the estimators, on the evidence that those bring."""
+        estimator, named = BY_PARTS[kind], self.estimators[0]
+        if not self.needs_sample_logprobs:
+            brought: set[Need] = {"samples"} if self.required & NEED_SAMPLES else set()
+            brought |= {"answer_logprobs"} if self.needs_answer_logprobs else set()
+            # It is on another scale, so it has another name.
+            estimator = replace(estimator, name=f"{kind}:{named.name}", needs=estimator.needs - {"logprobs"} | brought)
+        others = [each for each in self.estimators if kind == "fields" and (not each.is_by_parts or not decides)]
+        if decides:
+            return replace(self, estimators=(estimator, *others), adaptive=False)
+        return self if self.adaptive or named.is_by_parts else replace(self, estimators=(*others, estimator))
 
     def for_call(self, configurable: Mapping[str, Any]) -> "Settings":
         settings = self

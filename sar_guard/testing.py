@@ -1,5 +1,6 @@
 """A scripted model and similarity, for testing a guarded app with no real model."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle, islice
@@ -14,7 +15,7 @@ from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ConfigDict, InstanceOf, PrivateAttr
 
-from sar_guard.langchain.messages import as_chunk
+from sar_guard.langchain.messages import as_chunk, without_metadata
 from sar_guard.similarity.overlap import word_overlap
 
 __all__ = ["ScriptedChatModel", "ScriptedSimilarity"]
@@ -78,15 +79,21 @@ class ScriptedChatModel(BaseChatModel):
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
         message = self._generate(messages, stop, **kwargs).generations[0].message
-        for token in _tokens(message.text):
-            yield ChatGenerationChunk(message=AIMessageChunk(content=token))
+        tokens, logprobs = _tokens(message.text), message.response_metadata["logprobs"]
+        entries = (logprobs.get("content") or []) if isinstance(logprobs, dict) else []
+        are_own = [entry.get("token") for entry in entries] == tokens  # As a server does, send each with its token.
+        for index, token in enumerate(tokens):
+            metadata = {"logprobs": {"content": [entries[index]]}} if are_own else {}
+            yield ChatGenerationChunk(message=AIMessageChunk(content=token, response_metadata=metadata))
+        message = without_metadata(message, "logprobs") if are_own and tokens else message
         yield ChatGenerationChunk(message=as_chunk(message.model_copy(update={"content": ""}), chunk_position="last"))
 
     def _message(self, reply: _Reply, prompt: list[BaseMessage]) -> AIMessage:
         message = AIMessage(reply) if isinstance(reply, str) else reply
+        calls = [json.dumps({"name": call["name"], "arguments": call["args"]}) for call in message.tool_calls]
         entries = [
             {"token": token, "logprob": self.logprob(token) if callable(self.logprob) else self.logprob}
-            for token in _tokens(message.text)
+            for token in _tokens(message.text + "".join(calls))
         ]
         read = sum(len(_tokens(turn.text)) for turn in prompt)
         usage = UsageMetadata(input_tokens=read, output_tokens=len(entries), total_tokens=read + len(entries))

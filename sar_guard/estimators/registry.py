@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from sar_guard.errors import ScoringError
-from sar_guard.estimators import formulas
+from sar_guard.estimators import formulas, parts
 from sar_guard.similarity.evidence import NEEDS, Evidence, Need
 
 _ROUNDING = 1e-9
@@ -40,6 +40,10 @@ class Estimator:
     def is_built_in(self) -> bool:
         return _BUILT_IN.get(self.name) is self
 
+    @property
+    def is_by_parts(self) -> bool:
+        return self.formula in (parts.fields, parts.tool_calls, parts.sentences)
+
 
 def _built_in(
     formula: Callable[[Evidence], float], to_confidence: Callable[[float, int], float], *needs: Need
@@ -65,7 +69,15 @@ _BUILT_IN = {
     )
 }
 BUILT_IN_NAMES = tuple(_BUILT_IN)
-_MAY_BE_REPLACED = ("sar_plus",)  # Programs that are older than these may have used their names.
+BY_PARTS = {
+    "fields": _built_in(parts.fields, formulas.exponential_confidence, "fields", "logprobs"),
+    "tool_calls": _built_in(parts.tool_calls, formulas.exponential_confidence, "tool_calls", "logprobs"),
+    "sentences": _built_in(parts.sentences, formulas.exponential_confidence, "sentences", "samples", "answer_logprobs"),
+    "sentence_nll": Estimator(
+        "sentence_nll", parts.sentences, frozenset({"sentences", "answer_logprobs"}), formulas.exponential_confidence
+    ),
+}
+_MAY_BE_REPLACED = ("sar_plus",)  # Programs that are older than these may have used their names, as of `BY_PARTS`.
 _registered: dict[str, Estimator] = {}
 
 
@@ -98,7 +110,7 @@ def register_estimator(
 
 
 def find_estimator(name: str) -> Estimator:
-    known = _BUILT_IN | _registered
+    known = _BUILT_IN | BY_PARTS | _registered
     if not isinstance(name, str) or name not in known:
         raise ValueError(f"unknown estimator {name!r}; choose from {', '.join(known)}")
     return known[name]

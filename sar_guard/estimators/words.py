@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from sar_guard.similarity.evidence import Evidence, Floats
-from sar_guard.similarity.terms import NOT, terms_of
+import numpy as np
 
-_QUESTION_WORDS = 64
-_LONGEST_WORD = 128
+from sar_guard.similarity.evidence import Evidence, Floats
+from sar_guard.similarity.terms import NOT, asked_words, terms_of
 
 
 @dataclass(frozen=True)
@@ -25,11 +24,15 @@ class Wording:
 
 def read_wordings(evidence: Evidence) -> list[Wording]:
     """The answer's, then each sample's."""
-    # Only the question's end counts, as for SAR: a passage in front would hold the answer's own words.
-    asked = terms_of(evidence.question[-_QUESTION_WORDS * _LONGEST_WORD :])[-_QUESTION_WORDS:]
-    given = frozenset(term.key for term in asked if not term.is_filler)
+    given = asked_words(evidence.question)
     samples = zip(evidence.tokens, evidence.logprobs, strict=True)
     return [_wording(*each, given) for each in [(evidence.answer_tokens, evidence.answer_logprobs), *samples]]
+
+
+def wordings_of_texts(question: str, texts: Sequence[str]) -> list[Wording]:
+    """Enough for `agreement`, which reads no log-probabilities."""
+    given = asked_words(question)
+    return [_wording([text], np.zeros(1), given) for text in texts]
 
 
 def least_surprises(wordings: Sequence[Wording]) -> dict[str, float]:

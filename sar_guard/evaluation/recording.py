@@ -77,7 +77,7 @@ class Recorder:
         call = ModelCall(self.model, convert_to_messages(conditions["messages"]), kwargs=seed)
         with closing(sampler_for(self.pipeline, call)) as sampler:
             try:
-                generated = _generate(sampler)
+                generated = generate(sampler)
             except ModelLoadError:
                 raise
             except ScoringError as error:
@@ -91,7 +91,7 @@ class Recorder:
         return Trace.model_validate({"id": question.id, "question": question.question, **conditions, **present})
 
 
-def _generate(sampler: ChatSampler) -> dict[str, Any]:
+def generate(sampler: ChatSampler) -> dict[str, Any]:
     call = sampler.client.with_logprobs(sampler.call, sampler.endpoint.server)
     sampler.answered(call.model.invoke(call.messages, stop=call.stop, **call.kwargs))
     answer = sampler.answer(logprobs=True)

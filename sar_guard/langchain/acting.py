@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from langchain_core.runnables import Runnable
 
+from sar_guard.langchain.mending import mend
 from sar_guard.pipeline import Judgement, Pipeline
-from sar_guard.policy.actions import Abstain, Flag, Raise, Reroute, Review, UncertainAnswer, UncertainAnswerError
+from sar_guard.policy.actions import Abstain, Flag, Mend, Raise, Reroute, Review, UncertainAnswer, UncertainAnswerError
 from sar_guard.records import Verdict
 from sar_guard.waiting import Steps, Wait
 
@@ -32,6 +33,11 @@ class Outlet(ABC):
     def takes_text(self) -> bool:
         """Whether a sentence can stand in for the draft."""
 
+    @property
+    @abstractmethod
+    def prose(self) -> str | None:
+        """The model's text, if that is all that the draft is."""
+
     @abstractmethod
     def from_text(self, text: str) -> Any: ...
 
@@ -47,9 +53,16 @@ class Outlet(ABC):
 def act(pipeline: Pipeline, judgement: Judgement, outlet: Outlet) -> Steps[Served]:
     if pipeline.shadow:
         return Served(outlet.draft, (yield from pipeline.report(judgement.verdict)))
+    if isinstance(mending := judgement.action, Mend):
+        hidden = judgement._replace(verdict=withheld(judgement.verdict))
+        if outlet.prose and (mended := (yield from mend(pipeline, mending, hidden, outlet.prose))):
+            text, verdict = mended
+            yield from pipeline.report(verdict if verdict.previous is None else hidden.verdict)
+            return Served(outlet.from_text(text), verdict)
+        judgement = judgement.acting(mending.otherwise)
     if isinstance(judgement.action, Abstain | Review) and not outlet.takes_text:
         judgement = judgement.acting(Raise())
-    full, action = judgement
+    full, action, _ = judgement
     if action is None or isinstance(action, Flag):
         yield from pipeline.report(full)
         return Served(outlet.draft, full)

@@ -13,6 +13,7 @@ from langchain_core.runnables import Runnable, ensure_config
 
 from sar_guard.errors import logger
 from sar_guard.langchain.acting import withheld
+from sar_guard.langchain.asking import Around
 from sar_guard.langchain.calls import CallLog
 from sar_guard.langchain.judging import failed_to_answer, judge, sampler_for
 from sar_guard.langchain.known_models import KnownModels
@@ -83,12 +84,14 @@ class GuardCallback(BaseCallbackHandler):
         self._enter(event)
 
     def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> None:
-        self._enter(event)
+        self._enter(event).log.on_retriever_start(serialized, query, **event)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **event: Any) -> None:
         self._leave(run_id, answered=True)
 
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **event: Any) -> None:
+        if watched := self._runs.get(run_id):
+            watched.log.on_retriever_end(documents, run_id=run_id)
         self._leave(run_id, answered=True)
 
     on_tool_error = on_retriever_error = on_chain_error
@@ -122,7 +125,8 @@ def _report(watched: _Watched, chain_input: Any, *, answered: bool) -> None:
                 judgement = failed_to_answer(pipeline, sampler, recorded.error)[0].acting(Flag())
             elif answered and recorded.reply:
                 # Calls that ran side by side do not all answer the chain's one input.
-                judgement = run(judge(pipeline, sampler, recorded.reply, chain_input if len(candidates) == 1 else None))
+                around = Around(chain_input, watched.log.retrieved) if len(candidates) == 1 else Around()
+                judgement = run(judge(pipeline, sampler, recorded.reply, around))
             else:
                 continue
         if pipeline.shadow:

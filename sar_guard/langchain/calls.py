@@ -49,6 +49,8 @@ class CallLog(BaseCallbackHandler):
         self._calls: dict[UUID, RecordedCall] = {}
         self._within: dict[UUID, tuple[UUID, ...]] = {}
         self._forks: set[UUID | None] = set()
+        self._retrievers: set[UUID] = set()
+        self.retrieved: list[Any] | None = None
         self._clock = count()
         self._lock = threading.Lock()
 
@@ -68,6 +70,12 @@ class CallLog(BaseCallbackHandler):
 
     def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> None:
         self.enter(**event)
+        self._retrievers.add(event["run_id"])
+
+    def on_retriever_end(self, documents: Any, *, run_id: UUID, **event: Any) -> None:
+        with self._lock:
+            if self._retrievers.isdisjoint(self._within.get(run_id, ())):  # An outer one may drop what an inner found.
+                self.retrieved = [*(self.retrieved or ()), *documents]
 
     def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **event: Any) -> None:
         self.enter(**event)

@@ -11,6 +11,7 @@ from sar_guard.langchain.messages import get_verdict, in_place_of
 from sar_guard.langchain.rerouting import ask_model, ask_runnable
 from sar_guard.langchain.structure import acts_as_chat_model, find_models, unbind
 from sar_guard.records import Verdict
+from sar_guard.sampling.replies import tool_calls_of
 from sar_guard.settings import CALL_KEYS
 from sar_guard.waiting import Steps, Wait
 
@@ -34,6 +35,11 @@ class ChainOutlet(Outlet):
     @property
     def takes_text(self) -> bool:
         return self._gives_string or self._gives_message
+
+    @property
+    def prose(self) -> str | None:
+        reply = self._judged.reply if self._judged and self._is_the_reply_itself() else None
+        return None if reply is None or tool_calls_of(reply) else str(reply.text)
 
     def from_text(self, text: str) -> Any:
         return in_place_of(self.draft, text) if self._gives_message else text

@@ -141,13 +141,14 @@ class GuardedChatModel(Guarded):
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
         with self._turn(messages, stop, run_manager, kwargs) as turn:
-            if turn.streams_at_once:
+            if turn.streams:
                 try:
                     run(turn.begin())
                     with closing(turn.stream()) as chunks:
-                        yield from map(turn.pass_on, chunks)
+                        for chunk in chunks:
+                            yield from run(turn.pass_on(chunk))
                 except Exception as error:
-                    run(turn.unanswered(error))  # Reports it, and raises it again.
+                    run(turn.broke_off(error))
             yield run(turn.last_chunk())
 
     async def _astream(
@@ -158,14 +159,15 @@ class GuardedChatModel(Guarded):
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
         with self._turn(messages, stop, run_manager, kwargs) as turn:
-            if turn.streams_at_once:
+            if turn.streams:
                 try:
                     await arun(turn.begin())
                     async with aclosing(turn.astream()) as chunks:
                         async for chunk in chunks:
-                            yield turn.pass_on(chunk)
+                            for released in await arun(turn.pass_on(chunk)):
+                                yield released
                 except Exception as error:
-                    await arun(turn.unanswered(error))
+                    await arun(turn.broke_off(error))
             yield await arun(turn.last_chunk())
 
     def _turn(

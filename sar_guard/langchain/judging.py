@@ -3,11 +3,10 @@
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import BaseMessage
 
-from sar_guard.errors import ScoringError
+from sar_guard.langchain.asking import Around, asked
 from sar_guard.langchain.messages import get_verdict
 from sar_guard.langchain.structure import Guarded
 from sar_guard.pipeline import Judgement, Pipeline
@@ -18,26 +17,34 @@ from sar_guard.sampling.faults import Fault
 from sar_guard.sampling.replies import tool_calls_of
 from sar_guard.waiting import Steps, run
 
-_QUESTION_KEYS = ("question", "query", "input")
+_NOTHING = Around()
 
 
 def sampler_for(pipeline: Pipeline, call: ModelCall) -> ChatSampler:
+    call = replace(call, reads_tool_calls=True) if pipeline.settings.policy.tool_calls else call
     return ChatSampler(unguarded(call), pipeline.sample_request(), pipeline.endpoints)
 
 
-def judge(pipeline: Pipeline, sampler: ChatSampler, draft: BaseMessage, chain_input: Any = None) -> Steps[Judgement]:
+def judge(pipeline: Pipeline, sampler: ChatSampler, draft: BaseMessage, around: Around = _NOTHING) -> Steps[Judgement]:
     if pipeline.shadow:
-        reason = pipeline.shadow.offer(lambda: _for_later(pipeline, sampler.call, draft, chain_input))
+        reason = pipeline.shadow.offer(lambda: _for_later(pipeline, sampler.call, draft, around))
         return pipeline.skipped(reason, get_verdict(draft))
     _note(pipeline, sampler.call)
     sampler.answered(draft)
-    inner, call = get_verdict(draft), sampler.call
+    inner, call, policy = get_verdict(draft), sampler.call, pipeline.settings.policy
     if inner and inner.action not in ("pass", "flag"):
         return pipeline.failed("an inner guard replaced the model's answer, so there is none to score", inner)
     called = [tool_call["name"] for tool_call in tool_calls_of(draft)]
-    if called and (not call.structured or all(name in call.plain_tools for name in called)):
-        return pipeline.skipped("the turn calls a tool, and tool calls are not scored")
-    return (yield from pipeline.judge_call(sampler, lambda: _question(pipeline, call.messages, chain_input)))
+    to_run = [name for name in called if not call.structured or name in call.plain_tools]
+    if any(map(policy.for_tool, to_run)):
+        pipeline = pipeline.for_tool_calls(structures=set(called) - set(to_run))
+    elif called and called == to_run:
+        unscored = "that has no threshold in tool_calls" if policy.tool_calls else "and tool_calls is not set"
+        return pipeline.skipped(f"the turn calls a tool, {unscored}, so it was not scored")
+    elif sampler.gave_a_structure():
+        pipeline = pipeline.for_structure()
+    judgement = yield from pipeline.judge_call(sampler, lambda: asked(pipeline, call, around))
+    return _with_spans_in(str(draft.text), judgement)
 
 
 def failed_to_answer(pipeline: Pipeline, sampler: ChatSampler, error: Exception) -> tuple[Judgement, Fault]:
@@ -68,31 +75,27 @@ def _note(pipeline: Pipeline, call: ModelCall) -> None:
     pipeline.origin.made_under, pipeline.origin.messages = call.made_under, call.messages
 
 
-def _for_later(pipeline: Pipeline, call: ModelCall, draft: BaseMessage, chain_input: Any) -> Callable[[], None]:
+def _for_later(pipeline: Pipeline, call: ModelCall, draft: BaseMessage, around: Around) -> Callable[[], None]:
     """With copies, since the application goes on to change its history and its answer."""
     pipeline = replace(pipeline, shadow=None, origin=replace(pipeline.origin))
     call = replace(call, messages=[message.model_copy() for message in call.messages])
     draft = draft.model_copy(update={"response_metadata": dict(draft.response_metadata)})
-    chain_input = dict(chain_input) if isinstance(chain_input, Mapping) else chain_input
+    around = around._replace(input=dict(around.input)) if isinstance(around.input, Mapping) else around
 
     def judge_and_report() -> None:
         with closing(sampler_for(pipeline, call)) as sampler:
-            verdict, _ = run(judge(pipeline, sampler, draft, chain_input))
+            verdict = run(judge(pipeline, sampler, draft, around)).verdict
         run(pipeline.report(verdict))
 
     return judge_and_report
 
 
-def _question(pipeline: Pipeline, messages: list[BaseMessage], chain_input: Any) -> str:
-    if pipeline.question:
-        try:
-            question = pipeline.question(messages, chain_input)
-        except Exception as error:
-            raise ScoringError(f"the question function raised {error!r:.200}") from error
-        if not isinstance(question, str):
-            raise ScoringError(f"the question function returned a {type(question).__name__}, not a string")
-        return str(question)
-    given = map(chain_input.get, _QUESTION_KEYS) if isinstance(chain_input, Mapping) else [chain_input]
-    from_user = [m for m in messages if isinstance(m, HumanMessage) or getattr(m, "role", None) == "user"]
-    last_turn = (from_user or messages)[-1].text if messages else ""
-    return str(next((value for value in given if isinstance(value, str)), last_turn))
+def _with_spans_in(text: str, judgement: Judgement) -> Judgement:
+    """Reasoning before the answer is not scored, but it is in the message."""
+    verdict, _, trace = judgement
+    if not verdict.sentences or not trace or not (shift := len(text) - len(trace.answer.text)):
+        return judgement
+    moved = [
+        each.model_copy(update={"start": each.start + shift, "end": each.end + shift}) for each in verdict.sentences
+    ]
+    return judgement._replace(verdict=verdict.model_copy(update={"sentences": moved}))

@@ -13,6 +13,7 @@ from sar_guard.langchain.structure import acts_as_chat_model
 from sar_guard.records import Verdict
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.clients.kinds import client_of
+from sar_guard.sampling.replies import tool_calls_of
 from sar_guard.waiting import Steps
 
 
@@ -26,6 +27,10 @@ class MessageOutlet(Outlet):
     def takes_text(self) -> bool:
         call = unguarded(self._call)
         return not call.structured and client_of(call.model).response_format(call) is None
+
+    @property
+    def prose(self) -> str | None:
+        return str(self.draft.text) if self.draft and self.takes_text and not tool_calls_of(self.draft) else None
 
     def from_text(self, text: str) -> BaseMessage:
         return in_place_of(self.draft, text)

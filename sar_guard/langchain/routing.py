@@ -9,8 +9,8 @@ from sar_guard.langchain.messages import get_verdict
 def route_by_verdict(state: Any) -> Literal["confident", "uncertain", "tools", "skipped"]:
     """Where the last message's verdict leads: `graph.add_conditional_edges("model", route_by_verdict, {...})`.
 
-    An answer that could not be scored is "uncertain". A turn that calls a tool is "tools", and any other
-    that was not judged, as in shadow mode, is "skipped".
+    An answer that could not be scored is "uncertain". A tool call that is sure, or was not judged, is "tools".
+    Any other turn that was not judged, as in shadow mode, is "skipped".
 
     Args:
         state: A list of messages, or a state that has them under `messages`.
@@ -22,6 +22,8 @@ def route_by_verdict(state: Any) -> Literal["confident", "uncertain", "tools", "
     last = messages[-1] if isinstance(messages, Sequence) and messages else None
     if (verdict := get_verdict(last)) is None:
         raise ValueError("the last message has no verdict; let the node call guard.wrap(llm) and return its message")
+    if verdict.estimator.startswith("tool_calls") and verdict.status in ("confident", "scored"):
+        return "tools"
     if verdict.status == "scored":
         raise ValueError("the guard has no threshold, so no answer is confident or uncertain")
     if verdict.status == "skipped":

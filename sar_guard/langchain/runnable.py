@@ -15,6 +15,7 @@ from langchain_core.runnables.utils import ConfigurableFieldSpec
 from pydantic import BaseModel
 
 from sar_guard.langchain.acting import act
+from sar_guard.langchain.asking import Around
 from sar_guard.langchain.calls import CallLog, RecordedCall
 from sar_guard.langchain.chain_outlet import ChainOutlet
 from sar_guard.langchain.judging import judge, judge_unanswered, sampler_for, unguarded
@@ -193,8 +194,8 @@ class _Run:
         return AddableDict(output=chunk) if self._wrapper.include_verdict else chunk
 
     def last_chunks(self) -> Steps[list[Any]]:
-        (verdict, _), _ = yield from self._judge()
-        verdict = yield from self._pipeline.report(verdict)
+        judgement, _ = yield from self._judge()
+        verdict = yield from self._pipeline.report(judgement.verdict)
         yield from self._show_in_traces(verdict)
         last = self._last_chunk
         chunks: list[Any] = [verdict_chunk(verdict, last.id)] if isinstance(last, AIMessage) else []
@@ -220,8 +221,9 @@ class _Run:
         elif candidates[0].reply is None:
             problem = "the call to judge raised, and the chain went on without its answer"
         else:
+            around = Around(self._value, self._log.retrieved)
             with closing(sampler_for(self._pipeline, candidates[0].call)) as sampler:
-                return (yield from judge(self._pipeline, sampler, candidates[0].reply, self._value)), candidates[0]
+                return (yield from judge(self._pipeline, sampler, candidates[0].reply, around)), candidates[0]
         return self._pipeline.failed(problem), candidates[0] if len(candidates) == 1 else None
 
     def _with_logprobs(self, model: BaseChatModel) -> Runnable[Any, Any]:

@@ -12,6 +12,7 @@ from sar_guard.langchain.acting import act
 from sar_guard.langchain.judging import judge, judge_unanswered, sampler_for
 from sar_guard.langchain.message_outlet import MessageOutlet
 from sar_guard.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
+from sar_guard.langchain.releasing import SentenceGate
 from sar_guard.langchain.rerouting import PLAIN_TOOLS, STRUCTURED
 from sar_guard.langchain.structure import Guarded
 from sar_guard.pipeline import Judgement, Pipeline
@@ -38,6 +39,11 @@ class Turn:
         self._sampler = sampler = sampler_for(self._pipeline, self._call)
         sampler.client.check(sampler.call, logprobs=self._pipeline.settings.needs_logprobs)
         self._chunks: list[AIMessageChunk] = []
+        self._unanswered: Judgement | None = None
+        settings = self._pipeline.settings
+        by_sentence = settings.stream_sentences and settings.policy.can_block and not isinstance(call.model, Guarded)
+        is_prose = by_sentence and not sampler.client.forces_tokens(sampler.call) and not sampler.call.setting("tools")
+        self._gate = SentenceGate(self._pipeline, sampler) if is_prose else None
 
         draft_call = replace(self._call, model=quiet_copy(call.model))
         self._hidden = [VERDICT_KEY]
@@ -57,15 +63,12 @@ class Turn:
         self._sampler.close()
 
     @property
-    def streams_at_once(self) -> bool:
-        return not self._pipeline.settings.policy.can_block
+    def streams(self) -> bool:
+        return self._gate is not None or not self._pipeline.settings.policy.can_block
 
     def answer(self) -> Steps[BaseMessage]:
         draft, judgement = yield from self._judged_draft()
-        self._sampler.close()  # An action may take long.
-        message, verdict = yield from act(self._pipeline, judgement, MessageOutlet(self._call, draft))
-        served: BaseMessage = with_verdict(message, verdict)
-        return served
+        return (yield from self._serve(draft, judgement))
 
     def begin(self) -> Steps[None]:
         if self._pipeline.settings.policy.fails_closed:
@@ -82,19 +85,37 @@ class Turn:
     def astream(self) -> AsyncGenerator[AIMessage, None]:
         return isolated_astream(lambda: self._draft_model.astream(self._call.messages, **self._draft_kwargs))
 
-    def pass_on(self, message: AIMessage) -> ChatGenerationChunk:
+    def pass_on(self, message: AIMessage) -> Steps[list[ChatGenerationChunk]]:
         chunk = as_chunk(message, chunk_position=None)
         self._chunks.append(chunk)
-        return ChatGenerationChunk(message=without_metadata(chunk, *self._hidden))
+        if self._gate is None:
+            return [ChatGenerationChunk(message=without_metadata(chunk, *self._hidden))]
+        text = yield from self._gate.admit(chunk)
+        return [ChatGenerationChunk(message=AIMessageChunk(content=text))] if text else []
+
+    def broke_off(self, error: Exception) -> Steps[None]:
+        """Unless `on_error` is to act, this reports the error and raises it again."""
+        self._unanswered = yield from self.unanswered(error)
 
     def last_chunk(self) -> Steps[ChatGenerationChunk]:
-        """The verdict on what was streamed; or, where nothing was, the whole answer."""
-        if not self.streams_at_once:
+        """The verdict on what was streamed, with all that is still to be served."""
+        if not self.streams:
             return ChatGenerationChunk(message=as_chunk((yield from self.answer()), chunk_position="last"))
         draft = add_ai_message_chunks(*self._chunks, AIMessageChunk(content="", chunk_position="last"))
-        verdict, _ = yield from judge(self._pipeline, self._sampler, draft)
+        judgement = self._unanswered or (yield from judge(self._pipeline, self._sampler, draft))
+        if self._gate:
+            served = yield from self._serve(
+                None if self._unanswered else without_metadata(draft, *self._hidden), judgement
+            )
+            return ChatGenerationChunk(message=as_chunk(self._gate.rest_of(served), chunk_position="last"))
         self._sampler.close()
-        return ChatGenerationChunk(message=verdict_chunk((yield from self._pipeline.report(verdict))))
+        return ChatGenerationChunk(message=verdict_chunk((yield from self._pipeline.report(judgement.verdict))))
+
+    def _serve(self, draft: BaseMessage | None, judgement: Judgement) -> Steps[BaseMessage]:
+        self._sampler.close()  # An action may take long.
+        message, verdict = yield from act(self._pipeline, judgement, MessageOutlet(self._call, draft))
+        served: BaseMessage = with_verdict(message, verdict)
+        return served
 
     def _judged_draft(self) -> Steps[tuple[BaseMessage | None, Judgement]]:
         model, messages, kwargs = self._draft_model, self._call.messages, self._draft_kwargs

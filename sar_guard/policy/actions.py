@@ -1,7 +1,7 @@
 """What a guard can do with an uncertain answer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.exceptions import ModelError
@@ -48,7 +48,7 @@ class Raise:
 
 @dataclass(frozen=True)
 class Review:
-    """Pause an agent until a person approves, edits or rejects the answer. It needs `guard.middleware()`.
+    """Pause an agent until a person approves, edits or rejects the answer or tool call. It needs `guard.middleware()`.
 
     `placeholder` stands in the messages meanwhile, and `rejection` is served if the answer is rejected.
     """
@@ -59,6 +59,53 @@ class Review:
     def __post_init__(self) -> None:
         if not isinstance(self.placeholder, str) or not isinstance(self.rejection, str):
             raise TypeError("Review takes strings")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mend:
+    """An action that makes a better answer out of the draft or the samples. Where it cannot, `otherwise` acts."""
+
+    otherwise: "Action" = field(default_factory=Abstain)
+
+    def __post_init__(self) -> None:
+        if isinstance(checked_action("otherwise", self.otherwise), Review | Mend):
+            raise TypeError("otherwise must be Flag(), Abstain(), Reroute(runnable), Raise() or a function")
+
+
+@dataclass(frozen=True)
+class Trim(Mend):
+    """Serve the answer without its weak sentences. If none is left, `otherwise` acts, by default `Abstain()`."""
+
+
+@dataclass(frozen=True)
+class Mark(Mend):
+    """Serve the answer with `before` and `after` around each weak sentence."""
+
+    before: str = ""
+    after: str = " [unsure]"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.before, str) or not isinstance(self.after, str) or not self.before + self.after:
+            raise TypeError("Mark takes two strings, which must not both be empty")
+
+
+@dataclass(frozen=True)
+class Clarify(Mend):
+    """Where the samples split between two to `most` answers, serve `text` and a list of them. Else `otherwise` acts."""
+
+    text: str = "I am not sure. It may be one of these:"
+    most: int = 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.text, str) or type(self.most) is not int or self.most < 2:
+            raise TypeError("Clarify takes a string, and a whole number from 2")
+
+
+@dataclass(frozen=True)
+class Consensus(Mend):
+    """Where most samples agree against the draft, serve their answer if it passes the guard. Else `otherwise` acts."""
 
 
 @dataclass(frozen=True)
@@ -85,12 +132,16 @@ class UncertainAnswerError(ModelError):
         verdict = self.verdict
         if verdict.confidence is None:
             return f"the answer could not be scored: {verdict.reason}"
-        return f"the answer's confidence, {verdict.confidence:.3f}, is below the threshold {verdict.threshold}"
+        if verdict.reason:
+            return f"the answer was withheld: {verdict.reason}"
+        weak = f"; weak fields: {', '.join(verdict.weak_fields)}" if verdict.weak_fields else ""
+        return f"the answer's confidence, {verdict.confidence:.3f}, is below the threshold {verdict.threshold}{weak}"
 
 
-Action = Flag | Abstain | Reroute | Raise | Review | Callable[[UncertainAnswer], Any]
+Action = Flag | Abstain | Reroute | Raise | Review | Mend | Callable[[UncertainAnswer], Any]
 
 _NAMES: dict[type, str] = {Flag: "flag", Abstain: "abstain", Reroute: "reroute", Raise: "raise", Review: "review"}
+_NAMES |= {Trim: "trim", Mark: "mark", Clarify: "clarify", Consensus: "consensus"}
 
 
 def action_name(action: Action | None) -> str:
@@ -104,7 +155,7 @@ def checked_action(keyword: str, action: Action) -> Action:
         raise TypeError(f"{keyword} takes {action.__name__}(...), not the class {action.__name__}")
     if not isinstance(action, tuple(_NAMES)) and not callable(action):
         raise TypeError(
-            f"{keyword} must be Flag(), Abstain(), Reroute(runnable), Raise(), Review() or a function,"
+            f"{keyword} must be Flag(), Abstain(), Reroute(runnable), Raise(), another of the actions or a function,"
             f" not a {type(action).__name__}"
         )
     return action

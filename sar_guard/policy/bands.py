@@ -1,12 +1,15 @@
 """From a confidence to a status and an action."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import NamedTuple
 
-from sar_guard.policy.actions import Action, Flag, Raise, Review, checked_action
+from sar_guard.policy.actions import Action, Flag, Mend, Raise, Review, checked_action
+from sar_guard.policy.refusals import Refusals, recogniser
 from sar_guard.records import Status
+
+ANY_TOOL = "*"
 
 
 class Band(NamedTuple):
@@ -27,6 +30,11 @@ class Policy:
     on_error: Action | None
     is_enforced: bool = True
     """In shadow mode the actions are named, and not carried out."""
+    without_bands: Action = field(default_factory=Flag)
+    """For an answer that one of the checks below rejects."""
+    tool_calls: bool | Mapping[str, float | None] = False
+    grounding_threshold: float | None = None
+    is_refusal: Callable[[str], bool] | None = None
 
     @classmethod
     def build(
@@ -35,9 +43,22 @@ class Policy:
         on_uncertain: Action | None,
         bands: Mapping[float, Action] | None,
         on_error: Action | None,
+        *,
+        tool_calls: bool | Mapping[str, float | None] = False,
+        grounding_threshold: float | None = None,
+        refusals: Refusals = False,
     ) -> "Policy":
         if on_error is not None:
             checked_action("on_error", on_error)
+        if grounding_threshold is not None:
+            grounding_threshold = _checked_threshold("grounding_threshold", grounding_threshold)
+        checks = cls(
+            (),
+            on_error,
+            tool_calls=_checked_tool_calls(tool_calls),
+            grounding_threshold=grounding_threshold,
+            is_refusal=recogniser(refusals),
+        )
         if bands is not None:
             if threshold is not None or on_uncertain is not None:
                 raise ValueError("bands replaces threshold and on_uncertain; pass one or the other")
@@ -47,23 +68,31 @@ class Policy:
                 Band(_checked_threshold("a threshold in bands", level), checked_action("a band", action))
                 for level, action in bands.items()
             ]
-            return cls(tuple(sorted(checked, key=lambda band: band.threshold)), on_error)
+            return replace(checks, bands=tuple(sorted(checked, key=lambda band: band.threshold)))
         action = Flag() if on_uncertain is None else checked_action("on_uncertain", on_uncertain)
         if threshold is not None:
-            return cls((Band(_checked_threshold("threshold", threshold), action),), on_error)
-        if not isinstance(action, Flag):
+            return replace(checks, bands=(Band(_checked_threshold("threshold", threshold), action),))
+        can_reject = grounding_threshold or checks.is_refusal or isinstance(tool_calls, Mapping)
+        if not isinstance(action, Flag) and not can_reject:
             raise ValueError("on_uncertain needs a threshold: without one, no answer is ever uncertain")
-        return cls((), on_error)
+        return replace(checks, without_bands=action)
 
     def with_threshold(self, threshold: float) -> "Policy":
         if len(self.bands) > 1:
             raise ValueError("sar_threshold cannot be used with several bands: it would not say which one moves")
-        action = self.bands[0].action if self.bands else Flag()
-        return replace(self, bands=(Band(_checked_threshold("sar_threshold", threshold), action),))
+        return replace(self, bands=(Band(_checked_threshold("sar_threshold", threshold), self._lowest_action),))
+
+    def for_tool(self, name: str) -> "Policy | None":
+        """None if its calls are not scored."""
+        if isinstance(self.tool_calls, bool):
+            return self if self.tool_calls else None
+        threshold = self.tool_calls.get(name, self.tool_calls.get(ANY_TOOL))
+        return None if threshold is None else replace(self, bands=(Band(threshold, self._lowest_action),))
 
     def swapping(self, swap: Callable[[Action], Action]) -> "Policy":
         bands = tuple(band._replace(action=swap(band.action)) for band in self.bands)
-        return replace(self, bands=bands, on_error=self.on_error and swap(self.on_error))
+        on_error = self.on_error and swap(self.on_error)
+        return replace(self, bands=bands, on_error=on_error, without_bands=swap(self.without_bands))
 
     @property
     def threshold(self) -> float | None:
@@ -87,18 +116,41 @@ class Policy:
         return any(isinstance(action, Review) for action in self._actions)
 
     @property
+    def named_actions(self) -> list[Action]:
+        named = [self.on_error or Flag(), self.without_bands, *(band.action for band in self.bands)]
+        return named + [action.otherwise for action in named if isinstance(action, Mend)]
+
+    @property
     def _actions(self) -> list[Action]:
-        return [self.on_error or Flag(), *(band.action for band in self.bands)] if self.is_enforced else []
+        return self.named_actions if self.is_enforced else []
+
+    @property
+    def _lowest_action(self) -> Action:
+        return self.bands[0].action if self.bands else self.without_bands
+
+    def reject(self) -> Decision:
+        """For an answer that is unfit whatever its confidence."""
+        return Decision("uncertain", self._lowest_action, self.bands[0].threshold if self.bands else None)
 
     def decide(self, confidence: float | None) -> Decision:
         """A confidence of None, one that could not be computed, is below every threshold."""
         if confidence is None:
-            threshold, action = self.bands[0] if self.bands else (None, Flag())
-            return Decision("failed", self.on_error or action, threshold)
+            return self.reject()._replace(status="failed", action=self.on_error or self._lowest_action)
         for band in self.bands:
             if confidence < band.threshold:
                 return Decision("uncertain", band.action, band.threshold)
         return Decision("confident" if self.bands else "scored", None, self.threshold)
+
+
+def _checked_tool_calls(given: object) -> bool | Mapping[str, float | None]:
+    if isinstance(given, bool):
+        return given
+    if not isinstance(given, Mapping) or not given or not all(isinstance(name, str) for name in given):
+        raise TypeError('tool_calls must be True, or map names of tools to thresholds, as in {"send_money": 0.8}')
+    return {
+        name: None if level is None else _checked_threshold(f"the threshold of {name}", level)
+        for name, level in given.items()
+    }
 
 
 def _checked_threshold(name: str, threshold: object) -> float:

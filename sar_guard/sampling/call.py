@@ -18,6 +18,8 @@ class ModelCall:
     """The caller parses the reply against a schema, so a tool call in it is the answer itself."""
     plain_tools: Collection[str] = ()
     """But for a call to one of these."""
+    reads_tool_calls: bool = False
+    """A tool call is what is judged, so its reply's text is the call as the model wrote it."""
 
     def setting(self, *names: str) -> Any:
         """The first of these settings that the call gives, else the first that its model does."""

@@ -11,8 +11,9 @@ from sar_guard.sampling.detection import detect, endpoint_of
 from sar_guard.sampling.endpoints import Endpoints
 from sar_guard.sampling.faults import Fault, SamplingError, remove_secrets
 from sar_guard.sampling.fetching import Fetcher
+from sar_guard.sampling.json_text import is_json
 from sar_guard.sampling.protocol import Drawn, SampleRequest
-from sar_guard.sampling.replies import read_reply
+from sar_guard.sampling.replies import read_reply, tool_calls_of, without_thoughts
 from sar_guard.sampling.servers.base import Server
 from sar_guard.sampling.traffic import ServerDownError
 from sar_guard.waiting import Job, OutOfTimeError, Steps
@@ -29,7 +30,7 @@ class ChatSampler:
         self._fetcher = Fetcher(call, request, self.endpoint, self.drawn)
         self._draft: BaseMessage | None = None
         self._jobs: list[Job] = []
-        self._asked = 0
+        self._asked = self._finished = 0
         self._stopped_at_the_answer = request.in_stages
         self._closed = False
         self._is_trial: bool | None = None
@@ -84,13 +85,22 @@ class ChatSampler:
                 raise
             return read_reply(self._draft, self.call, "answer", warnings, logprobs=False, alone=True)
 
+    def gave_a_structure(self) -> bool:
+        """Whether one was asked for, and came whole."""
+        assert self._draft
+        if not self.client.forces_tokens(self.call):
+            return False
+        if tool_calls_of(self._draft):
+            return len(tool_calls_of(self._draft)) == len(getattr(self._draft, "tool_calls", ()))
+        return is_json(without_thoughts(str(self._draft.text)))
+
     def scales_the_answer(self) -> Steps[bool]:
         server = yield from self._detect()
         return bool(server.scaled_logprobs) and self.call.made_under["answer_temperature"] not in (0, 1)
 
     def draw(self, count: int | None = None) -> Steps[None]:
         count = self.request.count if count is None else count
-        if not count:
+        if count <= self._finished:  # A stream that is judged sentence by sentence asks again.
             return
         self._stopped_at_the_answer = False
         try:
@@ -116,6 +126,7 @@ class ChatSampler:
         if missed and len(self.drawn.samples) < MIN_SAMPLES and not may_make_up:
             raise ScoringError(missed[0])
         self.drawn.warnings += missed
+        self._finished = count
 
     def _detect(self) -> Steps[Server]:
         server = yield from detect(self.call, self._draft, self.endpoint, self.request.deadline)

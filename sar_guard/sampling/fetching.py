@@ -20,7 +20,6 @@ from sar_guard.waiting import OutOfTimeError, Steps, sleep
 
 BACKOFF_SECONDS = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 
-_DEFAULT_SAMPLE_TOKENS = 512
 _SEEDS = 2**30  # Leaves room below 2**31, where servers' seeds end.
 
 
@@ -31,8 +30,8 @@ class Fetcher:
         self._call, self._request, self._endpoint, self._drawn = call, request, endpoint, drawn
         self._client = client_of(call.model)
         limit = self._client.token_limit(call)
-        has_limit = isinstance(limit, int) and 0 < limit < _DEFAULT_SAMPLE_TOKENS
-        self._max_tokens = request.max_tokens or (limit if has_limit else _DEFAULT_SAMPLE_TOKENS)
+        has_limit = isinstance(limit, int) and 0 < limit < request.default_tokens
+        self._max_tokens = request.max_tokens or (limit if has_limit else request.default_tokens)
         seed = self._client.seed(call)
         self._first_seed = (seed + 1) % _SEEDS if isinstance(seed, int) and seed >= 0 else secrets.randbelow(_SEEDS)
         self.hidden_texts: list[str] = []

@@ -17,6 +17,7 @@ class SampleRequest:
     deadline: Deadline
     in_stages: bool = False
     """Not all may be wanted, so none is drawn before it is asked for."""
+    default_tokens: int = 512
 
 
 @dataclass

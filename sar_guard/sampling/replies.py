@@ -55,6 +55,8 @@ def read_reply(
         "text": text,
         "finish_reason": metadata.get("finish_reason") or metadata.get("done_reason"),
     }
+    if tool_calls := tool_calls_of(message):
+        fields["tool_calls"] = [{"name": each["name"], "args": each["args"]} for each in tool_calls]
     try:
         if not entries or not text.strip() or len(text) > MAX_TEXT_CHARACTERS:  # Too long is refused before aligning.
             return Generation(**fields)
@@ -68,12 +70,16 @@ def read_reply(
 
 def _answer_text(message: BaseMessage, call: ModelCall, entries: list[Entry]) -> str:
     text = str(message.text)
-    if call.structured and (tool_calls := tool_calls_of(message)):
+    if (call.structured or call.reads_tool_calls) and (tool_calls := tool_calls_of(message)):
         # The entries spell the call as the model wrote it, before the server parsed it.
         written = "".join(entry.token for entry in entries)
         text = written or json.dumps([tool_call["args"] for tool_call in tool_calls], ensure_ascii=False)
     if not entries and not text.strip().strip("\ufffd"):
         return ""  # llama.cpp's reply when the limit falls inside the first character.
+    return without_thoughts(text)
+
+
+def without_thoughts(text: str) -> str:
     thoughts = "think>" in text and _THOUGHTS.match(text)
     return text[thoughts.end() :].lstrip() if thoughts else text
 

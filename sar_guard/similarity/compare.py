@@ -12,6 +12,8 @@ from sar_guard.records import Trace
 from sar_guard.similarity.evidence import NEED_SIMILARITY, Evidence, Need
 from sar_guard.similarity.overlap import word_overlap
 from sar_guard.similarity.pairs import PairTable
+from sar_guard.similarity.parts.fields import compare_fields, compare_tool_calls
+from sar_guard.similarity.parts.sentences import compare_sentences
 from sar_guard.similarity.protocol import Pair, PairModel
 
 
@@ -33,6 +35,13 @@ def compare(
         measured["word_overlap"] = word_overlap(texts)
     if "meanings" in needs:
         measured["meanings"] = _cluster(entailment(), trace.question, texts)
+    by_samples = True if "logprobs" in needs else False if "answer_logprobs" in needs else None
+    if "fields" in needs:
+        measured["fields"] = compare_fields(trace, by_samples=by_samples)
+    if "tool_calls" in needs:
+        measured["tool_calls"] = compare_tool_calls(trace, by_samples=by_samples)
+    if "sentences" in needs:
+        measured["sentences"] = compare_sentences(trace)
     if needs & NEED_SIMILARITY:
         measured |= _measure_pairs(PairTable(similarity(), trace.question), trace, needs)
     return Evidence(**measured)

@@ -1,7 +1,7 @@
 """What comparing a trace yields, and all that an estimator may read."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,14 +20,37 @@ Need = Literal[
     "answer_logprobs",
     "answer_relevance",
     "answer_similarity",
+    "fields",
+    "tool_calls",
+    "sentences",
 ]
 NEEDS: frozenset[Need] = frozenset(get_args(Need))
 
 NEED_SAMPLE_LOGPROBS: frozenset[Need] = frozenset({"tokens", "logprobs", "relevance"})
 NEED_ANSWER_LOGPROBS: frozenset[Need] = frozenset({"answer_tokens", "answer_logprobs", "answer_relevance"})
-NEED_SAMPLES: frozenset[Need] = NEEDS - NEED_ANSWER_LOGPROBS
+NEED_PARTS: frozenset[Need] = frozenset({"fields", "tool_calls", "sentences"})
+"""Measured from whichever samples and log-probabilities the other needs bring."""
+NEED_SAMPLES: frozenset[Need] = NEEDS - NEED_ANSWER_LOGPROBS - NEED_PARTS
 NEED_SIMILARITY: frozenset[Need] = frozenset({"relevance", "similarity", "answer_relevance", "answer_similarity"})
 FOR_EXPLANATION: frozenset[Need] = frozenset({"samples", "answer_relevance"})
+
+
+class Field(NamedTuple):
+    path: str
+    surprise: float
+    """The -log p of its value, without the tokens that were forced."""
+    support: Floats
+    """For each sample, how far it agrees, from 0 to 1."""
+    tool: str | None = None
+
+
+class Claim(NamedTuple):
+    """A sentence of the answer."""
+
+    start: int
+    end: int
+    surprise: float
+    support: Floats
 
 
 @dataclass(init=False, repr=False, eq=False, frozen=True)
@@ -53,6 +76,9 @@ class Evidence:
     answer_relevance: Floats
     answer_similarity: Floats
     """For each sample, g(x+answer, x+s)."""
+    fields: list[Field]
+    tool_calls: list[Field]
+    sentences: list[Claim]
 
     def __init__(self, **measured: Any) -> None:
         vars(self).update(measured)

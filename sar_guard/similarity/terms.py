@@ -9,6 +9,9 @@ from sar_guard.similarity.protocol import UNSPACED
 
 NOT = "not"
 
+_QUESTION_WORDS = 64
+_LONGEST_WORD = 128
+
 _LETTERS = rf"[^\W_{UNSPACED}]+"
 _NUMBER = r"(?:(?<![\w)])[-\u2212\u2013]\p{Sc}?)?(?:(?<![\w.])\.)?\d+(?:[.,:/]\d+)*"
 _SIGN = r"[\p{Sm}\p{Sc}\p{So}#%]|(?<=\w)[*/^](?=\w)|(?<=\b\p{Lu}{1,2})-(?!\w)"
@@ -46,6 +49,12 @@ def terms_of(text: str) -> list[Term]:
         is_the_letter = match[0] == "A" and not _ARTICLE.match(text, match.start())
         terms.append(Term(plain, plain in _FILLER and not is_the_letter, *match.span()))
     return terms
+
+
+def asked_words(question: str) -> frozenset[str]:
+    """Only the question's end counts, as for SAR: a passage in front would hold the answer's own words."""
+    asked = terms_of(question[-_QUESTION_WORDS * _LONGEST_WORD :])[-_QUESTION_WORDS:]
+    return frozenset(term.key for term in asked if not term.is_filler)
 
 
 def _plain(term: str) -> str:

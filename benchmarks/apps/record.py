@@ -1,0 +1,71 @@
+"""Records traces of app-like calls from llama.cpp. It resumes where it stopped.
+
+python -m benchmarks.apps.record DATA_FOLDER OUTPUT_FOLDER --base-url URL [SET ...]
+"""
+
+import argparse
+import json
+import sys
+import zlib
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+from langchain_core.messages import convert_to_messages, convert_to_openai_messages
+from langchain_openai import ChatOpenAI
+
+from benchmarks.apps import made_cases, public_cases
+from sar_guard import SARGuard, Trace
+from sar_guard.errors import ScoringError
+from sar_guard.evaluation.recording import generate
+from sar_guard.langchain.judging import sampler_for
+from sar_guard.sampling.call import ModelCall
+
+SETS = {
+    "passages": (public_cases.passages, 100),
+    "orders": (made_cases.orders, 60),
+    "tools": (made_cases.tools, 160),
+    "multi-part": (public_cases.multi_part, 120),
+    "rag": (public_cases.rag, 240),
+    "follow-ups": (public_cases.follow_ups, 100),
+}
+
+
+def record(case, llm, pipeline):
+    kwargs = {"max_tokens": case.max_tokens, "seed": zlib.crc32(case.id.encode()) % 2**30, **case.request}
+    if response_format := kwargs.pop("response_format", None):
+        kwargs["extra_body"] = {"response_format": response_format}
+    call = ModelCall(llm, convert_to_messages(case.messages), kwargs=kwargs, reads_tool_calls=True)
+    with closing(sampler_for(pipeline, call)) as sampler:
+        generated = generate(sampler)
+    schema = {"schema": response_format["json_schema"]["schema"]} if response_format else {}
+    tools = {"tools": kwargs["tools"]} if "tools" in kwargs else {}
+    messages = convert_to_openai_messages(call.messages)
+    return Trace(id=case.id, question=case.question, messages=messages, **generated, **schema, **tools, **case.known)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("sets", nargs="*", default=list(SETS))
+    parser.add_argument("--base-url", required=True)
+    parser.add_argument("--rows", type=int, help="at most so many of each set")
+    given = parser.parse_intermixed_args()
+    llm = ChatOpenAI(base_url=given.base_url, model="smol", api_key="none", temperature=0)
+    pipeline = SARGuard(estimator="sar_plus", timeout=600)._pipeline
+    given.output.mkdir(parents=True, exist_ok=True)
+    for name in given.sets:
+        cases, rows = SETS[name]
+        with (given.output / f"{name}.jsonl").open("a+", encoding="utf-8") as file:
+            file.seek(0)
+            done = {json.loads(line)["id"] for line in file}
+            for case in (case for case in islice(cases(given.data), given.rows or rows) if case.id not in done):
+                try:
+                    print(record(case, llm, pipeline).model_dump_json(exclude_none=True), file=file, flush=True)
+                except ScoringError as error:
+                    print(f"{case.id}: {error}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""Ready functions for `SARGuard(question=...)`, where the end of the last user turn is not the question."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from sar_guard.similarity.parts.splitting import sentences_of
+
+if TYPE_CHECKING:
+    from langchain_core.messages import BaseMessage
+
+__all__ = ["in_template", "with_history"]
+
+_LABELLED = re.compile(
+    r"<(question|query)>\s*(?P<tagged>[^<]+?)\s*</\1>"
+    r"|^[ \t#*]*(?:user(?:'s)? )?(?:question|query|q)\**:\**\s*(?P<line>\S.*)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_NEAR_AN_END = 3
+_EARLIER_MESSAGES = 2
+_WORDS_OF_A_REPLY = 20
+
+
+def in_template(messages: Sequence["BaseMessage"], chain_input: Any = None) -> str:
+    """The question in a turn that holds documents too, whether it stands before or after them.
+
+    That is the chain's own question; else what follows a label such as `Question:` or stands in `<question>`; else a
+    sentence with a question mark near either end; else the whole turn.
+    """
+    from sar_guard.langchain.asking import last_user_turn, question_of_input
+
+    if (given := question_of_input(chain_input)) is not None:
+        return given
+    text = last_user_turn(messages)
+    if labelled := list(_LABELLED.finditer(text)):
+        # Documents and examples may have such labels too, but each with an answer behind it.
+        unanswered = [match for match in labelled if not _is_answered(text, match.end())]
+        match = (unanswered or labelled)[-1]
+        return (match["tagged"] or match["line"]).strip()
+    sentences = [text[start:end] for start, end in sentences_of(text)]
+    from_the_ends = [each for pair in zip(reversed(sentences), sentences[:_NEAR_AN_END], strict=False) for each in pair]
+    return next((sentence for sentence in from_the_ends if sentence.endswith(("?", "\uff1f"))), text)
+
+
+def with_history(messages: Sequence["BaseMessage"], chain_input: Any = None) -> str:
+    """The question behind the exchange before it, without which "And when?" means nothing."""
+    from sar_guard.langchain.asking import is_from_user
+
+    said = [message for message in messages if is_from_user(message) or (message.type == "ai" and message.text)]
+    last = max((index for index, message in enumerate(said) if is_from_user(message)), default=0)
+    earlier = [
+        in_template([message]) if is_from_user(message) else " ".join(message.text.split()[:_WORDS_OF_A_REPLY])
+        for message in said[:last][-_EARLIER_MESSAGES:]
+    ]
+    return " ".join([*earlier, in_template(messages, chain_input)])
+
+
+def _is_answered(text: str, at: int) -> bool:
+    return bool(re.compile(r"\s*[#*]*(?:answer|a)\**:\**[ \t]*\w", re.IGNORECASE).match(text, at))

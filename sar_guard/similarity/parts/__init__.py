@@ -1,0 +1,1 @@
+"""Compares an answer part by part: its fields, its tool calls or its sentences."""

@@ -1,0 +1,54 @@
+"""Asks an entailment model whether the documents say what each sentence of the answer does."""
+
+from collections.abc import Sequence
+
+from sar_guard.errors import ScoringError
+from sar_guard.limits import MAX_DOCUMENT_CHARACTERS
+from sar_guard.records import Trace
+from sar_guard.similarity.pairs import checked_scores
+from sar_guard.similarity.parts.sentences import SentenceIndex, content_of
+from sar_guard.similarity.parts.splitting import Span, sentences_of
+from sar_guard.similarity.pieces import Cutter
+from sar_guard.similarity.protocol import PairModel
+
+_PASSAGES = 3
+
+
+def ground(trace: Trace, model: PairModel) -> dict[Span, float]:
+    """For each sentence, the chance that the passage which suits it best entails it."""
+    cutter, text = Cutter(model, ""), trace.answer.text
+    passages = [passage for document in _documents(trace) for passage in _passages(document, cutter)]
+    index = SentenceIndex(passages)
+    pairs: dict[tuple[str, str], int] = {}
+    rows: dict[Span, list[list[int]]] = {}
+    for start, end in sentences_of(text):
+        rows[start, end] = []
+        for piece in _pieces(text[start:end], cutter):
+            if words := frozenset(term.key for term in content_of(piece)):
+                closest = index.closest(words, _PASSAGES) or range(min(_PASSAGES, len(passages)))
+                rows[start, end].append([pairs.setdefault((passages[at], piece), len(pairs)) for at in closest])
+    scores = checked_scores(model(list(pairs)), len(pairs)).clip(min=0).tolist() if pairs else []
+    return {
+        span: min((max((scores[row] for row in piece), default=0.0) for piece in pieces), default=1.0)
+        for span, pieces in rows.items()
+    }
+
+
+def _documents(trace: Trace) -> Sequence[str]:
+    documents = getattr(trace, "documents", None)
+    if not isinstance(documents, list) or not all(isinstance(document, str) for document in documents):
+        raise ScoringError("documents: a list of texts is needed, to check the answer against")
+    if sum(map(len, documents)) > MAX_DOCUMENT_CHARACTERS:
+        raise ScoringError(f"documents: they are over {MAX_DOCUMENT_CHARACTERS:,} characters")
+    return documents
+
+
+def _passages(document: str, cutter: Cutter) -> list[str]:
+    """Each sentence, behind the one before it where both fit: that is where its pronouns point."""
+    pieces = [piece for start, end in sentences_of(document) for piece in _pieces(document[start:end], cutter)]
+    pairs = (f"{before} {piece}".strip() for before, piece in zip(["", *pieces], pieces, strict=False))
+    return [pair if cutter.fits(pair) else piece for pair, piece in zip(pairs, pieces, strict=True)]
+
+
+def _pieces(sentence: str, cutter: Cutter) -> list[str]:
+    return [sentence] if cutter.fits(sentence) else [sentence[a:b].strip() for a, b in cutter.sentences(sentence)]

@@ -1,0 +1,212 @@
+import json
+import math
+import re
+from typing import Literal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from sar_guard import Abstain, Flag, SARGuard, UncertainAnswerError, calibrate, get_verdict, register_estimator
+from tests.support.apps import every_way, leaks, make_guard
+from tests.support.wire import FakeOpenAI
+
+
+def written(value, surprises=None, **keys):
+    """Tokens are words, numbers and single marks. Those that `surprises` does not name are certain."""
+    text = value if isinstance(value, str) else json.dumps(value)
+    tokens = re.findall(r"\s*(?:[^\W_]+|\S)", text)
+    logprobs = [-(surprises or {}).get(token.strip(), 0.0) for token in tokens]
+    return {"text": text, "tokens": tokens, "logprobs": logprobs, **keys}
+
+
+def verdict_of(answer, *samples, surprises=None, threshold=0.6, **keys):
+    trace = {"question": "?", "answer": written(answer, surprises), "samples": [written(s, surprises) for s in samples]}
+    return SARGuard(estimator="fields", threshold=threshold, samples=len(samples)).score(trace | keys)
+
+
+def agreement(own, other, **keys):
+    return verdict_of({"v": own}, {"v": other}, {"v": other}, **keys).fields["v"] * 1.5 - 0.5
+
+
+class Item(BaseModel):
+    product: str
+    count: int
+
+
+class Order(BaseModel):
+    customer: str
+    items: list[Item]
+    speed: Literal["very fast", "fast"]
+
+
+def order(count=2, customer="DRAFTWORD", speed="fast"):
+    return {"customer": customer, "items": [{"product": "rug", "count": count}], "speed": speed}
+
+
+def test_each_field_has_its_path_and_the_weakest_is_the_whole():
+    verdict = verdict_of(order(), order(), order(3), order(4), surprises={"rug": 0.1})
+
+    assert verdict.fields == pytest.approx(
+        {"customer": 1, "items": 1, "items[0].count": 0.5, "items[0].product": math.exp(-0.1), "speed": 1}
+    )
+    assert (verdict.status, verdict.weak_fields, verdict.confidence) == ("uncertain", ["items[0].count"], 0.5)
+
+
+def test_braces_quotes_and_keys_do_not_count():
+    forced = dict.fromkeys([*'{}[]":,', "customer", "items", "count"], 13.0)
+    assert verdict_of(order(), order(), order(), surprises=forced).confidence == 1
+
+
+_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@given(st.dictionaries(st.text(max_size=4), _VALUES, max_size=4), _VALUES)
+def test_key_order_and_layout_change_nothing(answer, other):
+    sample = {**answer, "other": other}
+    respelled = [json.dumps(each, sort_keys=True, indent=1, ensure_ascii=False) for each in (answer, sample)]
+
+    assert verdict_of(answer, respelled[0], respelled[0]).confidence == 1
+    assert verdict_of(answer, answer, sample).fields == verdict_of(respelled[0], *respelled).fields != {}
+
+
+@given(st.text(alphabet='{}[]":,\\ a1-e.tru', max_size=30))
+def test_any_junk_in_a_sample_is_only_disagreement(junk):
+    assert verdict_of({"key": "value"}, "{" + junk, "[" + junk).confidence == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "expected"),
+    [
+        (1, 1.0, 1),
+        (1000, 1001, 0),
+        (10**20, 10**20 + 1, 0),
+        (-5, 5, 0),
+        (1, True, 0),
+        (1, "1", 0),
+        (None, "", 0),
+        (True, False, 0),
+        ("The Hague", "the hague.", 1),
+        ("Paris", "Paris, France", 0.5),
+        ("New York", "New Delhi", 0),
+        ("Room 4", "Room 4 5", 0),
+        ("paid", "not paid", 0),
+        ("red green blue black white", "red green blue black grey", 0.8),
+    ],
+)
+def test_values_are_compared_as_values(own, other, expected):
+    assert agreement(own, other) == pytest.approx(expected)
+
+
+def test_an_enum_agrees_wholly_or_not_at_all():
+    schema = {"properties": {"v": {"$ref": "#/$defs/S"}}, "$defs": {"S": {"enum": ["fast", "very fast"]}}}
+    assert (agreement("fast", "very fast"), agreement("fast", "very fast", schema=schema)) == pytest.approx((0.5, 0))
+
+
+def test_what_a_grammar_forces_within_a_value_does_not_count():
+    schema = {"properties": {"a": {"enum": ["in stock", "sold out"]}, "b": {"const": "v1"}, "c": {"type": "boolean"}}}
+    same = {"a": "in stock", "b": "v1", "c": True}
+
+    verdict = verdict_of(same, same, same, surprises={"in": 0.1, "stock": 9, "v1": 9, "true": 9}, schema=schema)
+
+    assert verdict.fields == pytest.approx({"a": math.exp(-0.1), "b": 1, "c": 0.5})
+
+
+def test_what_the_answer_leaves_out_is_a_weak_field():
+    fuller = {"tags": ["x", "y"], "note": "late", "none": None}
+    assert verdict_of({"tags": ["x"]}, fuller, fuller).weak_fields == ["note", "tags"]
+
+
+def test_items_are_matched_and_one_that_moved_agrees_by_half():
+    assert verdict_of(["x", "y"], ["y", "x"], ["y", "x"]).fields["[0]"] == pytest.approx(2 / 3)
+    assert verdict_of(["w", "x", "y"], ["x", "y"], ["x", "y"]).weak_fields == ["[0]"]
+
+
+def test_a_sample_that_was_cut_off_supports_what_it_reached():
+    cut = '{"a": "x", "b": "y'
+    assert verdict_of({"a": "x", "b": "y"}, cut, cut).weak_fields == ["b"]
+
+
+@pytest.mark.parametrize(("answer", "reason"), [("Paris", "not a JSON"), ("[" * 99 + "]" * 99, "nested over 64")])
+def test_what_cannot_be_read_fails(answer, reason):
+    verdict = verdict_of(answer, answer, answer)
+    assert (verdict.status, reason in verdict.reason) == ("failed", True)
+
+
+def server_of(method, answer, *samples):
+    def reply(value):
+        return {"name": "Order", "arguments": value} if method == "function_calling" else json.dumps(value)
+
+    return FakeOpenAI(reply(answer), list(map(reply, samples)), logprob=-0.01)
+
+
+@every_way
+@pytest.mark.parametrize("method", ["json_schema", "function_calling"])
+def test_the_error_names_the_weak_fields_and_no_value(method, call):
+    llm = server_of(method, order(), order(3, speed="very fast"), order(4, speed="very fast")).model()
+    guard = make_guard(threshold=0.5, on_uncertain=Abstain())
+
+    for app in (
+        guard.wrap(llm).with_structured_output(Order, method=method),
+        guard.wrap(llm.with_structured_output(Order, method=method)),
+    ):
+        with pytest.raises(UncertainAnswerError, match=r"weak fields: items\[0\].count, speed") as raised:
+            call(app, "Two rugs")
+        assert not leaks([raised.value.verdict, str(raised.value)])
+
+
+def live_verdict(server, prompt="Two rugs", response_format=Order, **settings):
+    return get_verdict(make_guard(**settings).wrap(server.model()).invoke(prompt, response_format=response_format))
+
+
+def test_a_key_that_the_model_made_up_is_not_named():
+    prices = {"prices": {"DRAFTWORD": 1}}
+    schema = {"type": "object", "properties": {"prices": {"additionalProperties": {"type": "integer"}}}}
+    by_schema = {"type": "json_schema", "json_schema": {"name": "p", "schema": schema}}
+
+    for prompt, response_format in (("DRAFTWORD costs 1", by_schema), ("JSON with prices", {"type": "json_object"})):
+        assert list(live_verdict(server_of("json", prices, prices), prompt, response_format).fields) == ["prices.#1"]
+
+
+@pytest.mark.parametrize(
+    ("estimator", "decider", "samples"),
+    [
+        ("sar", "fields", 5),
+        ("lexical_similarity", "fields:lexical_similarity", 5),
+        ("answer_nll", "fields:answer_nll", 0),
+    ],
+)
+def test_fields_decide_on_what_the_estimator_draws_and_it_is_still_reported(estimator, decider, samples):
+    verdict = live_verdict(server_of("json", order(), order()), estimator=estimator)
+    assert (verdict.estimator, list(verdict.scores), verdict.samples) == (decider, [decider, estimator], samples)
+
+
+def test_early_stopping_leaves_a_structure_all_its_samples():
+    verdict = live_verdict(server_of("json", order(), order(3)), adaptive=True, threshold=0.5)
+    assert (verdict.samples, verdict.weak_fields) == (5, ["items[0].count"])
+
+
+def test_an_estimator_of_ones_own_or_of_a_profile_still_decides():
+    register_estimator("always_sure", lambda _: 0.0, needs=["samples"])
+    rows = [{"confidence": n / 100, "estimator": "pe", "correct": n > 30} for n in range(100)]
+    server = server_of("json", order(), order(3))
+
+    own = live_verdict(server, estimator="always_sure", threshold=0.5, on_uncertain=Flag())
+    profiled = live_verdict(server, profile=calibrate(rows, coverage=0.5), similarity=None)
+
+    assert [(each.estimator, each.status) for each in (own, profiled)] == [
+        ("always_sure", "confident"),
+        ("pe", "confident"),
+    ]
+    assert own.fields["items[0].count"] == pytest.approx(1 / 6)
+
+
+def test_a_log_of_fields_can_be_calibrated():
+    rows = [{"confidence": n / 100, "estimator": "fields", "correct": n > 30} for n in range(100)]
+    verdict = live_verdict(server_of("json", order(), order(3)), profile=calibrate(rows, coverage=0.5))
+    assert (verdict.estimator, verdict.weak_fields, verdict.p_correct < 0.5) == ("fields", ["items[0].count"], True)
