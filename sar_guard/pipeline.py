@@ -313,7 +313,8 @@ class Pipeline:
             scores = {estimator.name: estimator.score(evidence) for estimator in settings.estimators}
         decider = settings.estimators[0]
         confidence = decider.confidence(scores[decider.name], len(trace.samples))
-        measured, found = vars(evidence), progress.found
+        by_parts = next((each for each in settings.estimators if each.is_by_parts), decider)
+        measured, found = vars(by_parts.view_of(evidence)), progress.found
         found.fields = measured.get("tool_calls") or measured.get("fields", ())
         found.claims, found.parts_decide = measured.get("sentences", ()), decider.is_by_parts
         explanation = explain(trace.answer, evidence) if settings.explain else None

@@ -1,4 +1,5 @@
 import asyncio
+import math
 
 import pytest
 from hypothesis import given
@@ -78,6 +79,16 @@ def test_a_sentences_own_tokens_count():
     for estimator, requests in (("sentence_nll", 0), ("sentences", 1)):
         message = by_sentence(estimator=estimator).wrap(llm).invoke("Who was Ada?")
         assert ([weak for _, weak in spans(message)], len(sample_calls(llm))) == ([False, False, True], requests)
+
+
+def test_stored_samples_do_not_change_an_estimator_that_draws_none():
+    reply = {"text": "In Rome.", "tokens": ["In", " Rome."], "logprobs": [-0.1, -0.1]}
+    trace = {"question": "Where?", "answer": reply, "samples": [{"text": "In Oslo."}] * 5}
+
+    verdict = SARGuard(estimator=["sentence_nll", "sentences"]).score(trace)
+
+    assert verdict.confidence == verdict.sentences[0].confidence == pytest.approx(math.exp(-0.2 / math.sqrt(2)))
+    assert verdict.scores["sentences"] == pytest.approx(verdict.score + math.log(6))
 
 
 @pytest.mark.parametrize(

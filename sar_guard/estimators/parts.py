@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from sar_guard.similarity.evidence import Claim, Evidence, Field
+from sar_guard.similarity.evidence import NEED_PARTS, Claim, Evidence, Field
 
 
 def doubt(part: Field | Claim) -> float:
@@ -21,6 +21,15 @@ def tool_calls(evidence: Evidence) -> float:
 
 def sentences(evidence: Evidence) -> float:
     return _weakest(evidence.sentences)
+
+
+def without_support(evidence: Evidence) -> Evidence:
+    measured = vars(evidence)
+    bare = {
+        kind: [part._replace(support=part.support[:0]) for part in measured[kind]]
+        for kind in NEED_PARTS.intersection(measured)
+    }
+    return Evidence(**measured | bare)
 
 
 def _weakest(parts: Iterable[Field | Claim]) -> float:

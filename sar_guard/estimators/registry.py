@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sar_guard.errors import ScoringError
 from sar_guard.estimators import formulas, parts
-from sar_guard.similarity.evidence import NEEDS, Evidence, Need
+from sar_guard.similarity.evidence import NEED_SAMPLES, NEEDS, Evidence, Need
 
 _ROUNDING = 1e-9
 
@@ -19,10 +19,14 @@ class Estimator:
     to_confidence: Callable[[float, int], float]
 
     def score(self, evidence: Evidence) -> float:
-        score = float(self.formula(evidence))
+        score = float(self.formula(self.view_of(evidence)))
         if not math.isfinite(score):
             raise ScoringError(f"the estimator {self.name} gave a score that is NaN or infinite")
         return score + 0.0  # Turns -0.0 into 0.0.
+
+    def view_of(self, evidence: Evidence) -> Evidence:
+        """Samples that are there for another reason must not change the score of one that draws none."""
+        return parts.without_support(evidence) if self.is_by_parts and not self.needs & NEED_SAMPLES else evidence
 
     def confidence(self, score: float, samples: int) -> float:
         confidence = float(self.to_confidence(score, samples))

@@ -34,7 +34,7 @@ def compare(
     if "word_overlap" in needs:
         measured["word_overlap"] = word_overlap(texts)
     if "meanings" in needs:
-        measured["meanings"] = _cluster(entailment(), trace.question, texts)
+        measured["meanings"] = cluster(entailment(), trace.question, texts)
     by_samples = True if "logprobs" in needs else False if "answer_logprobs" in needs else None
     if "fields" in needs:
         measured["fields"] = compare_fields(trace, by_samples=by_samples)
@@ -67,7 +67,7 @@ def _measure_pairs(table: PairTable, trace: Trace, needs: frozenset[Need]) -> di
     return {name: read() for name, read in readers.items()}
 
 
-def _cluster(model: PairModel, question: str, texts: list[str]) -> NDArray[np.int64]:
+def cluster(model: PairModel, question: str, texts: list[str]) -> NDArray[np.int64]:
     """A text joins the first cluster whose first member it entails and is entailed by (Kuhn et al. 2023)."""
     distinct = list(dict.fromkeys(texts))
     # Most pairs fail one way, and then the other way need not be asked.

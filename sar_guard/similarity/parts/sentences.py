@@ -1,5 +1,6 @@
 """Looks for each sentence of the answer in the samples, by its words."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -44,16 +45,16 @@ def compare_sentences(trace: Trace) -> list[Claim]:
     claims = []
     for start, end in sentences_of(text):
         stop_if_abandoned()
-        terms = content_of(text[start:end])
-        new = [term for term in terms if term.key not in given] or terms
-        surprises = {term.key: spelling.surprise(start + term.start, start + term.end) for term in reversed(new)}
-        words = frozenset(term.key for term in terms)
-        support = [_support(words, frozenset(surprises), sample) for sample in samples]
-        claims.append(Claim(start, end, max(surprises.values(), default=0.0), np.array(support)))
+        words = frozenset(term.key for term in content_of(text[start:end]))
+        support = [_support(words, words - given or words, sample) for sample in samples]
+        # The sum would hold a sentence's length against it, and the mean would drown its one doubtful word.
+        surprise = spelling.surprise(start, end) / math.sqrt(len(terms_of(text[start:end]))) if words else 0.0
+        claims.append(Claim(start, end, surprise, np.array(support)))
     return claims
 
 
 def _support(words: frozenset[str], new: frozenset[str], sample: SentenceIndex) -> float:
+    """1 if the sample's closest sentence has all that ours adds to the question; a half if it only says less."""
     if not words:
         return 1.0  # A rule or a fence claims nothing.
     theirs = next((sample.words[number] for number in sample.closest(words, 1)), frozenset())

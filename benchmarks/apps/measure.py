@@ -1,0 +1,166 @@
+"""Prints the tables of docs/parts.md and docs/rag.md, from what `record` wrote.
+
+python -m benchmarks.apps.measure TRACES_FOLDER [TABLE ...]
+"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+from langchain_core.messages import convert_to_messages
+
+from benchmarks.apps import labels
+from sar_guard import SARGuard, Trace, questions
+from sar_guard.evaluation.metrics import auroc, interval, resampled_aurocs
+from sar_guard.langchain.asking import last_user_turn
+from sar_guard.policy.alternatives import with_consensus
+from sar_guard.sampling.json_text import is_json
+from sar_guard.similarity.parts.spelling import Spelling
+
+BASELINE = "answer's log-probability"
+
+
+def read(folder, name):
+    return [Trace(**json.loads(line)) for line in (folder / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()]
+
+
+def show(title, rows):
+    """A row is its call's number, its label and its scores. The formulas were chosen on the even calls."""
+    calls, correct = np.array([row[0] for row in rows]), np.array([row[1] for row in rows])
+    scores = {name: np.array([row[2][name] for row in rows]) for name in rows[0][2]}
+    resampled, odd = resampled_aurocs(scores, correct, seed=0), calls % 2 == 1
+    print(f"\n{title}: {len(rows)} rows of {len(set(calls))} calls, {correct.mean():.0%} right")
+    for name, values in scores.items():
+        spread, gain = interval(resampled[name]), interval(resampled[name] - resampled[BASELINE])
+        print(
+            f"| {name} | {auroc(values, correct):.3f} ({spread[0]:.2f} to {spread[1]:.2f})"
+            f" | odd calls {auroc(values[odd], correct[odd]):.3f} | gain {gain[0]:+.2f} to {gain[1]:+.2f} |"
+        )
+    for name in [name for name in scores if name != BASELINE and 0 <= scores[name].min() <= scores[name].max() <= 1]:
+        passing = {level: correct[scores[name] >= level] for level in (0.1, 0.2, 0.3, 0.5, 0.7, 0.9)}
+        said = (
+            f"{level}: {len(kept) / len(rows):.0%} pass, {kept.mean():.0%} right"
+            for level, kept in passing.items()
+            if len(kept)
+        )
+        print(f"  {name} from {'; '.join(said)}")
+
+
+def plain(trace):
+    return {BASELINE: sum(trace.answer.logprobs)}
+
+
+def fields(folder):
+    for name, settings in (("passages", {}), ("orders", {}), ("tools", {"tool_calls": True})):
+        guard, parts, wholes = SARGuard(estimator="fields", **settings), [], []
+        for number, trace in enumerate(read(folder, name)):
+            if not settings and not is_json(trace.answer.text):
+                continue
+            verdict, known = guard.score(trace), labels.of_fields(trace)
+            if verdict.status == "failed":
+                print(f"{trace.id}: {verdict.reason}")
+                continue
+            values = {path: right for path, right in known.items() if not settings or "." in path}
+            parts += [(number, right, {"field": verdict.fields[path]} | plain(trace)) for path, right in values.items()]
+            wholes.append((number, all(known.values()), {"whole": verdict.confidence} | plain(trace)))
+        show(f"{name}, each value", parts)
+        show(f"{name}, the whole", wholes)
+
+
+def sentences(folder):
+    guards, rows = {name: SARGuard(estimator=name) for name in ("sentences", "sentence_nll")}, []
+    for number, trace in enumerate(read(folder, "multi-part")):
+        found = {name: guard.score(trace).sentences for name, guard in guards.items()}
+        for index, (span, right) in enumerate((labels.of_sentences(trace) or {}).items()):
+            scores = {name: each[index].confidence for name, each in found.items()}
+            own = {"sentence's log-probability": -Spelling(trace.answer).surprise(*span)}
+            rows.append((number, right, scores | own | plain(trace)))
+    show("sentences", rows)
+
+
+def rag(folder):
+    guard, refusing = SARGuard(estimator="sar_plus", grounding_threshold=0), SARGuard(estimator="pe", refusals=True)
+    by_passage, by_answer, refused = [], [], []
+    for number, trace in enumerate(read(folder, "rag")):
+        verdict, is_right = guard.score(trace), labels.holds(trace.answer.text, trace.answers)
+        scores = {"grounding": verdict.grounding, "sar_plus": verdict.confidence} | plain(trace)
+        by_passage.append((number // 2, trace.passage == "right", scores))
+        by_answer.append((number // 2, is_right, scores))
+        refused += [trace.answer.text] if refusing.score(trace).reason else []
+    show("the right passage or a wrong one", by_passage)
+    show("a right answer or a wrong one", by_answer)
+    print(f"refusals: {refused}")
+
+
+def question_rules(folder):
+    guards = {name: SARGuard(estimator=name) for name in ("sar", "sar_plus")}
+    retrieved = [trace for trace in read(folder, "rag") if trace.passage == "right"]
+    sets = {
+        f"question {place}": [each for each in retrieved if each.template == place] for place in ("after", "before")
+    }
+    for title, traces in (sets | {"follow-ups": read(folder, "follow-ups")}).items():
+        rules = (last_user_turn, questions.with_history if title == "follow-ups" else questions.in_template)
+        rows = []
+        for number, trace in enumerate(traces):
+            asked = {rule.__name__: rule(convert_to_messages(trace.messages)) for rule in rules}
+            scores = {
+                f"{name}, {rule}": guard.score(trace.model_copy(update={"question": question})).confidence or 0
+                for name, guard in guards.items()
+                for rule, question in asked.items()
+            }
+            rows.append((number, labels.holds(trace.answer.text, trace.answers), scores | plain(trace)))
+        show(title, rows)
+
+
+def consensus(folder):
+    """For any files of short answers. Where the draft is greedy, the first sample also stands in as a sampled draft."""
+    traces = [
+        trace for path in sorted(folder.glob("*.jsonl")) if path.stem != "expected" for trace in read(folder, path.stem)
+    ]
+    greedy = [trace for trace in traces if trace.answers]
+    sampled = [each.model_copy(update={"answer": each.samples[0], "samples": each.samples[1:]}) for each in greedy]
+    for title, drafts in (("greedy", greedy), ("sampled", sampled)):
+        swaps = [(trace, swapped) for trace in drafts if (swapped := with_consensus(trace))]
+        changes = [
+            labels.holds(new.answer.text, old.answers) - labels.holds(old.answer.text, old.answers)
+            for old, new in swaps
+        ]
+        print(
+            f"{title}: of {len(drafts)}, {len(swaps)} replaced, {changes.count(1)} mended, {changes.count(-1)} broken"
+        )
+
+
+def cost(folder):
+    """Real answers, joined into a long one; and so are their samples."""
+    traces, guard = read(folder, "multi-part"), SARGuard(estimator="sentences")
+    grounded = SARGuard(estimator="sentences", grounding_threshold=0)
+    grounded.warm_up()
+    for words in (250, 500, 2000):
+        count = 1 + int(np.searchsorted(np.cumsum([len(trace.answer.text.split()) for trace in traces]), words))
+        answer, *samples = map(_joined, zip(*([each.answer, *each.samples] for each in traces[:count]), strict=False))
+        long = {"question": "Tell me.", "answer": answer, "samples": samples, "documents": [samples[0]["text"]]}
+        for name, each in (("sentences", guard), ("with grounding", grounded)):
+            start = time.perf_counter()
+            assert each.score(long).status == "scored"
+            print(f"{words} words, {name}: {time.perf_counter() - start:.3f} s")
+
+
+def _joined(generations):
+    tokens = [token for each in generations for token in [*each.tokens, " "]]
+    return {
+        "text": "".join(tokens),
+        "tokens": tokens,
+        "logprobs": [p for each in generations for p in [*each.logprobs, 0]],
+    }
+
+
+if __name__ == "__main__":
+    tables = {table.__name__: table for table in (fields, sentences, rag, question_rules, consensus, cost)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("traces", type=Path)
+    parser.add_argument("tables", nargs="*", help=", ".join(tables))
+    given = parser.parse_args()
+    for name in given.tables or tables:
+        tables[name](given.traces)
