@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from sar_guard.estimators.registry import register_estimator
     from sar_guard.evaluation.calibrating import calibrate
+    from sar_guard.evaluation.variability.collecting import collect
+    from sar_guard.evaluation.variability.comparing import compare
+    from sar_guard.evaluation.variability.comparison import Comparison
     from sar_guard.guard import SARGuard
     from sar_guard.langchain.messages import get_verdict
     from sar_guard.langchain.routing import route_by_verdict
@@ -39,6 +42,7 @@ __all__ = [
     "BackgroundSink",
     "CannotCertifyError",
     "Clarify",
+    "Comparison",
     "Consensus",
     "Evidence",
     "Flag",
@@ -62,6 +66,8 @@ __all__ = [
     "UncertainAnswerError",
     "Verdict",
     "calibrate",
+    "collect",
+    "compare",
     "get_verdict",
     "register_estimator",
     "register_similarity",
@@ -74,6 +80,7 @@ _MODULES = {
     "BackgroundSink": "telemetry.background",
     "CannotCertifyError": "policy.goals",
     "Clarify": "policy.actions",
+    "Comparison": "evaluation.variability.comparison",
     "Consensus": "policy.actions",
     "Evidence": "similarity.evidence",
     "Flag": "policy.actions",
@@ -97,6 +104,8 @@ _MODULES = {
     "UncertainAnswerError": "policy.actions",
     "Verdict": "records",
     "calibrate": "evaluation.calibrating",
+    "collect": "evaluation.variability.collecting",
+    "compare": "evaluation.variability.comparing",
     "get_verdict": "langchain.messages",
     "register_estimator": "estimators.registry",
     "register_similarity": "similarity.registry",

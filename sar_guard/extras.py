@@ -9,8 +9,9 @@ _MODULES = {
 }
 
 
-def require(extra: str) -> None:
-    if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
+def require(extra: str, *only: str) -> None:
+    """`only` names the modules that are needed, where those are not the usual ones."""
+    if missing := [module for module in only or _MODULES[extra] if find_spec(module) is None]:
         raise ImportError(
             f"this needs the {extra} extra ({', '.join(missing)}); run: pip install 'sar-guard[{extra}]',"
             f" or pip install '.[{extra}]' in a clone"

@@ -1,10 +1,11 @@
-"""A scripted model and similarity, for testing a guarded app with no real model."""
+"""For an app's own tests: a scripted model and similarity, and an assertion on variability."""
 
 import json
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.callbacks import CallbackManagerForLLMRun
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -18,7 +19,10 @@ from pydantic import ConfigDict, InstanceOf, PrivateAttr
 from sar_guard.langchain.messages import as_chunk, without_metadata
 from sar_guard.similarity.overlap import word_overlap
 
-__all__ = ["ScriptedChatModel", "ScriptedSimilarity"]
+if TYPE_CHECKING:
+    from sar_guard.evaluation.variability.comparison import Comparison
+
+__all__ = ["ScriptedChatModel", "ScriptedSimilarity", "assert_not_more_variable"]
 
 _Reply = str | AIMessage
 
@@ -131,3 +135,14 @@ class ScriptedSimilarity:
         shared = next((i for i, (a, b) in enumerate(zip(words, others, strict=False)) if a != b), None)
         start = min(len(words), len(others)) if shared is None else shared
         return float(word_overlap([" ".join(words[start:]), " ".join(others[start:])])[0, 1])
+
+
+def assert_not_more_variable(comparison: "Comparison", *, fail_if_inconclusive: bool = False) -> None:
+    """Fail if a system varies more than the baseline. One that could not be judged gives a warning, or fails too."""
+    from sar_guard.evaluation.variability.comparison import failures
+
+    __tracebackhide__ = True
+    if failed := failures(comparison, grown=True, inconclusive=fail_if_inconclusive):
+        raise AssertionError("\n".join(failed))
+    for summary in failures(comparison, grown=False, inconclusive=True):
+        warnings.warn(summary, stacklevel=2)

@@ -10,6 +10,7 @@ import typer
 
 from sar_guard.cli.ask import ask
 from sar_guard.cli.calibrate import calibrate
+from sar_guard.cli.compare import compare
 from sar_guard.cli.doctor import doctor
 from sar_guard.cli.evaluate import evaluate
 from sar_guard.cli.record import record
@@ -24,6 +25,7 @@ app.command()(record)
 app.command("eval")(evaluate)
 app.command()(calibrate)
 app.command()(report)
+app.command()(compare)
 
 
 def _show_version(wanted: bool) -> None:

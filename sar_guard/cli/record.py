@@ -1,7 +1,6 @@
 """`sar-guard record`: traces for a file of questions."""
 
 import math
-import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -114,8 +113,7 @@ def record(
             outcomes = recorder.record_all(missing, concurrency)
             done = _store(outcomes, log, len(wanted) - len(missing), len(wanted))
     except KeyboardInterrupt:
-        shared.warn("interrupted; the same command resumes from here")
-        os._exit(130)  # All that counts is on disk. A plain exit would wait for the questions under way.
+        shared.interrupted()
     except DataError as error:
         shared.refuse(f"{output}: {error}")
     except ModelLoadError as error:

@@ -21,8 +21,8 @@ def report(
 ) -> None:
     """Show confidence, actions, failures and cost over time, from verdict logs."""
     shared.require("evaluation")
-    from sar_guard.reports.label_sheet import write_sheet
     from sar_guard.reports.monitoring import Summary, render
+    from sar_guard.reports.sheets import write_sheet
 
     if len({path.resolve() for path in logs}) < len(logs):
         shared.refuse("a log is named twice, and would count twice")

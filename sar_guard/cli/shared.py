@@ -62,6 +62,11 @@ def refuse(message: str) -> NoReturn:
     raise typer.Exit(2)
 
 
+def interrupted() -> NoReturn:
+    warn("interrupted; the same command resumes from here")
+    os._exit(130)  # All that counts is on disk. A plain exit would wait for the calls under way.
+
+
 def checked_guard(estimator: list[str] | None, **settings: Any) -> SARGuard:
     try:
         return SARGuard(estimator=estimator or None, **settings)

@@ -35,6 +35,23 @@ class DataRow(NamedTuple):
     """By `column_key`."""
 
 
+class Grid(NamedTuple):
+    """A CSV file's cells, as they are written."""
+
+    header: list[str]
+    header_line: int
+    delimiter: str
+    rows: Iterator[tuple[int, list[str]]]
+    """By line, each as wide as the header."""
+
+    def data_rows(self, known_columns: Collection[str]) -> Iterator[DataRow]:
+        keys = [column_key(cell) for cell in self.header]
+        if repeated := [name for name in known_columns if keys.count(name) > 1]:
+            raise DataError(f"line {self.header_line}: two columns are named {repeated[0]!r}")
+        for line, cells in self.rows:
+            yield DataRow(f"line {line}", dict(zip(keys, cells, strict=True)))
+
+
 def column_key(name: str) -> str:
     return re.sub(r"[\s\ufeff_-]+", "_", name.casefold()).strip("_:")
 
@@ -46,11 +63,27 @@ def read_data(
 
     A log `may_be_torn`: a line that its writer did not finish is passed over, with a warning.
     """
+    found = read_rows_or_grid(path, known_columns, encoding, may_be_torn=may_be_torn)
+    return found.data_rows(known_columns) if isinstance(found, Grid) else found
+
+
+def read_rows_or_grid(
+    path: Path, known_columns: Collection[str], encoding: str | None = None, *, may_be_torn: bool = False
+) -> Iterator[DataRow] | Grid:
     text = _read_text(path, encoding)
     suffix = path.suffix.casefold()
     if suffix in (".json", ".jsonl") or (suffix not in (".csv", ".tsv") and _JSON_START.match(text)):
         return _json_rows(text, known_columns, may_be_torn)
-    return _csv_rows(text, known_columns)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    delimiter, header_line = _find_header(text, known_columns)
+    records = (record for record in _csv_records(text, delimiter) if record[0] >= header_line)
+    header = next(records, (0, []))[1]
+    return Grid(header, header_line, delimiter, _under(header, records, delimiter))
+
+
+def read_lines(path: Path, encoding: str | None) -> list[str]:
+    """Those that are not blank."""
+    return [line.strip() for line in re.split(r"[\r\n]+", _read_text(path, encoding)) if line.strip()]
 
 
 def _read_text(path: Path, encoding: str | None) -> str:
@@ -116,13 +149,10 @@ def _keyed(row: dict[str, Any]) -> dict[str, Any]:
     return {column_key(name): value for name, value in row.items()}
 
 
-def _csv_rows(text: str, known_columns: Collection[str]) -> Iterator[DataRow]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    delimiter, header_line = _find_header(text, known_columns)
-    records = (record for record in _csv_records(text, delimiter) if record[0] >= header_line)
-    header = [column_key(cell) for cell in next(records, (0, []))[1]]
-    if repeated := [name for name in known_columns if header.count(name) > 1]:
-        raise DataError(f"line {header_line}: two columns are named {repeated[0]!r}")
+def _under(
+    header: list[str], records: Iterator[tuple[int, list[str]]], delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
+    keys = [column_key(cell) for cell in header]
     widths: dict[int, int] = {}
     for line, cells in records:
         widths.setdefault(len(cells), line)
@@ -132,8 +162,8 @@ def _csv_rows(text: str, known_columns: Collection[str]) -> Iterator[DataRow]:
                 f" put a cell that holds {delimiter!r} in double quotes"
             )
         # Files that were joined repeat their header.
-        if [column_key(cell) for cell in cells] != header:
-            yield DataRow(f"line {line}", dict.fromkeys(header, "") | dict(zip(header, cells, strict=False)))
+        if [column_key(cell) for cell in cells] != keys:
+            yield line, [*cells, *[""] * len(header)][: len(header)]
     if len(widths) > 1:
         uneven = ", ".join(f"{width} on line {line}" for width, line in widths.items())
         logger.warning(

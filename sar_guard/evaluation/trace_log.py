@@ -22,8 +22,8 @@ class TraceLog:
         self._file = path.open("a+b")
         self._torn_at: int | None = None
 
-    def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        """The traces so far, by line. Only the last line can be one that a kill cut short."""
+    def rows(self, kind: str = "trace", key: str = "samples", of: type = list) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The rows so far, by line, each with `key`. Only the last line can be one that a kill cut short."""
         self._file.seek(0)
         for number, line in enumerate(self._file, 1):
             if not line.strip():
@@ -35,8 +35,8 @@ class TraceLog:
                     self._torn_at = self._file.tell() - len(line)
                     return
                 row = None
-            if not isinstance(row, dict) or "id" not in row or not isinstance(row.get("samples"), list):
-                raise DataError(f"line {number} is not a recorded trace; mend it, or choose another file with -o")
+            if not isinstance(row, dict) or "id" not in row or not isinstance(row.get(key), of):
+                raise DataError(f"line {number} is not a recorded {kind}; mend it, or choose another file to write to")
             yield number, row
 
     def mend(self, changed: Mapping[int, dict[str, Any]]) -> None:
@@ -51,8 +51,10 @@ class TraceLog:
             self._rewrite(changed)
 
     def append(self, trace: Trace) -> None:
-        row = {"id": trace.id} | trace.model_dump(mode="json", exclude_none=True)
-        self._write(_line(row))
+        self.append_row(trace.id, trace.model_dump(mode="json", exclude_none=True))
+
+    def append_row(self, identity: object, row: Mapping[str, Any]) -> None:
+        self._write(_line({"id": identity, **row}))
 
     def close(self) -> None:
         self._file.close()

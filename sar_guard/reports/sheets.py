@@ -1,13 +1,18 @@
-"""A CSV of logged answers, to be labelled in a spreadsheet and read back by `calibrate`."""
+"""CSV files for a spreadsheet, in which text stays text."""
 
 import csv
+import io
 import json
+import math
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sar_guard.telemetry.log_reading import was_withheld
+
+if TYPE_CHECKING:
+    from sar_guard.evaluation.variability.table import Table
 
 # A spreadsheet rounds numbers and reads some ids as numbers, so all that `calibrate` needs travels in one cell of text.
 _NEEDED = ("id", "status", "action", "shadow", "estimator", "confidence", "scores", "samples", "stopped_early")
@@ -18,6 +23,7 @@ _NOT_KEPT_AS_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20'\d.($\t\r]|(?
 
 
 def write_sheet(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    """Logged answers, to be labelled and read back by `calibrate`."""
     # With the byte-order mark, Excel reads it as UTF-8.
     with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_ALL)
@@ -27,6 +33,15 @@ def write_sheet(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
             texts = (as_text(shown.get(name)) for name in ("id", "question", "answer", "", "run_id"))
             kept = {name: record[name] for name in (*_NEEDED, *_ALSO) if name in record}
             writer.writerow([*texts, json.dumps(kept, separators=(",", ":"))])
+
+
+def table_as_csv(table: "Table") -> bytes:
+    writer = csv.writer(file := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(["prompt", *map(as_text, table.columns)])
+    for prompt, *values in zip(table.prompts, *(column.tolist() for column in table.columns.values()), strict=True):
+        cells = ("" if math.isnan(value) else int(value) if value.is_integer() else value for value in values)
+        writer.writerow([as_text(prompt), *cells])
+    return file.getvalue().encode("utf-8-sig", errors="replace")
 
 
 def as_text(value: object) -> str:

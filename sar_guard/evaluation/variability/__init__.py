@@ -1,0 +1,1 @@
+"""Compares how much the answers of several versions of an app vary."""

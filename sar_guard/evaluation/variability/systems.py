@@ -1,0 +1,89 @@
+"""Calls a Runnable or a function past any cache, and reads its output as text."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from langchain_core.caches import BaseCache
+from langchain_core.globals import get_llm_cache, set_llm_cache
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableLambda
+from pydantic import BaseModel
+
+from sar_guard.errors import logger
+from sar_guard.evaluation.variability.responses import written
+from sar_guard.langchain.judging import unguarded
+from sar_guard.langchain.messages import get_verdict
+from sar_guard.langchain.structure import Unbound, find_models, replace_models
+from sar_guard.sampling.call import ModelCall
+from sar_guard.sampling.replies import tool_calls_of
+
+
+class System:
+    def __init__(self, name: str, given: object) -> None:
+        while hasattr(given, "cache_info") and hasattr(given, "__wrapped__"):  # functools' caches.
+            given = given.__wrapped__
+        if not isinstance(name, str) or not name.strip() or not (isinstance(given, Runnable) or callable(given)):
+            raise TypeError(f"a system needs a name, and must be a Runnable or a function; {name!r} is not")
+        uncached = replace_models(given, lambda model: model.model_copy(update={"cache": False}))
+        self.call: Callable[[Any], Any] = uncached.invoke if isinstance(uncached, Runnable) else uncached
+        models = _models(uncached)
+        if any(isinstance(model.runnable.cache, BaseCache) for model in models):
+            raise ValueError(f"{name!r} calls a model with a cache of its own, so no run would vary; set cache=False")
+        calls = [unguarded(ModelCall(model.runnable, [], kwargs=model.kwargs)) for model in models]
+        if any(call.setting("seed") is not None for call in calls):
+            logger.warning("sar-guard: %r calls a model with a fixed seed, so its runs may all be the same", name)
+        self.setup = "; ".join(
+            sorted({"{model} at temperature {answer_temperature}".format(**c.made_under) for c in calls})
+        )
+        """What can be seen of its settings. Responses are resumed only under the same."""
+
+
+def stored_form(output: object) -> dict[str, Any]:
+    verdict = get_verdict(output)
+    if isinstance(output, Mapping) and verdict:
+        output = output["output"]
+    if isinstance(output, Mapping) and (messages := output.get("messages")) and isinstance(messages[-1], BaseMessage):
+        output, verdict = output.get("structured_response") or messages[-1], verdict or get_verdict(messages[-1])
+    if isinstance(output, BaseMessage):
+        output = [{"name": call["name"], "args": call["args"]} for call in tool_calls_of(output)] or str(output.text)
+    text = written(output.model_dump(mode="json") if isinstance(output, BaseModel) else output)
+    return {"response": text} | ({"confidence": verdict.confidence} if verdict else {})
+
+
+def _models(system: Any) -> list[Unbound]:
+    try:
+        return find_models(system if isinstance(system, Runnable) else RunnableLambda(system))
+    except ValueError:  # A configurable model, which only a guard cannot use.
+        return []
+
+
+class _NoCache(BaseCache):
+    """Not None, at which a model with `cache=True` raises."""
+
+    def lookup(self, prompt: str, llm_string: str) -> None:
+        return None
+
+    def update(self, prompt: str, llm_string: str, return_val: Any) -> None:
+        return None
+
+    def clear(self, **kwargs: Any) -> None:
+        return None
+
+
+_set_aside: list[BaseCache | None] = []
+_lock = threading.Lock()
+
+
+@contextmanager
+def without_the_global_cache() -> Iterator[None]:
+    """Collections may overlap, and the last to end puts the first one's cache back."""
+    with _lock:
+        _set_aside.append(cache := get_llm_cache())
+        set_llm_cache(None if cache is None else _NoCache())
+    try:
+        yield
+    finally:
+        with _lock:
+            set_llm_cache(_set_aside.pop())
