@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from sar_guard import SARGuard, get_verdict
-from sar_guard.cli.serving import served_model
+from sar_guard.cli.chat_models import served_model
 
 
 def main() -> None:

@@ -5,6 +5,8 @@ from importlib.util import find_spec
 _MODULES = {
     "agents": ("langchain", "langgraph"),
     "evaluation": ("jinja2", "matplotlib", "snowballstemmer"),
+    "ray": ("ray", "pyarrow"),
+    "serving": ("aiohttp", "fastapi", "prometheus_client", "uvicorn"),
     "telemetry": ("prometheus_client", "opentelemetry"),
 }
 

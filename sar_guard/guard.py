@@ -68,7 +68,7 @@ class SARGuard:
         temperature: The temperature of those samples, by default 0.5. The answer keeps the model's own.
         max_sample_tokens: Where a sample is cut off. By default the answer's limit, at most 512.
         question: A function from the call's messages, and optionally the chain's input, to the question.
-        similarity: A sentence-transformers model, by hub name or folder, or a `Similarity`.
+        similarity: A sentence-transformers model, by hub name or folder; the URL of a service; or a `Similarity`.
         entailment: The same, for the model with which `semantic_entropy` clusters and documents are checked.
         timeout: Seconds for all that the guard adds to a call. Loading a model does not count.
         server: vllm, sglang, llama.cpp, ollama, tgi or other. By default the guard finds out.
@@ -81,7 +81,7 @@ class SARGuard:
         shadow: Change and delay no answer, and judge this share of the calls in the background.
         sinks: Functions that are each given every verdict, or sinks such as `JsonLinesSink`.
         tool_calls: Score tool calls before they run: True for all, or a threshold for each name, and "*" for the rest.
-        grounding_threshold: An answer is uncertain if the documents entail a sentence with a probability below it.
+        grounding_threshold: An answer is uncertain if the documents support a sentence less than this, in 0..1.
         documents: A function like `question`, to those documents. By default the guard finds them.
         refusals: Treat the model's own "I don't know" as uncertain: True, a list of phrases, or a function of the text.
         stream_sentences: Let a guard that blocks release a stream sentence by sentence.
@@ -153,10 +153,14 @@ class SARGuard:
         reporter = Reporter(Sinks(sinks), profile, in_shadow=shadow is not None)
         if shadow is not None and not reporter.sinks:
             raise ValueError("shadow mode needs sinks: its verdicts go nowhere else")
+        similarity_model, entailment_model = (
+            LazyModel(name, chosen[name], *placement, getattr(profile.conditions, name) if profile else None)
+            for name in ("similarity", "entailment")
+        )
         self._pipeline = Pipeline(
             settings,
-            similarity=LazyModel("similarity", chosen["similarity"], *placement),
-            entailment=LazyModel("entailment", chosen["entailment"], *placement),
+            similarity=similarity_model,
+            entailment=entailment_model,
             reporter=reporter,
             endpoints=endpoints,
             question=None if question is None else _of_messages_and_input("question", question),

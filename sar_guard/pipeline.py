@@ -181,7 +181,7 @@ class Pipeline:
         except Exception as error:
             return self._decide(progress, reason=_reason(error, progress.texts))
 
-    def judge_trace(self, trace: Trace | Mapping[str, Any]) -> Steps[Judgement]:
+    def judge_trace(self, trace: Trace | Mapping[str, Any], deadline: Deadline | None = None) -> Steps[Judgement]:
         progress = _Progress()
         try:
             progress.fields |= _id_of(trace)
@@ -193,9 +193,7 @@ class Pipeline:
             check_answer(checked.answer, logprobs=self.settings.needs_answer_logprobs)
             calls_tools = self.settings.policy.tool_calls and getattr(checked.answer, "tool_calls", None)
             judging = self.for_tool_calls(()) if calls_tools else self
-            return (
-                yield from judging._judge(checked, _stored(checked), self.settings.samples, progress, deadline=None)
-            )
+            return (yield from judging._judge(checked, _stored(checked), self.settings.samples, progress, deadline))
         except Exception as error:
             return self._decide(progress, reason=_reason(error, progress.texts))
 

@@ -71,6 +71,13 @@ class Wait(Generic[T]):
     awaitable: Callable[[], Coroutine[Any, Any, T]] | None = None
     deadline: Deadline | None = None
 
+    @classmethod
+    def only_async(cls, awaitable: Callable[[], Coroutine[Any, Any, T]], deadline: Deadline | None) -> "Wait[T]":
+        def refuse() -> T:
+            raise RuntimeError("this call needs an event loop")
+
+        return cls(refuse, awaitable, deadline)
+
     def __iter__(self) -> "Steps[T]":
         return cast(T, (yield self))
 

@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
@@ -33,3 +34,34 @@ def llm_cache():
     set_llm_cache(cache)
     yield cache
     set_llm_cache(None)
+
+
+@pytest.fixture
+def hosted():
+    """Hosts ASGI apps until the test ends, and gives their URLs."""
+    from tests.support.service import hosting
+
+    with ExitStack() as stack:
+        yield lambda app: stack.enter_context(hosting(app))
+
+
+@pytest.fixture
+def upstream(hosted):
+    from tests.support.service import FakeUpstream
+
+    fake = FakeUpstream()
+    fake.url = hosted(fake.app) + "/v1"
+    return fake
+
+
+@pytest.fixture
+def service(hosted, upstream, monkeypatch):
+    """Starts the service in front of `upstream`, with a scripted similarity, and gives its URL."""
+    from sar_guard import register_similarity
+    from sar_guard.server import create_app
+    from sar_guard.testing import ScriptedSimilarity
+
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    register_similarity("scripted", ScriptedSimilarity())
+    defaults = {"base_url": upstream.url, "similarity": "scripted", "threshold": 0.5}
+    return lambda **settings: hosted(create_app(defaults | settings))

@@ -37,7 +37,7 @@ def score(tmp_path):
 @pytest.fixture
 def ask(monkeypatch):
     def ask(llm, *arguments, **options):
-        monkeypatch.setattr("sar_guard.cli.serving.chat_model", lambda *_: llm)
+        monkeypatch.setattr("sar_guard.cli.chat_models.chat_model", lambda *_: llm)
         return run("ask", "Capital?", *arguments, **options)
 
     return ask

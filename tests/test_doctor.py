@@ -52,7 +52,7 @@ class Locked(simulated.VLLM):
     ],
 )
 def test_it_names_what_distorts_the_score_and_the_cure(monkeypatch, kind, exit_code, said):
-    monkeypatch.setattr("sar_guard.cli.serving.served_model", lambda *_: kind().model())
+    monkeypatch.setattr("sar_guard.cli.chat_models.served_model", lambda *_: kind().model())
 
     code, output = doctor("--base-url", "http://127.0.0.1/v1")
 

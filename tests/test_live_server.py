@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from sar_guard import Abstain, SARGuard, get_verdict
 from sar_guard.cli import app
-from sar_guard.cli.serving import served_model
+from sar_guard.cli.chat_models import served_model
 from tests.support.apps import ABSTENTION, total
 
 pytestmark = [pytest.mark.models, pytest.mark.servers]

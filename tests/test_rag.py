@@ -49,7 +49,8 @@ def test_an_answer_that_agrees_with_itself_but_not_with_the_documents_is_withhel
         1,
     )
     verdict = get_verdict(bad)
-    assert (bad.text, verdict.grounding, verdict.grounding_threshold, verdict.confidence > 0.5) == ("No.", 0, 0.5, True)
+    assert (bad.text, verdict.grounding_threshold, verdict.confidence > 0.5) == ("No.", 0.5, True)
+    assert verdict.grounding == pytest.approx(1 / 2 / 3)  # One of its two words, and no entailment.
     assert verdict.reason == "the documents do not support the answer"
 
 

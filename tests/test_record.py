@@ -35,7 +35,9 @@ def output(tmp_path):
 def record(data, output, monkeypatch):
     def record(*flags, llm=None):
         if "--base-url" not in flags and "--model" not in flags:
-            monkeypatch.setattr("sar_guard.cli.serving.chat_model", lambda *_: llm or ScriptedChatModel(answer=echo))
+            monkeypatch.setattr(
+                "sar_guard.cli.chat_models.chat_model", lambda *_: llm or ScriptedChatModel(answer=echo)
+            )
             flags = ("--model", "scripted", *flags)
         return CliRunner().invoke(app, ["record", str(data), "-o", str(output), *map(str, flags)])
 

@@ -22,12 +22,12 @@ from sar_guard.langchain.judging import sampler_for
 from sar_guard.sampling.call import ModelCall
 
 SETS = {
-    "passages": (public_cases.passages, 100),
-    "orders": (made_cases.orders, 60),
-    "tools": (made_cases.tools, 160),
+    "passages": (public_cases.passages, 70),
+    "orders": (made_cases.orders, 50),
+    "tools": (made_cases.tools, 120),
     "multi-part": (public_cases.multi_part, 120),
-    "rag": (public_cases.rag, 240),
-    "follow-ups": (public_cases.follow_ups, 100),
+    "rag": (public_cases.rag, 200),
+    "follow-ups": (public_cases.follow_ups, 60),
 }
 
 

@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.speed.shared import MAX_TOKENS, evenly, guarded_call, say, seconds
 from sar_guard import SARGuard
-from sar_guard.cli.serving import served_model
+from sar_guard.cli.chat_models import served_model
 from tests.support import servers
 
 # Near the median confidence of each on the stored traces, where stopping early is hardest.

@@ -16,6 +16,7 @@ from sar_guard.cli.evaluate import evaluate
 from sar_guard.cli.record import record
 from sar_guard.cli.report import report
 from sar_guard.cli.score import score
+from sar_guard.cli.serve import serve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(ask)
@@ -26,6 +27,7 @@ app.command("eval")(evaluate)
 app.command()(calibrate)
 app.command()(report)
 app.command()(compare)
+app.command()(serve)
 
 
 def _show_version(wanted: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sar_guard.cli import serving, shared
+from sar_guard.cli import chat_models, shared
 from sar_guard.cli.answer_view import show
 from sar_guard.limits import MAX_TEXT_TOKENS
 from sar_guard.policy.actions import Abstain, Flag
@@ -22,10 +22,12 @@ def ask(
     question: Annotated[str, typer.Argument(metavar="QUESTION")],
     model: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help=f"A hub name or folder ({serving.DEFAULT_MODEL}), or the server's model."),
+        typer.Option(
+            metavar="NAME", help=f"A hub name or folder ({chat_models.DEFAULT_MODEL}), or the server's model."
+        ),
     ] = None,
-    base_url: Annotated[str | None, typer.Option(metavar="URL", help=serving.BASE_URL_HELP)] = None,
-    server: serving.ServerName = None,
+    base_url: Annotated[str | None, typer.Option(metavar="URL", help=chat_models.BASE_URL_HELP)] = None,
+    server: chat_models.ServerName = None,
     threshold: shared.Threshold = None,
     on_uncertain: Annotated[OnUncertain, typer.Option(help="What to do below the threshold.")] = OnUncertain.FLAG,
     system: Annotated[str, typer.Option(metavar="TEXT", help="The system prompt.")] = "Answer in one short sentence.",
@@ -46,7 +48,7 @@ def ask(
     if on_uncertain is OnUncertain.ABSTAIN and threshold is None:
         shared.refuse("--on-uncertain abstain needs a --threshold")
     if base_url is not None:
-        serving.check_url(base_url)
+        chat_models.check_url(base_url)
     guard = shared.checked_guard(
         threshold=threshold,
         on_uncertain=Abstain() if on_uncertain is OnUncertain.ABSTAIN else Flag(),
@@ -63,8 +65,8 @@ def ask(
     from sar_guard.langchain.messages import get_verdict
 
     messages = [("system", system), ("user", question)] if system else [("user", question)]
-    with serving.refusing_faults(base_url):
-        llm = serving.chat_model(base_url, model, max_tokens, timeout, device)
+    with chat_models.refusing_faults(base_url):
+        llm = chat_models.chat_model(base_url, model, max_tokens, timeout, device)
         shared.warm_up(guard)
         message = guard.wrap(llm).invoke(messages)
     verdict = get_verdict(message)

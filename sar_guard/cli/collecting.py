@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sar_guard.cli import serving, shared
+from sar_guard.cli import chat_models, shared
 from sar_guard.errors import ModelLoadError
 from sar_guard.evaluation.columns import Columns
 from sar_guard.evaluation.data_file import DataError, read_lines
@@ -38,7 +38,7 @@ def parse_systems(descriptions: list[str]) -> dict[str, dict[str, str]]:
         if name in systems:
             shared.refuse(f"two systems are named {name!r}")
         if found["base-url"]:
-            serving.check_url(found["base-url"])
+            chat_models.check_url(found["base-url"])
         systems[name] = found
     return systems
 
@@ -79,7 +79,7 @@ def responses_of(
     except RuntimeError as error:
         if not isinstance(cause := error.__cause__, Exception):
             raise
-        why = cause if isinstance(cause, ModelLoadError) else serving.describe(cause)
+        why = cause if isinstance(cause, ModelLoadError) else chat_models.describe(cause)
         shared.refuse(f"{error}: {why}; the same command resumes from here")
     return responses
 
@@ -91,8 +91,8 @@ def _system(name: str, settings: dict[str, str], guard: SARGuard | None) -> "Sys
     from sar_guard.evaluation.variability.systems import System
 
     url, limit, temperature = settings["base-url"] or None, int(settings["max-tokens"]), float(settings["temperature"])
-    with serving.refusing_faults(url):
-        llm = serving.chat_model(url, settings["model"] or None, limit, _TIMEOUT, "auto", temperature)
+    with chat_models.refusing_faults(url):
+        llm = chat_models.chat_model(url, settings["model"] or None, limit, _TIMEOUT, "auto", temperature)
     first = [SystemMessage(settings["system"])] if settings["system"] else []
     system = System(
         name, RunnableLambda(lambda text: [*first, HumanMessage(text)]) | (guard.wrap(llm) if guard else llm)

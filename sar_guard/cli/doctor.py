@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sar_guard.cli import serving, shared
+from sar_guard.cli import chat_models, shared
 from sar_guard.limits import MAX_TEXT_TOKENS
 from sar_guard.similarity.registry import DEFAULT_SIMILARITY
 
@@ -18,9 +18,9 @@ _STYLES = {"ok": "green", "note": "cyan", "warning": "yellow", "failed": "bold r
 
 
 def doctor(
-    base_url: Annotated[str, typer.Option(metavar="URL", help=serving.BASE_URL_HELP)],
+    base_url: Annotated[str, typer.Option(metavar="URL", help=chat_models.BASE_URL_HELP)],
     model: Annotated[str | None, typer.Option(metavar="NAME", help="By default the server's only model.")] = None,
-    server: serving.ServerName = None,
+    server: chat_models.ServerName = None,
     max_tokens: Annotated[int, typer.Option(metavar="N", min=1, max=MAX_TEXT_TOKENS, help="An answer's limit.")] = 256,
     estimator: shared.Estimators = None,
     similarity: shared.SimilarityName = DEFAULT_SIMILARITY,
@@ -30,7 +30,7 @@ def doctor(
     precision: shared.Precision = "auto",
 ) -> None:
     """Probe a server: what works, what distorts the score, and the cost. Exit 1 if the guard cannot work there."""
-    serving.check_url(base_url)
+    chat_models.check_url(base_url)
     guard = shared.checked_guard(
         server=server,
         estimator=estimator,
@@ -46,10 +46,10 @@ def doctor(
 
     console, levels = Console(), set()
     try:
-        llm = serving.served_model(base_url, model, max_tokens, timeout)
+        llm = chat_models.served_model(base_url, model, max_tokens, timeout)
     except OpenAIError as error:
         cure = "check that the server runs, that --base-url ends in /v1, and OPENAI_API_KEY"
-        findings = iter([Finding("failed", "Server", serving.describe(error), cure)])
+        findings = iter([Finding("failed", "Server", chat_models.describe(error), cure)])
     else:
         findings = Diagnosis(llm, guard._pipeline).findings()
     for finding in findings:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sar_guard.cli import serving, shared
+from sar_guard.cli import chat_models, shared
 from sar_guard.errors import ModelLoadError
 from sar_guard.evaluation import prompts
 from sar_guard.evaluation.columns import Columns
@@ -34,8 +34,8 @@ def record(
         Path, typer.Option("--output", "-o", metavar="TRACES", help="A JSON Lines file. One that exists is resumed.")
     ],
     model: Annotated[str | None, typer.Option(metavar="NAME", help="A hub name or folder, or the server's.")] = None,
-    base_url: Annotated[str | None, typer.Option(metavar="URL", help=serving.BASE_URL_HELP)] = None,
-    server: serving.ServerName = None,
+    base_url: Annotated[str | None, typer.Option(metavar="URL", help=chat_models.BASE_URL_HELP)] = None,
+    server: chat_models.ServerName = None,
     prompt: Annotated[
         str | None,
         typer.Option(
@@ -77,7 +77,7 @@ def record(
     if not math.isfinite(answer_temperature):
         shared.refuse(f"--answer-temperature must be finite, not {answer_temperature}")
     if base_url is not None:
-        serving.check_url(base_url)
+        chat_models.check_url(base_url)
     guard = shared.checked_guard(
         None,
         samples=samples,
@@ -101,8 +101,8 @@ def record(
     prompter = _prompter(wanted, prompt, system)
     _warn_of_unanswered(wanted)
 
-    with serving.refusing_faults(base_url):
-        llm = serving.chat_model(base_url, model, max_tokens, timeout, device, answer_temperature)
+    with chat_models.refusing_faults(base_url):
+        llm = chat_models.chat_model(base_url, model, max_tokens, timeout, device, answer_temperature)
     name = model or str(getattr(llm, "model_name", ""))
     recorder = Recorder(guard._pipeline, llm, name, prompter, answer_temperature, max_tokens, seed)
     try:

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from pydantic import ValidationError
 
 from sar_guard.cli import shared
+from sar_guard.evaluation.on_ray import ClusterError, score_on_ray
 from sar_guard.guard import SARGuard
 from sar_guard.policy.profile import made_under
-from sar_guard.records import Trace, Verdict
+from sar_guard.records import Trace
 from sar_guard.trace_file import Row
 
 
@@ -28,31 +29,31 @@ def score(
     explain: shared.Explain = False,
     adaptive: shared.Adaptive = False,
     profile: Annotated[Path | None, typer.Option(metavar="FILE", help="Take all settings from this profile.")] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Score on a Ray cluster: auto, local or HOST:PORT.")
+    ] = None,
 ) -> None:
     """Print one verdict a line for stored traces. Exit 1 if any could not be scored."""
-    guard = shared.checked_guard(
-        estimator=estimator,
-        similarity=similarity,
-        samples=samples,
-        threshold=threshold,
-        device=device,
-        precision=precision,
-        adaptive=adaptive or None,
-        profile=profile,
-        explain=explain,
-    )
+    settings: dict[str, Any] = {"estimator": estimator or None, "similarity": similarity, "samples": samples}
+    settings |= {"threshold": threshold, "device": device, "precision": precision, "adaptive": adaptive or None}
+    settings |= {"profile": profile, "explain": explain}
+    guard = shared.checked_guard(**settings)
     done = failed = 0
     with shared.opened(traces) as file:
         rows = shared.trace_rows(file, traces)
         rows = _refusing_other_conditions(guard, rows)
-        shared.warm_up(guard)
+        if ray is None:
+            shared.warm_up(guard)
+            verdicts: Iterator[dict[str, Any]] = (_judge(guard, row) for row in rows)
+        else:
+            shared.require("ray")
+            verdicts = _on_ray(ray, rows, settings | {"profile": guard._pipeline.profile})
         with shared.progress_bar("Scoring") as progress:
-            size = traces.stat().st_size if traces.is_file() else None
+            size = traces.stat().st_size if traces.is_file() and ray is None else None
             task = progress.add_task("", total=size, rows=0)
-            for row in rows:
-                verdict = _judge(guard, row)
-                print(json.dumps(verdict.model_dump(mode="json")), flush=True)
-                done, failed = done + 1, failed + (verdict.status == "failed")
+            for verdict in verdicts:
+                print(json.dumps(verdict), flush=True)
+                done, failed = done + 1, failed + (verdict["status"] == "failed")
                 progress.update(task, completed=file.tell() if size else None, rows=done)
     if failed:
         shared.warn(f"{failed} of {done} rows could not be scored; their verdicts say why")
@@ -68,8 +69,15 @@ def _refusing_other_conditions(guard: SARGuard, rows: Iterator[Row]) -> Iterator
     return chain([first], rows)
 
 
-def _judge(guard: SARGuard, row: Row) -> Verdict:
-    verdict = guard.score(row.value)
-    if verdict.status != "failed":
+def _on_ray(address: str, rows: Iterator[Row], settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    try:
+        yield from score_on_ray(address, rows, settings, _judge)
+    except ClusterError as error:
+        shared.refuse(str(error))
+
+
+def _judge(guard: SARGuard, row: Row) -> dict[str, Any]:
+    verdict = guard.score(row.value).model_dump(mode="json")
+    if verdict["status"] != "failed":
         return verdict
-    return verdict.model_copy(update={"reason": f"line {row.line}: {row.problem or verdict.reason}"})
+    return verdict | {"reason": f"line {row.line}: {row.problem or verdict['reason']}"}

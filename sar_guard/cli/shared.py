@@ -24,7 +24,7 @@ Estimators = Annotated[
     list[str] | None,
     typer.Option("--estimator", metavar="NAME", help="sar by default. Repeat it for more; the first decides."),
 ]
-_SIMILARITY = typer.Option(metavar="NAME", help="A cross-encoder or embedding model, by hub name or folder.")
+_SIMILARITY = typer.Option(metavar="NAME", help="A cross-encoder or embedding model, by hub name, folder or URL.")
 _SAMPLES = typer.Option(metavar="K", help=f"How many samples count, {MIN_SAMPLES} to {MAX_SAMPLES}; 5 by default.")
 SimilarityName = Annotated[str, _SIMILARITY]
 Samples = Annotated[int, _SAMPLES]

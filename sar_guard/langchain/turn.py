@@ -1,4 +1,4 @@
-"""One call to the chat-model wrapper."""
+"""One call to the chat-model wrapper, or to the service."""
 
 from collections.abc import AsyncGenerator, Generator
 from dataclasses import replace
@@ -25,6 +25,8 @@ from sar_guard.waiting import Steps
 
 class Turn:
     """A context manager: leaving it ends whatever the call still has under way."""
+
+    outlet = MessageOutlet
 
     def __init__(self, pipeline: Pipeline, call: ModelCall, origin: Origin) -> None:
         kwargs = dict(call.kwargs)
@@ -113,7 +115,7 @@ class Turn:
 
     def _serve(self, draft: BaseMessage | None, judgement: Judgement) -> Steps[BaseMessage]:
         self._sampler.close()  # An action may take long.
-        message, verdict = yield from act(self._pipeline, judgement, MessageOutlet(self._call, draft))
+        message, verdict = yield from act(self._pipeline, judgement, self.outlet(self._call, draft))
         served: BaseMessage = with_verdict(message, verdict)
         return served
 

@@ -8,6 +8,7 @@ from sar_guard.policy.actions import Abstain, Action, Flag
 from sar_guard.policy.profile import Profile
 from sar_guard.records import SCORING_RULES
 from sar_guard.similarity.registry import CUSTOM, LazyModel
+from sar_guard.urls import is_url
 
 
 def opened(profile: object) -> Profile:
@@ -28,7 +29,9 @@ def settings_of(profile: Profile, given: Mapping[str, Any]) -> dict[str, Any]:
     conditions, estimator = profile.conditions, given["estimator"]
     named = dict(given, estimator=estimator[0] if isinstance(estimator, list | tuple) and estimator else estimator)
     for keyword in ("similarity", "entailment"):
-        if given[keyword] is not None:
+        if is_url(given[keyword]):
+            named[keyword] = None  # The service's model is compared once it is known.
+        elif given[keyword] is not None:
             named[keyword] = LazyModel(keyword, given[keyword], "auto", "auto").name
         elif (name := getattr(conditions, keyword) or "").startswith(CUSTOM):
             raise ValueError(f"the profile was calibrated with a {keyword} of your own ({name}); pass it as {keyword}=")

@@ -10,6 +10,8 @@ from sar_guard.sampling.traffic import Breaker, Gate
 if TYPE_CHECKING:
     from sar_guard.sampling.servers.base import Server
 
+_MOST_ENDPOINTS = 1024  # A client of the service chooses the model's name.
+
 
 @dataclass
 class Quirks:
@@ -48,6 +50,8 @@ class Endpoints:
     def at(self, address: str, model: str) -> Endpoint:
         with self._lock:
             if (address, model) not in self._endpoints:
+                if len(self._endpoints) >= _MOST_ENDPOINTS:
+                    del self._endpoints[next(iter(self._endpoints))]
                 gate = self._gates.setdefault(address, Gate(self._max_in_flight))
                 self._endpoints[address, model] = Endpoint(self.named_server, gate, Breaker())
             return self._endpoints[address, model]

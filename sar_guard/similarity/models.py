@@ -15,7 +15,7 @@ from sar_guard.similarity.arithmetic import Arithmetic
 from sar_guard.similarity.batching import Batcher, Forward
 from sar_guard.similarity.encoder import Encoder
 from sar_guard.similarity.memory import PairMemory
-from sar_guard.similarity.protocol import Pair, PairModel
+from sar_guard.similarity.protocol import Pair, PairModel, entailment_label
 
 # Attention is quadratic, and similarity models are trained on short texts, whatever they could read.
 _MOST_POSITIONS = 512
@@ -134,13 +134,12 @@ def _predict(model: CrossEncoder, pairs: list[Pair]) -> torch.Tensor:
 
 
 def _positive_label(model: Any) -> int:
-    labels = {int(index): str(name) for index, name in model.config.id2label.items()}
-    for index, name in labels.items():
-        if name.casefold().startswith("entail"):
-            return index
+    labels = {str(name): int(index) for index, name in model.config.id2label.items()}
+    if label := entailment_label(labels):
+        return labels[label]
     if len(labels) == 2:
         return 1
-    raise ModelLoadError(f"a cross-encoder with the labels {', '.join(labels.values())} gives no similarity")
+    raise ModelLoadError(f"a cross-encoder with the labels {', '.join(labels)} gives no similarity")
 
 
 def adapt(model: object) -> PairModel:

@@ -2,13 +2,14 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 Pair = tuple[str, str]
 
 # Scripts that are written without spaces: each character counts as a word.
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[^\W{UNSPACED}]{{1,24}}|\S")
 
 
 class Similarity(Protocol):
@@ -42,7 +43,6 @@ class CustomSimilarity(PairModel):
     """A user's similarity. Its tokenizer is unknown, so words and punctuation marks stand in for tokens."""
 
     max_tokens = 192
-    _TOKEN = re.compile(rf"[^\W{UNSPACED}]{{1,24}}|\S")
 
     def __init__(self, similarity: Similarity) -> None:
         self._similarity = similarity
@@ -51,4 +51,12 @@ class CustomSimilarity(PairModel):
         return self._similarity(pairs)
 
     def token_starts(self, text: str) -> list[int]:
-        return [match.start() for match in self._TOKEN.finditer(text)]
+        return word_starts(text)
+
+
+def word_starts(text: str) -> list[int]:
+    return [match.start() for match in _WORD.finditer(text)]
+
+
+def entailment_label(labels: Iterable[str]) -> str | None:
+    return next((label for label in labels if label.casefold().startswith("entail")), None)

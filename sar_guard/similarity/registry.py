@@ -4,7 +4,9 @@ import os
 import threading
 from functools import cache
 
+from sar_guard.errors import ModelLoadError
 from sar_guard.similarity.protocol import CustomSimilarity, PairModel, Similarity
+from sar_guard.urls import checked_url, is_url, without_password
 
 DEFAULT_SIMILARITY = "cross-encoder/stsb-distilroberta-base"
 DEFAULT_ENTAILMENT = "cross-encoder/nli-deberta-v3-small"
@@ -28,16 +30,24 @@ def register_similarity(name: str, similarity: Similarity) -> None:
 
 
 class LazyModel:
-    """Loads on the first call. Guards that name the same model share one copy."""
+    """Loads on the first call. Guards that name the same model share one copy.
 
-    def __init__(self, keyword: str, source: SimilaritySource, device: str, precision: str) -> None:
+    A service is named for its model once that is known, and must serve `expected` if that is given.
+    """
+
+    def __init__(
+        self, keyword: str, source: SimilaritySource, device: str, precision: str, expected: str | None = None
+    ) -> None:
+        self._expected = expected
         if isinstance(source, str | os.PathLike):
             source = os.fspath(source)
             if not source.strip():
                 raise ValueError(f"{keyword} must not be empty")
             self.name, source = source, _registered.get(source, source)
+            if is_url(source):
+                self.name = expected or without_password(checked_url(keyword, self.name))
         elif isinstance(source, type) or not callable(source):
-            raise TypeError(f"{keyword} must be a hub name, a folder or a Similarity, not {source!r}")
+            raise TypeError(f"{keyword} must be a hub name, a folder, a URL or a Similarity, not {source!r}")
         else:
             self.name = CUSTOM + getattr(source, "__name__", type(source).__name__)
         self._source = source
@@ -48,12 +58,18 @@ class LazyModel:
     def loaded(self) -> bool:
         return self._model is not None
 
+    @property
+    def is_remote(self) -> bool:
+        return is_url(self._source)
+
     def __call__(self) -> PairModel:
         if self._model is None:
             self._model = self._load()
         return self._model
 
     def _load(self) -> PairModel:
+        if self.is_remote:
+            return self._connect(str(self._source))
         if isinstance(self._source, str):
             with _loading:
                 return _load_named(self._source, *self._placement)
@@ -64,6 +80,16 @@ class LazyModel:
 
             return adapt(self._source)
         return CustomSimilarity(self._source)
+
+    def _connect(self, url: str) -> PairModel:
+        from sar_guard.similarity.remote.detection import connect
+
+        model = connect(url, shown := without_password(url))
+        if self._expected not in (None, model.name, shown):
+            served = repr(model.name) if model.name else "a model that it does not name"
+            raise ModelLoadError(f"{shown} serves {served}, but the profile was calibrated with {self._expected!r}")
+        self.name = self._expected or model.name or shown
+        return model
 
 
 @cache

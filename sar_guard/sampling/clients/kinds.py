@@ -10,6 +10,7 @@ from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.clients.base import Client
 from sar_guard.sampling.clients.ollama import OllamaClient
 from sar_guard.sampling.clients.openai import OpenAIClient
+from sar_guard.sampling.clients.upstream import UpstreamClient
 
 
 class _TextOnlyClient(Client):
@@ -43,6 +44,7 @@ class _LocalClient(Client):
 _CLIENTS = {
     "LocalChatModel": _LocalClient(),
     "BaseChatOpenAI": OpenAIClient(),
+    "Upstream": UpstreamClient(),
     "ChatOllama": OllamaClient(),
     "ChatHuggingFace": _HuggingFaceClient(),
     **dict.fromkeys(("ChatAnthropic", "ChatBedrockConverse", "ChatGroq"), _TextOnlyClient()),

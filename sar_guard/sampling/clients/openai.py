@@ -17,7 +17,7 @@ from sar_guard.waiting import Deadline, Steps
 _RESPONSES_ONLY = ("reasoning", "include", "truncation", "context_management", "text", "previous_response_id")
 _SET_FOR_SAMPLES = ("n", "temperature", "seed", "logprobs", "top_logprobs", "stream", "stream_options", *TOKEN_LIMITS)
 _GRAMMARS = ("structured_outputs", "guided_", "grammar", "json_schema", "regex", "ebnf")
-_PROBE_SECONDS = 5.0
+PROBE_SECONDS = 5.0
 
 
 class OpenAIClient(Client):
@@ -39,7 +39,7 @@ class OpenAIClient(Client):
 
     def list_models(self, call: ModelCall, deadline: Deadline) -> Steps[object]:
         model: Any = call.model
-        options = _own_request(call, min(_PROBE_SECONDS, deadline.remaining() / 4))
+        options = _own_request(call, min(PROBE_SECONDS, deadline.remaining() / 4))
         return (
             yield from isolated(
                 lambda: model.root_client.get("/models", cast_to=object, options=options),
@@ -73,17 +73,35 @@ class OpenAIClient(Client):
 
     def ask(self, call: ModelCall, batch: Batch) -> Steps[Replies]:
         if batch.server is not OLLAMA:
-            return (yield from super().ask(call, batch))
+            return (yield from self._ask_for_choices(call, batch))
         if batch.quirks.native_route:
             try:
-                return (yield from self._ask_ollama(self.for_samples(call, batch), batch.deadline))
+                reply = yield from self._ask_ollama(call, batch)
             except Exception as error:
                 if getattr(error, "status_code", None) not in (403, 404, 405):
                     raise
                 batch.quirks.native_route = False
-        return (yield from super().ask(call, batch))._replace(warning=ollama.NO_NATIVE_ROUTE)
+            else:
+                try:
+                    return Replies([ollama.native_reply(reply)])
+                except (KeyError, TypeError, ValueError):
+                    raise JunkReplyError from None
+        return (yield from self._ask_for_choices(call, batch))._replace(warning=ollama.NO_NATIVE_ROUTE)
 
     def for_samples(self, call: ModelCall, batch: Batch) -> ModelCall:
+        replaced, settings = self._sample_settings(call, batch)
+        kwargs = without(call.kwargs, *replaced) | settings | {"timeout": batch.deadline.remaining()}
+        model = quiet_copy(
+            call.model,
+            **{name: None for name in replaced if name in type(call.model).model_fields},
+            **_one_shot_clients(call.model),
+            use_responses_api=False,
+            model_kwargs=without(call.setting("model_kwargs") or {}, *replaced),
+        )
+        return replace(call, model=model, kwargs=kwargs)
+
+    def _sample_settings(self, call: ModelCall, batch: Batch) -> tuple[tuple[str, ...], dict[str, Any]]:
+        """The names of the call's settings that samples do not keep, and what is sent in their place."""
         server = batch.server
         # OpenAI itself has no hidden defaults, and refuses the fields that would turn them off.
         unnarrowed = server.unnarrowed if self._is_self_hosted(call.model) else {"top_p": 1.0}
@@ -95,24 +113,19 @@ class OpenAIClient(Client):
         if (response_format := self.response_format(call)) is not None:
             # In its usual place the client parses each choice, and one that is cut off loses them all.
             body["response_format"] = response_format_as_json(response_format)
-        kwargs = without(call.kwargs, *replaced) | {
+        return replaced, {
             "n": batch.count,
             "temperature": batch.temperature,
             "stream": False,
             "extra_body": without(body, *batch.quirks.refused),
-            "timeout": batch.deadline.remaining(),
             **({"logprobs": True} if batch.logprobs else {}),
         }
-        model = quiet_copy(
-            call.model,
-            **{name: None for name in replaced if name in type(call.model).model_fields},
-            **_one_shot_clients(call.model),
-            use_responses_api=False,
-            model_kwargs=without(call.setting("model_kwargs") or {}, *replaced),
-        )
-        return replace(call, model=model, kwargs=kwargs)
 
-    def _ask_ollama(self, call: ModelCall, deadline: Deadline) -> Steps[Replies]:
+    def _ask_for_choices(self, call: ModelCall, batch: Batch) -> Steps[Replies]:
+        return super().ask(call, batch)
+
+    def _ask_ollama(self, call: ModelCall, batch: Batch) -> Steps[Any]:
+        call, deadline = self.for_samples(call, batch), batch.deadline
         model: Any = call.model
         payload = model._get_request_payload(call.messages, stop=call.stop, **call.kwargs)
         request = {
@@ -121,13 +134,11 @@ class OpenAIClient(Client):
             "options": _own_request(call, deadline.remaining()),
             "cast_to": object,
         }
-        reply = yield from isolated(
-            lambda: model.root_client.post(**request), lambda: model.root_async_client.post(**request), deadline
+        return (
+            yield from isolated(
+                lambda: model.root_client.post(**request), lambda: model.root_async_client.post(**request), deadline
+            )
         )
-        try:
-            return Replies([ollama.native_reply(reply)])
-        except (KeyError, TypeError, ValueError):
-            raise JunkReplyError from None
 
     def _is_self_hosted(self, model: BaseChatModel) -> bool:
         url = self.url(model)

@@ -1,4 +1,4 @@
-"""Asks an entailment model whether the documents say what each sentence of the answer does."""
+"""Whether the documents say what each sentence of the answer does: by its words, and by an entailment model."""
 
 from collections.abc import Sequence
 
@@ -12,10 +12,11 @@ from sar_guard.similarity.pieces import Cutter
 from sar_guard.similarity.protocol import PairModel
 
 _PASSAGES = 3
+_WITHOUT_ENTAILMENT = 1 / 3  # A small entailment model often misses a paraphrase, so the words alone count a little.
 
 
 def ground(trace: Trace, model: PairModel) -> dict[Span, float]:
-    """For each sentence, the chance that the passage which suits it best entails it."""
+    """For each sentence, the share of its words that the documents have, discounted unless a passage entails it."""
     cutter, text = Cutter(model, ""), trace.answer.text
     passages = [passage for document in _documents(trace) for passage in _passages(document, cutter)]
     index = SentenceIndex(passages)
@@ -28,10 +29,14 @@ def ground(trace: Trace, model: PairModel) -> dict[Span, float]:
                 closest = index.closest(words, _PASSAGES) or range(min(_PASSAGES, len(passages)))
                 rows[start, end].append([pairs.setdefault((passages[at], piece), len(pairs)) for at in closest])
     scores = checked_scores(model(list(pairs)), len(pairs)).clip(min=0).tolist() if pairs else []
-    return {
-        span: min((max((scores[row] for row in piece), default=0.0) for piece in pieces), default=1.0)
-        for span, pieces in rows.items()
-    }
+    known = frozenset[str]().union(*index.words)
+    grounding = {}
+    for (start, end), pieces in rows.items():
+        entailed = min((max((scores[row] for row in piece), default=0.0) for piece in pieces), default=1.0)
+        words = frozenset(term.key for term in content_of(text[start:end]))
+        share = len(words & known) / len(words) if words else 1.0
+        grounding[start, end] = share * (1 - (1 - _WITHOUT_ENTAILMENT) * (1 - entailed))
+    return grounding
 
 
 def _documents(trace: Trace) -> Sequence[str]:

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import urlsplit
 
 import typer
 
 from sar_guard.cli.shared import refuse
+from sar_guard.urls import checked_url
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -23,12 +23,9 @@ ServerName = Annotated[
 
 def check_url(url: str) -> None:
     try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return
-    except ValueError:
-        pass
-    refuse("--base-url must be an http or https URL, such as http://localhost:8000/v1")
+        checked_url("--base-url", url)
+    except ValueError as error:
+        refuse(str(error))
 
 
 def describe(error: Exception) -> str:

@@ -1,0 +1,44 @@
+"""The server behind `sar-guard serve`. A call is a request's own JSON, which is sent on as it is."""
+
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from sar_guard.sampling.call import ModelCall
+from sar_guard.sampling.clients.base import Batch, Replies
+from sar_guard.sampling.clients.openai import PROBE_SECONDS, OpenAIClient
+from sar_guard.sampling.servers import ollama
+from sar_guard.sampling.servers.base import Server
+from sar_guard.waiting import Deadline, Steps, Wait
+
+
+class UpstreamClient(OpenAIClient):
+    def check(self, call: ModelCall, *, logprobs: bool) -> None:
+        pass
+
+    def url(self, model: BaseChatModel) -> str:
+        return str(vars(model)["link"].base_url) + "/"
+
+    def list_models(self, call: ModelCall, deadline: Deadline) -> Steps[object]:
+        model: Any = call.model
+        seconds = min(PROBE_SECONDS, deadline.remaining() / 4)
+        return iter(Wait.only_async(lambda: model.get("models", seconds), deadline))
+
+    def with_logprobs(self, call: ModelCall, server: Server | None) -> ModelCall:
+        added = {"logprobs": True, "top_logprobs": call.setting("top_logprobs") or 1}
+        whole = bool(call.setting("tools")) and not (server and server.streams_logprobs_with_tools)
+        return replace(call, kwargs={**call.kwargs, "extra_body": call.kwargs["extra_body"] | added, "whole": whole})
+
+    def _ask_for_choices(self, call: ModelCall, batch: Batch) -> Steps[Replies]:
+        model: Any = call.model
+        return iter(Wait.only_async(lambda: model.choices(self._body(call, batch)), batch.deadline))
+
+    def _ask_ollama(self, call: ModelCall, batch: Batch) -> Steps[Any]:
+        model: Any = call.model
+        url, body = ollama.native_url(self.url(model)), ollama.native_request(self._body(call, batch))
+        return iter(Wait.only_async(lambda: model.post(url, body), batch.deadline))
+
+    def _body(self, call: ModelCall, batch: Batch) -> dict[str, Any]:
+        settings = self._sample_settings(call, batch)[1]
+        return {**settings.pop("extra_body"), **settings}

@@ -1,0 +1,159 @@
+"""The service's routes."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+
+from sar_guard.errors import describe_invalid
+from sar_guard.guard import SARGuard
+from sar_guard.records import Trace
+from sar_guard.server import chat_request
+from sar_guard.server.door import Door, bearer_of
+from sar_guard.server.link import Link, StatusError
+from sar_guard.server.options import Options, checked_options
+from sar_guard.server.pairs import PairService
+from sar_guard.server.proxy import Exchange, upstream_failure
+from sar_guard.server.replies import RequestError, headers_of, json_object, json_reply
+from sar_guard.server.upstream import FAILURES
+from sar_guard.telemetry.origin import Origin
+from sar_guard.telemetry.prometheus import PrometheusSink
+from sar_guard.waiting import Deadline, arun
+
+_READY_SECONDS = 2
+
+
+def create_app(settings: Mapping[str, Any] | None = None) -> FastAPI:
+    """The service as an ASGI app, with its models loaded.
+
+    Args:
+        settings: The keys of the TOML file of `sar-guard serve`. `SAR_GUARD_*` variables fill in those left out.
+
+    Raises:
+        ValueError, TypeError: A setting is wrong.
+        OSError: A model, the profile or the log cannot be opened.
+    """
+    options, registry = checked_options(settings or {}), CollectorRegistry()
+    ProcessCollector(registry=registry)
+    service = Service(options, options.guard(PrometheusSink(registry)), registry)
+    app = FastAPI(title="sar-guard", lifespan=service.lifespan, openapi_url=None, redirect_slashes=False)
+    routes = {
+        "/v1/chat/completions": ("POST", service.chat),
+        "/v1/models": ("GET", service.models),
+        "/v1/score": ("POST", service.score),
+        "/predict": ("POST", service.predict),
+        "/tokenize": ("POST", service.tokenize),
+        "/info": ("GET", service.info),
+        "/health": ("GET", service.health),
+        "/ready": ("GET", service.ready),
+        "/metrics": ("GET", service.metrics),
+    }
+    for path, (method, endpoint) in routes.items():
+        app.add_route(path, endpoint, [method])
+    for kind in (RequestError, HTTPException):
+        app.add_exception_handler(kind, _refusal)
+    app.add_middleware(Door, options=options, registry=registry, routes=routes.keys())
+    return app
+
+
+class Service:
+    def __init__(self, options: Options, guard: SARGuard, registry: CollectorRegistry) -> None:
+        self._options, self._guard, self._pipeline, self._registry = options, guard, guard._pipeline, registry
+        self._link = Link(options.base_url, options.upstream_timeout) if options.base_url else None
+        self._upstream_key = os.environ.get("OPENAI_API_KEY", "").strip()
+        self._pairs = PairService(self._pipeline.similarity, options.timeout, options.max_body)
+        self._probe: asyncio.Task[bool] | None = None
+        guard.warm_up()
+        if self._link is None:
+            self._pipeline.similarity()
+
+    @asynccontextmanager
+    async def lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        yield
+        if self._link:
+            await self._link.close()
+        await asyncio.to_thread(self._guard.close)
+
+    async def chat(self, request: Request) -> Response:
+        link, body, options = self._upstream(), json_object(await request.body()), self._options
+        own = chat_request.own_settings(
+            body.pop("sar", None),
+            self._pipeline,
+            allow_overrides=options.allow_overrides,
+            max_samples=options.max_samples,
+        )
+        return await Exchange(self._pipeline, link, self._key_for(request), body, own).reply()
+
+    async def models(self, request: Request) -> Response:
+        key = self._key_for(request)
+        try:
+            return json_reply(await self._upstream().ask("models", None, key))
+        except FAILURES as error:
+            return upstream_failure(error, key)
+
+    async def score(self, request: Request) -> Response:
+        body, most = json_object(await request.body()), self._options.max_samples
+        if isinstance(samples := body.get("samples"), list) and len(samples) > most:
+            raise RequestError(422, f"the trace has {len(samples)} samples, over the limit of {most}")
+        try:
+            trace = Trace.model_validate(body)
+        except ValidationError as error:
+            raise RequestError(422, describe_invalid(error)) from None
+        pipeline, deadline = replace(self._pipeline, origin=Origin()), Deadline(self._options.timeout, "scoring")
+        verdict = (await arun(pipeline.judge_trace(trace, deadline.start()))).verdict
+        await arun(pipeline.report(verdict))
+        return json_reply(verdict.model_dump(mode="json"), headers=headers_of(verdict))
+
+    async def predict(self, request: Request) -> Response:
+        return json_reply(await self._pairs.predict(json_object(await request.body())))
+
+    async def tokenize(self, request: Request) -> Response:
+        return json_reply(await self._pairs.tokenize(json_object(await request.body())))
+
+    async def info(self, _: Request) -> Response:
+        return json_reply(await self._pairs.info())
+
+    async def health(self, _: Request) -> Response:
+        return json_reply({"status": "ok"})
+
+    async def ready(self, _: Request) -> Response:
+        if self._probe is None or self._probe.done():  # This route needs no key, so its callers share one probe.
+            self._probe = asyncio.create_task(self._upstream_answers())
+        if not await asyncio.shield(self._probe):
+            raise RequestError(503, "the upstream server does not answer")
+        return json_reply({"status": "ready"})
+
+    async def metrics(self, _: Request) -> Response:
+        return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
+
+    async def _upstream_answers(self) -> bool:
+        try:
+            if self._link:
+                await self._link.ask("models", None, self._upstream_key, _READY_SECONDS)
+        except FAILURES as error:
+            return isinstance(error, StatusError) and error.status_code < 500
+        return True
+
+    def _upstream(self) -> Link:
+        if self._link is None:
+            raise RequestError(404, "this service only scores: it was started without --base-url")
+        return self._link
+
+    def _key_for(self, request: Request) -> str:
+        """Where the operator has set neither key, the client's is meant for the upstream server."""
+        key = self._upstream_key or ("" if self._options.api_key else bearer_of(request.scope))
+        return key if key.isascii() and key.isprintable() else ""
+
+
+async def _refusal(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        error = RequestError(error.status_code, error.detail, error.headers)
+    assert isinstance(error, RequestError)
+    return error.reply()

@@ -1,0 +1,1 @@
+"""A similarity model on another machine. Nothing here imports torch."""
