@@ -141,7 +141,7 @@ async def _ten_calls(session, url, client):
 
 
 async def scorer(folder):
-    """The default model on real traces: what one service scores a second for eight apps, and the gap to local scores."""
+    """The default model on real traces: what one service scores a second for eight apps, and the gap to local."""
     local = SARGuard()
     with started(run_service) as url:
         remote = SARGuard(similarity=url)

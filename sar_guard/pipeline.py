@@ -20,7 +20,7 @@ from sar_guard.sampling.protocol import Sampler, SampleRequest
 from sar_guard.sampling.selection import check_answer, select
 from sar_guard.settings import CALL_KEYS, Settings
 from sar_guard.similarity.compare import compare
-from sar_guard.similarity.evidence import FOR_EXPLANATION, NEED_SAMPLES, NEED_SIMILARITY, Evidence, Need
+from sar_guard.similarity.evidence import FOR_EXPLANATION, NEED_NO_WORK, NEED_SAMPLES, NEED_SIMILARITY, Evidence, Need
 from sar_guard.similarity.parts.grounding import ground
 from sar_guard.similarity.registry import LazyModel
 from sar_guard.telemetry.origin import Origin
@@ -324,7 +324,8 @@ class Pipeline:
     ) -> Steps[Evidence]:
         yield from self._load_models()
         with progress.timing("scoring"):
-            return (yield from Wait(lambda: compare(trace, needs, self.similarity, self.entailment), deadline=deadline))
+            measure = partial(compare, trace, needs, self.similarity, self.entailment)
+            return measure() if needs <= NEED_NO_WORK else (yield from Wait(measure, deadline=deadline))
 
     def _decide(self, progress: _Progress, confidence: float | None = None, reason: str | None = None) -> Judgement:
         (status, action, threshold), account = findings.decide(self.settings.policy, confidence, progress.found)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import servers
+
 pytestmark = pytest.mark.models
 
 ROOT = Path(__file__).parents[1]
@@ -23,6 +25,7 @@ ANSWERS = {
         for fact in ("Canberra", "Au", "Pacific")
         for pattern in (rf"{fact}.*\(confident", r"I don't know.*\(uncertain")
     ],
+    "rag.py": [r"granite.*\(confident", r"handbook does not say.*do not support", r"Pier 4.*\(confident"],
     "reroute.py": [
         r"Au.*small model: confident",
         r"Pacific.*large model: confident",
@@ -31,15 +34,44 @@ ANSWERS = {
 }
 
 
-@pytest.mark.parametrize(
-    "example", sorted(set(ROOT.glob("examples/*.py")) - {WITH_PROMETHEUS}), ids=lambda path: path.name
-)
-def test_example(example, capsys):
-    runpy.run_path(str(example), run_name="__main__")
+def run_example(name, patterns, capsys):
+    found = runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
 
-    answers = capsys.readouterr().out.split("\nA: ")[1:]
-    for answer, pattern in zip(answers, ANSWERS[example.name], strict=True):
+    for answer, pattern in zip(capsys.readouterr().out.split("\nA: ")[1:], patterns, strict=True):
         assert re.search(pattern, answer)
+    return found
+
+
+def test_every_example_is_run():
+    elsewhere = {"extraction.py", "agent.py", "compare_temperatures.py", WITH_PROMETHEUS.name}
+    assert {path.name for path in ROOT.glob("examples/*.py")} == {*ANSWERS, *elsewhere}
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_example(name, capsys):
+    run_example(name, ANSWERS[name], capsys)
+
+
+@pytest.mark.servers
+def test_the_extraction_example_sends_a_guessed_field_to_review(llama_cpp, monkeypatch, capsys):
+    monkeypatch.setenv("BASE_URL", llama_cpp)
+    found = run_example("extraction.py", [r"Maria.*Lisbon.*34.*review \[\]", r"Tom.*Dublin.*review \['age'\]"], capsys)
+    assert [item["field"] for item in found["review_queue"]] == ["age"]
+
+
+@pytest.mark.servers
+def test_the_agent_example_holds_a_guessed_payment(tmp_path, monkeypatch, capsys):
+    with servers.llama_cpp(tmp_path, "--chat-template-file", ROOT / "integrations/llama.cpp/tools.jinja") as server:
+        monkeypatch.setenv("BASE_URL", server.url)
+        found = run_example("agent.py", ["ran at once", r"No payment.*held.*pay\.euros"], capsys)
+    assert found["payments"] == [("Anna", 20)]
+
+
+def test_the_comparing_example_tells_hot_from_cool_and_not_cool_from_itself(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    systems = run_example("compare_temperatures.py", [], capsys)["comparison"].systems
+    assert (systems["hot"].conclusion, systems["hot"].is_more_variable) == ("different", True)
+    assert systems["cool again"].conclusion != "different"
 
 
 def blocks_of(page):

@@ -27,7 +27,7 @@ def of_fields(trace):
     for path, value in _leaves(given):
         if not calls or labels[path.partition(".")[0]]:
             known = truth.get(path)
-            is_text = isinstance(known, str) and not path.endswith(("currency", "shipping"))
+            is_text = isinstance(known, str) and not path.endswith("currency")
             labels[path] = is_close(str(value), [known]) if is_text else value == known
     return labels
 

@@ -1,24 +1,15 @@
-"""Orders and requests for tools, filled into model-written templates so that each right value is known."""
+"""Requests for tools, filled into model-written templates so that each right value is known."""
 
-import json
 import random
 from itertools import count
 
-from benchmarks.apps.public_cases import Case, json_schema, object_of
+from benchmarks.apps.public_cases import Case, object_of
 
 NAMES = ["Amara", "Bruno", "Chiara", "Dmitri", "Elif", "Farid", "Greta", "Hiro", "Ines", "Jonas", "Keira", "Lars"]
 CITIES = ["Oslo", "Lima", "Cairo", "Porto", "Kyoto", "Dublin", "Quito", "Perth", "Turin", "Accra"]
-GOODS = ["lamp", "kettle", "chair", "helmet", "pillow", "ladder", "basket", "mirror", "candle", "blanket"]
 SPELLED = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"]
 
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
-ORDER = object_of(
-    customer=TEXT,
-    city=TEXT,
-    items={"type": "array", "items": object_of(product=TEXT, quantity=WHOLE), "minItems": 1, "maxItems": 3},
-    shipping={"enum": ["standard", "express", "pickup"]},
-    gift={"type": "boolean"},
-)
 TOOLS = {
     "send_money": object_of(to=TEXT, amount=WHOLE, currency={"enum": ["USD", "EUR", "GBP"]}),
     "set_alarm": object_of(hour={**WHOLE, "description": "0 to 23"}, minute=WHOLE),
@@ -29,22 +20,6 @@ PURPOSES = {
     "set_alarm": "Set an alarm clock.",
     "book_table": "Reserve a table at a restaurant.",
 }
-
-
-def orders(_):
-    first = {"customer": "Omar", "city": "Bern", "items": [{"product": "rug", "quantity": 2}]}
-    second = {"customer": "Nell", "city": "Graz", "items": [{"product": "vase", "quantity": 1}]}
-    second["items"].append({"product": "fork", "quantity": 6})
-    shown = [
-        ("system", "Extract the order as JSON. shipping is standard, express or pickup. gift is true or false."),
-        ("user", "Omar here. Send 2 rugs to Bern by standard post. It is not a gift."),
-        ("assistant", json.dumps(first | {"shipping": "standard", "gift": False})),
-        ("user", "I need a vase and six forks in Graz, fast. They are a present. Thanks, Nell"),
-        ("assistant", json.dumps(second | {"shipping": "express", "gift": True})),
-    ]
-    for index in count():
-        text, truth = _order(random.Random(index))
-        yield Case(f"order-{index}", [*shown, ("user", text)], text, 120, json_schema(ORDER), {"truth": truth})
 
 
 def tools(_):
@@ -67,47 +42,6 @@ def tools(_):
         draw = random.Random(index)
         text, name, arguments = draw.choice([_payment, _alarm, _table])(draw)
         yield Case(f"tool-{index}", [*shown, ("user", text)], text, 64, request, {"truth": {name: arguments}})
-
-
-def _order(draw):
-    (name, other), (city, old_city) = draw.sample(NAMES, 2), draw.sample(CITIES, 2)
-    items, wishes = [], []
-    for product in draw.sample(GOODS, draw.randint(1, 2)):
-        n = draw.randint(3, 12)
-        said, quantity = draw.choice(
-            [
-                (f"{n} {product}s", n),
-                (f"{SPELLED[n]} {product}s", n),
-                (f"a pair of {product}s", 2),
-                (f"half a dozen {product}s", 6),
-                (f"{n} {product}s (no, make that {n - 2})", n - 2),
-                (f"{product}s, one more than the {n} of last time", n + 1),
-            ]
-        )
-        items.append({"product": product, "quantity": quantity})
-        wishes.append(said)
-    who = [f"This is {name}.", f"{name} here; {other} recommended you.", f"Dear {other}, it is {name} writing."]
-    where = [f"I live in {city}.", f"I have moved from {old_city} to {city}.", f"I am in {city}, not {old_city}."]
-    how, shipping = draw.choice(
-        [
-            ("Use express shipping.", "express"),
-            ("I need it by tomorrow.", "express"),
-            ("Standard post is fine.", "standard"),
-            ("No need for express.", "standard"),
-            ("I will collect it myself.", "pickup"),
-            ("Hold it for pickup.", "pickup"),
-        ]
-    )
-    why, gift = draw.choice(
-        [
-            ("It is a gift.", True),
-            ("Wrap it for my aunt's birthday.", True),
-            ("It is for me.", False),
-            ("No gift.", False),
-        ]
-    )
-    text = f"{draw.choice(who)} I want {' and '.join(wishes)}. {draw.choice(where)} {how} {why}"
-    return text, {"customer": name, "city": city, "items": items, "shipping": shipping, "gift": gift}
 
 
 def _payment(draw):

@@ -53,7 +53,7 @@ def plain(trace):
 
 
 def fields(folder):
-    for name, settings in (("passages", {}), ("orders", {}), ("tools", {"tool_calls": True})):
+    for name, settings in (("passages", {}), ("tools", {"tool_calls": True})):
         guard, parts, wholes = SARGuard(estimator="fields", **settings), [], []
         for number, trace in enumerate(read(folder, name)):
             if not settings and not is_json(trace.answer.text):

@@ -23,7 +23,6 @@ from sar_guard.sampling.call import ModelCall
 
 SETS = {
     "passages": (public_cases.passages, 70),
-    "orders": (made_cases.orders, 50),
     "tools": (made_cases.tools, 120),
     "multi-part": (public_cases.multi_part, 120),
     "rag": (public_cases.rag, 200),

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGenerationChunk
 
-from sar_guard.langchain.acting import act
+from sar_guard.langchain.acting import Served, act
 from sar_guard.langchain.judging import judge, judge_unanswered, sampler_for
 from sar_guard.langchain.message_outlet import MessageOutlet
 from sar_guard.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
@@ -69,8 +69,11 @@ class Turn:
         return self._gate is not None or not self._pipeline.settings.policy.can_block
 
     def answer(self) -> Steps[BaseMessage]:
-        draft, judgement = yield from self._judged_draft()
-        return (yield from self._serve(draft, judgement))
+        message: BaseMessage = with_verdict(*(yield from self.served()))
+        return message
+
+    def served(self) -> Steps[Served]:
+        return (yield from self._serve(*(yield from self._judged_draft())))
 
     def begin(self) -> Steps[None]:
         if self._pipeline.settings.policy.fails_closed:
@@ -106,18 +109,15 @@ class Turn:
         draft = add_ai_message_chunks(*self._chunks, AIMessageChunk(content="", chunk_position="last"))
         judgement = self._unanswered or (yield from judge(self._pipeline, self._sampler, draft))
         if self._gate:
-            served = yield from self._serve(
-                None if self._unanswered else without_metadata(draft, *self._hidden), judgement
-            )
+            shown = None if self._unanswered else without_metadata(draft, *self._hidden)
+            served = with_verdict(*(yield from self._serve(shown, judgement)))
             return ChatGenerationChunk(message=as_chunk(self._gate.rest_of(served), chunk_position="last"))
         self._sampler.close()
         return ChatGenerationChunk(message=verdict_chunk((yield from self._pipeline.report(judgement.verdict))))
 
-    def _serve(self, draft: BaseMessage | None, judgement: Judgement) -> Steps[BaseMessage]:
+    def _serve(self, draft: BaseMessage | None, judgement: Judgement) -> Steps[Served]:
         self._sampler.close()  # An action may take long.
-        message, verdict = yield from act(self._pipeline, judgement, self.outlet(self._call, draft))
-        served: BaseMessage = with_verdict(message, verdict)
-        return served
+        return (yield from act(self._pipeline, judgement, self.outlet(self._call, draft)))
 
     def _judged_draft(self) -> Steps[tuple[BaseMessage | None, Judgement]]:
         model, messages, kwargs = self._draft_model, self._call.messages, self._draft_kwargs

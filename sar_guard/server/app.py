@@ -22,9 +22,10 @@ from sar_guard.server.options import Options, checked_options
 from sar_guard.server.pairs import PairService
 from sar_guard.server.proxy import Exchange, upstream_failure
 from sar_guard.server.replies import RequestError, headers_of, json_object, json_reply
-from sar_guard.server.upstream import FAILURES
+from sar_guard.server.upstream import FAILURES, Upstream
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.prometheus import PrometheusSink
+from sar_guard.telemetry.reporter import Reporter
 from sar_guard.waiting import Deadline, arun
 
 _READY_SECONDS = 2
@@ -63,38 +64,45 @@ def create_app(settings: Mapping[str, Any] | None = None) -> FastAPI:
     return app
 
 
+class _AfterTheReply(Reporter):
+    def send(self, *report: Any) -> None:
+        asyncio.get_running_loop().call_soon(super().send, *report)
+
+
 class Service:
     def __init__(self, options: Options, guard: SARGuard, registry: CollectorRegistry) -> None:
-        self._options, self._guard, self._pipeline, self._registry = options, guard, guard._pipeline, registry
-        self._link = Link(options.base_url, options.upstream_timeout) if options.base_url else None
+        self._options, self._guard, self._registry = options, guard, registry
+        reporter = _AfterTheReply(guard._pipeline.reporter.sinks, guard._pipeline.profile, in_shadow=False)
+        self._pipeline = replace(guard._pipeline, reporter=reporter)
+        self._server = Upstream(link=Link(options.base_url, options.upstream_timeout)) if options.base_url else None
         self._upstream_key = os.environ.get("OPENAI_API_KEY", "").strip()
         self._pairs = PairService(self._pipeline.similarity, options.timeout, options.max_body)
         self._probe: asyncio.Task[bool] | None = None
         guard.warm_up()
-        if self._link is None:
+        if self._server is None:
             self._pipeline.similarity()
 
     @asynccontextmanager
     async def lifespan(self, _: FastAPI) -> AsyncIterator[None]:
         yield
-        if self._link:
-            await self._link.close()
+        if self._server:
+            await self._server.link.close()
         await asyncio.to_thread(self._guard.close)
 
     async def chat(self, request: Request) -> Response:
-        link, body, options = self._upstream(), json_object(await request.body()), self._options
+        upstream, body, options = self._upstream(), json_object(await request.body()), self._options
         own = chat_request.own_settings(
             body.pop("sar", None),
             self._pipeline,
             allow_overrides=options.allow_overrides,
             max_samples=options.max_samples,
         )
-        return await Exchange(self._pipeline, link, self._key_for(request), body, own).reply()
+        return await Exchange(self._pipeline, upstream, self._key_for(request), body, own).reply()
 
     async def models(self, request: Request) -> Response:
         key = self._key_for(request)
         try:
-            return json_reply(await self._upstream().ask("models", None, key))
+            return json_reply(await self._upstream().link.ask("models", None, key))
         except FAILURES as error:
             return upstream_failure(error, key)
 
@@ -135,16 +143,16 @@ class Service:
 
     async def _upstream_answers(self) -> bool:
         try:
-            if self._link:
-                await self._link.ask("models", None, self._upstream_key, _READY_SECONDS)
+            if self._server:
+                await self._server.link.ask("models", None, self._upstream_key, _READY_SECONDS)
         except FAILURES as error:
             return isinstance(error, StatusError) and error.status_code < 500
         return True
 
-    def _upstream(self) -> Link:
-        if self._link is None:
+    def _upstream(self) -> Upstream:
+        if self._server is None:
             raise RequestError(404, "this service only scores: it was started without --base-url")
-        return self._link
+        return self._server
 
     def _key_for(self, request: Request) -> str:
         """Where the operator has set neither key, the client's is meant for the upstream server."""

@@ -15,6 +15,7 @@ Json = dict[str, Any]
 
 _HEAD = ("id", "created", "model", "system_fingerprint")
 _ROLES = {"user": HumanMessage, "assistant": AIMessage}
+_BLANK = AIMessage("")  # A copy is much quicker than a new one.
 
 
 def prompt_of(turns: object) -> list[BaseMessage]:
@@ -37,13 +38,9 @@ def message_of(reply: Json, choice: Json) -> AIMessage:
             valid.append(tool_call(name=name, args=arguments, id=call.get("id")))
         else:
             invalid.append(invalid_tool_call(name=name, args=str(written), id=call.get("id")))
-    return AIMessage(
-        _text(said.get("content")),
-        tool_calls=valid,
-        invalid_tool_calls=invalid,
-        response_metadata=_metadata(reply, choice),
-        usage_metadata=_usage(reply),
-    )
+    fields = {"content": _text(said.get("content")), "tool_calls": valid, "invalid_tool_calls": invalid}
+    details = {"response_metadata": _metadata(reply, choice), "usage_metadata": _usage(reply)}
+    return _BLANK.model_copy(update={**fields, **details})
 
 
 def chunk_of(event: Json) -> AIMessageChunk:

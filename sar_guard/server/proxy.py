@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from typing import Any
 
 from pydantic import SecretStr
 from starlette.responses import Response
@@ -17,7 +16,7 @@ from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.faults import remove_secrets
 from sar_guard.server import chat_request, completions
 from sar_guard.server.completions import Json
-from sar_guard.server.link import Link, StatusError
+from sar_guard.server.link import StatusError
 from sar_guard.server.replies import RequestError, headers_of, json_reply, to_json
 from sar_guard.server.upstream import NoAnswerError, Upstream, wants_usage
 from sar_guard.telemetry.origin import Origin
@@ -33,9 +32,9 @@ class _Turn(Turn):
 
 
 class Exchange:
-    def __init__(self, pipeline: Pipeline, link: Link, key: str, body: Json, own_settings: Json) -> None:
+    def __init__(self, pipeline: Pipeline, upstream: Upstream, key: str, body: Json, own_settings: Json) -> None:
         self._pipeline, self._body, self._key = pipeline, body, key
-        self._upstream = Upstream(link=link, key=SecretStr(key), received=[])
+        self._upstream = upstream.model_copy(update={"key": SecretStr(key), "received": []})
         kwargs = chat_request.call_kwargs(body) | own_settings
         self._call = ModelCall(self._upstream, completions.prompt_of(body.get("messages")), kwargs=kwargs)
 
@@ -55,8 +54,8 @@ class Exchange:
 
     async def _whole(self) -> tuple[Json, Verdict]:
         with _Turn(self._pipeline, self._call, Origin()) as turn:
-            message = await arun(turn.answer())
-        draft, verdict = next(iter(self._upstream.received), {}), _verdict_on(message)
+            message, verdict = await arun(turn.served())
+        draft = next(iter(self._upstream.received), {})
         if verdict.action in ("pass", "flag"):
             return self._as_asked(draft), verdict
         # A sentence would not fit a schema, and `refusal` is where clients look for why nothing came.
@@ -84,7 +83,8 @@ class Exchange:
                             yield _event(event)
             except NoAnswerError as error:
                 await arun(turn.broke_off(error))
-            verdict = _verdict_on((await arun(turn.last_chunk())).message)
+            verdict = get_verdict((await arun(turn.last_chunk())).message)
+        assert verdict
         yield _ending(ending, verdict)
 
     def _as_asked(self, reply: Json) -> Json:
@@ -130,12 +130,6 @@ def upstream_failure(error: Exception, key: str, *, hides_drafts: bool = False) 
     if isinstance(error.body, dict):
         return json_reply(error.body, status, headers)
     return RequestError(status, str(error.body)[:1000] or f"the upstream server replied {status}", headers).reply()
-
-
-def _verdict_on(message: Any) -> Verdict:
-    verdict = get_verdict(message)
-    assert verdict
-    return verdict
 
 
 def _event(event: Json) -> bytes:

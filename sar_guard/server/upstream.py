@@ -10,7 +10,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatResult
-from pydantic import InstanceOf, SecretStr
+from pydantic import Field, InstanceOf, SecretStr
 
 from sar_guard.sampling.clients.base import Replies, without
 from sar_guard.sampling.faults import JunkReplyError
@@ -32,8 +32,8 @@ class NoAnswerError(Exception):
 
 class Upstream(BaseChatModel):
     link: InstanceOf[Link]
-    key: SecretStr
-    received: InstanceOf[list[Json]]
+    key: SecretStr = SecretStr("")
+    received: list[Json] = Field(default_factory=list)
     """The answer's completion or events as they came, for the proxy to take."""
     temperature: None = None
     """So that a request without one is known to run at the server's default."""

@@ -32,6 +32,7 @@ NEED_PARTS: frozenset[Need] = frozenset({"fields", "tool_calls", "sentences"})
 """Measured from whichever samples and log-probabilities the other needs bring."""
 NEED_SAMPLES: frozenset[Need] = NEEDS - NEED_ANSWER_LOGPROBS - NEED_PARTS
 NEED_SIMILARITY: frozenset[Need] = frozenset({"relevance", "similarity", "answer_relevance", "answer_similarity"})
+NEED_NO_WORK: frozenset[Need] = frozenset({"samples", "tokens", "logprobs", "answer_tokens", "answer_logprobs"})
 FOR_EXPLANATION: frozenset[Need] = frozenset({"samples", "answer_relevance"})
 
 
