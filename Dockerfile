@@ -6,7 +6,7 @@ COPY sar_guard sar_guard
 RUN pip install --no-cache-dir --constraint constraints.txt '.[serving]' && useradd --create-home guard
 USER guard
 RUN python -c "from sar_guard import SARGuard; SARGuard().warm_up()"
-ENV SAR_GUARD_HOST=0.0.0.0 SAR_GUARD_PORT=8080
+ENV SAR_GUARD_HOST=0.0.0.0
 EXPOSE 8080
-HEALTHCHECK --start-period=60s CMD ["python", "-c", "import os, urllib.request as r; r.urlopen(f'http://127.0.0.1:{os.environ[\"SAR_GUARD_PORT\"]}/health')"]
+HEALTHCHECK --start-period=60s CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/health')"]
 ENTRYPOINT ["sar-guard", "serve"]

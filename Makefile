@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/python examples/abstain.py
 
 test: lint
-	$(BIN)/python -m pytest -m "not gpu"
+	$(BIN)/python -m pytest -m "not gpu" -n 2 --dist worksteal
 
 test-gpu: .venv/installed-dev
 	$(BIN)/python -m pytest -m gpu tests/test_gpu.py

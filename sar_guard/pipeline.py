@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from sar_guard.errors import ScoringError, describe_error, describe_invalid
+from sar_guard.errors import ModelLoadError, ScoringError, describe_error, describe_invalid
 from sar_guard.estimators.explanation import explain
 from sar_guard.policy import early_stopping, findings
 from sar_guard.policy.actions import Action, action_name
@@ -21,6 +21,7 @@ from sar_guard.sampling.selection import check_answer, select
 from sar_guard.settings import CALL_KEYS, Settings
 from sar_guard.similarity.compare import compare
 from sar_guard.similarity.evidence import FOR_EXPLANATION, NEED_NO_WORK, NEED_SAMPLES, NEED_SIMILARITY, Evidence, Need
+from sar_guard.similarity.parts.fields import is_structure
 from sar_guard.similarity.parts.grounding import ground
 from sar_guard.similarity.registry import LazyModel
 from sar_guard.telemetry.origin import Origin
@@ -132,7 +133,10 @@ class Pipeline:
 
     def warm_up(self) -> None:
         for load in self.models:
-            load()([("Is it ready? Yes.", "Is it ready? It is.")])
+            try:
+                load()([("Is it ready? Yes.", "Is it ready? It is.")])
+            except ScoringError as error:
+                raise ModelLoadError(str(error)) from None
 
     def sample_request(self) -> SampleRequest:
         settings = self.settings
@@ -191,8 +195,11 @@ class Pipeline:
             self.origin.made_under = made_under(checked)
             self.check_conditions(**self.origin.made_under)
             check_answer(checked.answer, logprobs=self.settings.needs_answer_logprobs)
-            calls_tools = self.settings.policy.tool_calls and getattr(checked.answer, "tool_calls", None)
-            judging = self.for_tool_calls(()) if calls_tools else self
+            judging = self
+            if self.settings.policy.tool_calls and getattr(checked.answer, "tool_calls", None):
+                judging = self.for_tool_calls(())
+            elif isinstance((checked.model_extra or {}).get("schema"), Mapping) and is_structure(checked.answer):
+                judging = self.for_structure()
             return (yield from judging._judge(checked, _stored(checked), self.settings.samples, progress, deadline))
         except Exception as error:
             return self._decide(progress, reason=_reason(error, progress.texts))

@@ -73,7 +73,7 @@ class Settings:
         """With `fields` or `tool_calls` beside the estimators, on the evidence that those bring."""
         estimator, named = BY_PARTS[kind], self.estimators[0]
         if not self.needs_sample_logprobs:
-            brought: set[Need] = {"samples"} if self.required & NEED_SAMPLES else set()
+            brought: set[Need] = {"samples"} if decides or self.required & NEED_SAMPLES else set()
             brought |= {"answer_logprobs"} if self.needs_answer_logprobs else set()
             # It is on another scale, so it has another name.
             estimator = replace(estimator, name=f"{kind}:{named.name}", needs=estimator.needs - {"logprobs"} | brought)

@@ -204,3 +204,32 @@ def test_servers_are_named_on_the_command_line(llama_cpp, tmp_path):
     assert math.isclose(json.loads(again.stdout)["systems"]["hot"]["mean"], found["mean"])
     assert len((tmp_path / "r.jsonl").read_text().splitlines()) == 32
     assert (other.exit_code, "rename the system" in other.stderr) == (2, True)
+
+
+def test_a_system_that_barely_ran_hides_no_difference_between_the_others():
+    runs = {"old": "aaaabbbccd", "new": "abcdefghij", "cut": "ab"}
+    responses = [(name, f"p{n}", text) for name, texts in runs.items() for n in range(4) for text in texts]
+    systems = compare([*responses, *(("cut", "p0", text) for text in "abababab")], "old").systems
+    assert (systems["new"].mean_difference, systems["cut"].prompts) == (6, 1)
+
+
+def test_json_is_found_behind_a_few_words():
+    assert value_of(['Here you go:\n```json\n{"a": 1}\n```', 'So: {"a": 2}', '{"a": 1}'], items="$.a") == 2
+
+
+def test_nested_messages_and_streams_are_stored_as_their_text():
+    llm = ScriptedChatModel(answer="the same")
+    found = collect({"nested": lambda text: {"said": [llm.invoke(text)]}, "stream": llm.stream}, ["?"], runs=2)
+    assert {each["response"] for each in found} == {'{"said": ["the same"]}', "the same"}
+
+
+def test_a_cache_behind_a_method_is_refused():
+    class App:
+        def __init__(self):
+            self.llm = ScriptedChatModel(answer="a", cache=InMemoryCache())
+
+        def ask(self, text):
+            return self.llm.invoke(text)
+
+    with pytest.raises(ValueError, match="cache of its own"):
+        collect({"app": App().ask}, ["?"])

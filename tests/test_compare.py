@@ -158,6 +158,27 @@ def test_the_ceiling_is_named():
         compare(table, "old", runs=5)
 
 
+def test_sameness_at_the_ceiling_passes_no_strict_build():
+    assert compare({"old": [10, 9] * 5, "new": [10] * 10}, "old", runs=10).systems["new"].conclusion == "inconclusive"
+    with pytest.raises(AssertionError, match="every run differed"):
+        assert_not_more_variable(compare({"old": [9] * 5, "new": [9] * 5}, "old", runs=9), fail_if_inconclusive=True)
+
+
+def test_a_sheet_with_temperatures_for_names_a_helper_column_and_a_foreign_total(tmp_path):
+    (path := tmp_path / "table.csv").write_text(",0,0.7,diff\na,1,3,2\nb,0,2,2\nc,2,6,4\nd,1,1,0\nYhteensa,4,12,8\n")
+    found = compare(path, "0")
+    assert [(name, each.prompts) for name, each in found.systems.items()] == [("0.7", 5)]
+    assert ["'diff'" in found.warnings[0], "'Yhteensa' is the sum" in found.warnings[1]] == [True, True]
+
+
+def test_a_data_frame_is_paired_by_prompt():
+    import pandas
+
+    frame = pandas.DataFrame({"prompt": ["a", "b", "c"], "old": [1, 5, 9], "new": [1, 5, 9]})
+    for data in (frame, {"old": frame["old"], "new": frame["new"][::-1]}):
+        assert compare(data, "old").systems["new"].conclusion == "identical"
+
+
 CLEAN = "prompt,old,new\na,1.5,1200\nb,2,3\nc,4,9.25\n"
 
 
@@ -169,6 +190,7 @@ CLEAN = "prompt,old,new\na,1.5,1200\nb,2,3\nc,4,9.25\n"
         b"Test of May;;\n\nPrompt; OLD ;new;\na;1,5;1.200;\n;;;\nb;2;3;\nc;4;9,25;\n",
         b',old,new,notes\na,1.5,"1,200",odd\nb,2,3,\nc,4,9.25,\nd,#N/A,5,\nMean,2,4,\nT-test (paired),,0.4,\n,2,3,\n',
         CLEAN.replace("b,", "Sum,").encode() + b"Total,7.5,1212.25",
+        CLEAN.encode() + b"Total,7.5,1212.25\nAverage (n=3),2.5,404\nT-test result,,0.4\nNote: ten runs each,,",
     ],
 )
 def test_a_table_as_people_save_it(content, tmp_path):
@@ -184,6 +206,7 @@ def test_a_table_as_people_save_it(content, tmp_path):
         (CLEAN.replace("9.25", "lots"), [], "line 4, column 'new': 'lots' is not a number"),
         (CLEAN.replace("9.25", "1e999"), [], "is not a number up to"),
         ("p;old;new\na;1.200;3\n", [], "may be a decimal or thousands"),
+        ('p,old,new\na,"1,585",2\n', [], "may be a decimal or thousands"),
         ("p,old,new,new\na,1,2,3\n", [], "two columns are named 'new'"),
         ("p,older,new\na,1,2\n", [], "no system named 'old'; there are 'older', 'new'"),
         ("p,old\na,1\n", [], "no system to compare"),

@@ -178,7 +178,7 @@ def test_a_key_that_the_model_made_up_is_not_named():
     [
         ("sar", "fields", 5),
         ("lexical_similarity", "fields:lexical_similarity", 5),
-        ("answer_nll", "fields:answer_nll", 0),
+        ("answer_nll", "fields:answer_nll", 5),
     ],
 )
 def test_fields_decide_on_what_the_estimator_draws_and_it_is_still_reported(estimator, decider, samples):
@@ -210,3 +210,22 @@ def test_a_log_of_fields_can_be_calibrated():
     rows = [{"confidence": n / 100, "estimator": "fields", "correct": n > 30} for n in range(100)]
     verdict = live_verdict(server_of("json", order(), order(3)), profile=calibrate(rows, coverage=0.5))
     assert (verdict.estimator, verdict.weak_fields, verdict.p_correct < 0.5) == ("fields", ["items[0].count"], True)
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "share"),
+    [("Roberts", "Robert", 0.5), ("a.b@x.com", "b@x.com", 0.5), ("2020-01-02", "2020-02-01", 0)],
+)
+def test_names_that_differ_a_little_do_not_agree_in_full(own, other, share):
+    assert agreement(own, other) == pytest.approx(share)
+
+
+def test_values_behind_a_nan_are_read():
+    assert "c" in verdict_of('{"b": NaN, "c": "Lyon"}', *['{"b": NaN, "c": "Nice"}'] * 2).weak_fields
+
+
+def test_a_stored_trace_with_a_schema_is_judged_as_the_live_call_is():
+    trace = {"question": "?", "answer": written(order()), "samples": [written(order(3))] * 5}
+    guard = make_guard(threshold=0.5)
+    assert guard.score(trace | {"schema": Order.model_json_schema()}).weak_fields == ["items[0].count"]
+    assert guard.score(trace).estimator == "sar"

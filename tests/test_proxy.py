@@ -242,3 +242,39 @@ def test_a_real_stream_is_passed_on_and_scored(hosted, request, kind):
 
     assert ("Paris" in choice.message.content, verdict["status"], verdict["samples"]) == (True, "scored", 2)
     assert (verdict["server"], verdict["warnings"][1:]) == (kind.replace("_", "."), [])
+
+
+@pytest.mark.parametrize(
+    ("limits", "of_samples"),
+    [({"n_predict": 1}, 512), ({"max_tokens": 1, "max_completion_tokens": 200}, 200), ({"max_tokens": 9}, 9)],
+)
+def test_a_request_cannot_cut_the_samples_shorter_than_its_answer(service, upstream, limits, of_samples):
+    post(service(), **limits)
+    assert upstream.bodies[1]["max_completion_tokens"] == of_samples
+
+
+@pytest.mark.parametrize(
+    ("server", "name", "limit"), [("vllm", "max_completion_tokens", 9), ("ollama", "max_tokens", 512)]
+)
+def test_the_newer_limit_counts_where_the_server_obeys_it(service, upstream, server, name, limit):
+    post(service(server=server), max_completion_tokens=9)
+    assert {body[name] for body in upstream.bodies if "n" in body} == {limit}
+
+
+def test_the_text_format_is_no_schema(service):
+    choice, verdict = ask(service(on_uncertain="abstain"), "a guess", False, response_format={"type": "text"})
+    assert (choice.message.content, verdict["warnings"]) == ("I don't know.", [])
+
+
+@pytest.mark.parametrize("of_samples", [False, True])
+def test_a_400_that_quotes_the_output_is_not_repeated(service, upstream, of_samples):
+    said = {"error": {"message": "Invalid JSON [input_value='Draft']"}}
+    upstream.fault = lambda body: ("n" in body) == of_samples and JSONResponse(said, 400)
+    reply = post(service(on_uncertain="abstain"))
+    assert (reply.status_code, "Draft" in reply.text) == (200 if of_samples else 400, False)
+
+
+def test_an_error_that_opens_a_stream_keeps_its_code(service, upstream):
+    upstream.fault = lambda body: PlainTextResponse('data: {"error": {"message": "too long", "code": 400}}\n\n')
+    reply = post(service(), stream=True)
+    assert (reply.status_code, reply.json()["error"]["message"]) == (400, "too long")

@@ -136,6 +136,8 @@ def test_a_real_model_tells_what_the_documents_say_from_what_they_do_not():
         ("The provided context does not mention who built it.", True),
         ("That is not stated in the documents.", True),
         ("Unknown.", True),
+        ("The context contains no information about it.", True),
+        ("It is not possible to determine from the context.", True),
         ('"I don\'t know."', True),
         ("Paris. I don't know its size.", False),
         ('The song is "I Don\'t Know Why".', False),
@@ -198,3 +200,18 @@ def test_a_follow_up_gets_the_exchange_before_it():
 
     assert guard._pipeline.similarity._source.pairs[0][0].startswith("Who built it? Edda Holm. And when? In")
     assert questions.with_history(convert_to_messages(chat[:2]), {"question": "Hello"}) == "Hello"
+
+
+def test_what_a_question_takes_for_granted_is_no_evidence():
+    guarded = grounded(question=questions.in_template).wrap(sure("Paris is in Spain"))
+    assert (
+        get_verdict(guarded.invoke([("system", FACTS), ("user", "Why is it that Paris is in Spain?")])).grounding == 0
+    )
+
+
+@pytest.mark.parametrize(
+    ("draft", "served"),
+    [("Yes. It is made of granite.",) * 2, ("Yes.", "I don't know."), ("Sure! It is haunted.", "I don't know.")],
+)
+def test_a_bare_yes_needs_a_supported_sentence_beside_it(draft, served):
+    assert grounded(on_uncertain=Trim()).wrap(rag(draft)).invoke("Is it?").text == served

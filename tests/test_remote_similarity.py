@@ -163,3 +163,8 @@ llm = ChatOpenAI(base_url={upstream.url!r}, model="small", api_key="none")
 print(get_verdict(SARGuard(similarity={service()!r}).wrap(llm).invoke("Paris")).status, "torch" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", app], text=True).split() == ["scored", "False"]
+
+
+def test_a_service_with_a_similarity_model_is_not_taken_for_entailment(service):
+    with pytest.raises(OSError, match="serves no entailment model"):
+        SARGuard(estimator="semantic_entropy", entailment=service()).warm_up()

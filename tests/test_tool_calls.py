@@ -3,12 +3,24 @@ import math
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from pydantic import BaseModel
 
-from sar_guard import Abstain, Mark, Reroute, Review, SARGuard, calibrate, get_verdict, route_by_verdict
+from sar_guard import (
+    Abstain,
+    Mark,
+    Reroute,
+    Review,
+    SARGuard,
+    UncertainAnswerError,
+    calibrate,
+    get_verdict,
+    route_by_verdict,
+)
 from sar_guard.testing import ScriptedChatModel
 from tests.support.apps import ABSTENTION, every_way, leaks, make_guard, sample_calls, sync_and_async
 from tests.support.wire import FakeOpenAI
@@ -218,3 +230,38 @@ def test_a_reviewed_call_runs_as_the_person_decided(call, decision, expected, to
     messages = call(agent, Command(resume=decision), THREAD)["messages"]
     assert ran == expected
     assert [message.tool_call_id for message in messages if message.type == "tool"] == ["id0"] * len(expected)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "draft", "sample"),
+    [
+        ("sar", calling(("search", {"query": "/data"})), calling(("search", {"query": "/data/tmp"}))),
+        ("answer_nll", calling(("search", {})), "No need."),
+    ],
+)
+def test_a_call_that_no_sample_makes_is_unsure(tools, estimator, draft, sample):
+    guarded = make_guard(estimator=estimator, tool_calls={"*": 0.5}).wrap(model(draft, sample)).bind_tools(tools)
+    assert get_verdict(guarded.invoke("Go")).confidence < 0.2
+
+
+def test_a_structure_is_judged_and_not_the_tool_that_is_called_beside_it(tools):
+    class Place(BaseModel):
+        city: str
+
+    turns = [calling(("search", {"query": "a"}), ("Place", {"city": city})) for city in ("Lyon", "Nice")]
+    middleware = make_guard(threshold=0.8, on_uncertain=Abstain()).middleware()
+    agent = create_agent(model(*turns), tools, response_format=ToolStrategy(Place), middleware=[middleware])
+    with pytest.raises(UncertainAnswerError, match="weak fields: city"):
+        agent.invoke({"messages": "Where?"})
+
+
+def test_a_tool_keeps_its_threshold_beside_a_response_format(tools):
+    class Place(BaseModel):
+        city: str
+
+    fake = FakeOpenAI(
+        *[{"name": "search", "arguments": {"query": "a"}}], [{"name": "search", "arguments": {"query": "b"}}]
+    )
+    guarded = make_guard(tool_calls={"search": 0.9}, on_uncertain=Abstain()).wrap(fake.model())
+    with pytest.raises(UncertainAnswerError, match=r"search\.query"):
+        guarded.with_structured_output(Place, tools=tools, strict=True, include_raw=True).invoke("Where?")

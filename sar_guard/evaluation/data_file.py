@@ -178,7 +178,8 @@ def _find_header(text: str, known_columns: Collection[str]) -> tuple[str, int]:
         try:
             for line, cells in islice(_csv_records(text, delimiter), _HEADER_WITHIN_ROWS):
                 names = {column_key(cell) for cell in cells} - {""}
-                if (fit := (len(names.intersection(known_columns)), len(names))) > best:
+                width = len(names) + (len(names) > 1 and not cells[0].strip())  # A table's corner may be blank.
+                if (fit := (len(names.intersection(known_columns)), width)) > best:
                     best, found = fit, (delimiter, line)
         except DataError:
             continue

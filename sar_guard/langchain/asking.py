@@ -29,7 +29,10 @@ def asked(pipeline: Pipeline, call: ModelCall, around: Around) -> dict[str, Any]
     keys: dict[str, Any] = {"question": question}
     if settings.required & NEED_PARTS - {"sentences"}:
         turns = [{"role": message.type, "content": str(message.text)} for message in call.messages]
-        keys |= {"messages": turns, "schema": _schema(call), "tools": call.setting("tools")}
+        tools = call.setting("tools") or ()
+        if "fields" in settings.required:  # The one that is left stands for the structure.
+            tools = [tool for tool in tools if tool.get("function", tool).get("name") not in call.plain_tools]
+        keys |= {"messages": turns, "schema": _schema(call), "tools": tools}
     if settings.policy.grounding_threshold is not None:
         keys["documents"] = _documents(pipeline, call.messages, around, question)
     return keys
@@ -67,7 +70,9 @@ def _documents(pipeline: Pipeline, messages: list[BaseMessage], around: Around, 
         return results
     # A question takes things for granted, and the model's earlier answers are no evidence either.
     texts = [str(message.text) for message in messages if message.type != "ai"]
-    return [text if text == question else text.replace(question, "") for text in texts]
+    if not pipeline.question and question_of_input(around.input) is None:
+        return texts  # The question is the whole last turn, which may hold the documents.
+    return [text.replace(question, "") for text in texts if text not in question]
 
 
 def _texts(documents: object) -> list[str]:

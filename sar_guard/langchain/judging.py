@@ -35,7 +35,8 @@ def judge(pipeline: Pipeline, sampler: ChatSampler, draft: BaseMessage, around: 
     if inner and inner.action not in ("pass", "flag"):
         return pipeline.failed("an inner guard replaced the model's answer, so there is none to score", inner)
     called = [tool_call["name"] for tool_call in tool_calls_of(draft)]
-    to_run = [name for name in called if not call.structured or name in call.plain_tools]
+    may_be_a_call = call.structured and sampler.client.response_format(call) is None
+    to_run = [name for name in called if not may_be_a_call or name in call.plain_tools]
     if any(map(policy.for_tool, to_run)):
         pipeline = pipeline.for_tool_calls(structures=set(called) - set(to_run))
     elif called and called == to_run:
@@ -43,6 +44,8 @@ def judge(pipeline: Pipeline, sampler: ChatSampler, draft: BaseMessage, around: 
         return pipeline.skipped(f"the turn calls a tool, {unscored}, so it was not scored")
     elif sampler.gave_a_structure():
         pipeline = pipeline.for_structure()
+    if not sampler.request.count:  # Parts need samples, even where prose does not.
+        sampler.request = replace(sampler.request, count=pipeline.sample_request().count)
     judgement = yield from pipeline.judge_call(sampler, lambda: asked(pipeline, call, around))
     return _with_spans_in(str(draft.text), judgement)
 

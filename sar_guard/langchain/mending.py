@@ -7,6 +7,7 @@ from sar_guard.policy.actions import Clarify, Mark, Mend, Trim
 from sar_guard.policy.alternatives import split_between, with_consensus
 from sar_guard.policy.editing import edited
 from sar_guard.records import Sentence, Trace, Verdict
+from sar_guard.similarity.parts.splitting import is_aside
 from sar_guard.telemetry.origin import Origin
 from sar_guard.waiting import Steps
 
@@ -19,14 +20,18 @@ def mend(pipeline: Pipeline, action: Mend, judgement: Judgement, draft: str) -> 
     if isinstance(action, Trim | Mark):
         whole = [Sentence(start=0, end=len(draft.rstrip()), weak=True)]
         text, sentences = edited(draft, verdict.sentences or whole, action)
-        has_words = any(map(str.isalnum, text))
-        return (text, verdict.model_copy(update={"sentences": sentences})) if has_words else None
+        left = (text[each.start : each.end] for each in sentences)
+        if isinstance(action, Trim) and all(is_aside(each) or each.endswith(":") for each in left):
+            return None
+        return (text, verdict.model_copy(update={"sentences": sentences})) if draft.strip() else None
     if trace is None or verdict.status == "failed":
         return None
     if not isinstance(action, Clarify):
         return (yield from _consensus(pipeline, trace, verdict))
     # A choice between answers that the documents do not support is no help.
     if verdict.reason or not (answers := split_between(trace, action.most)):
+        return None
+    if (is_refusal := pipeline.settings.policy.is_refusal) and any(map(is_refusal, answers)):
         return None
     return "\n- ".join([action.text, *answers]), verdict.model_copy(update={"sentences": []})
 

@@ -50,7 +50,7 @@ def read_fault(error: Exception, secrets: Sequence[str], texts: Iterable[str] = 
     if isinstance(status, int) and status >= 300:
         said = without_secrets(_server_message(error), secrets)
         # A refused request generated nothing, so only then can the server's words be repeated.
-        description = f"HTTP {status}: {said[:300]}" if status < 500 else f"HTTP {status}"
+        description = f"HTTP {status}: {said[:300]}" if status < 500 and not quotes_output(said) else f"HTTP {status}"
         passing = status in _PASSING_STATUSES
         return Fault(description, status, said, passing, passing or status >= 500, _retry_after(error))
     if kinds & _CONNECTION_ERRORS:
@@ -60,6 +60,11 @@ def read_fault(error: Exception, secrets: Sequence[str], texts: Iterable[str] = 
     if remote and _is_junk(error, kinds):
         return Fault(f"the server's reply is not a chat completion ({type(error).__name__})", outage=True)
     return Fault(described, said=str(error))
+
+
+def quotes_output(said: str) -> bool:
+    """vLLM refuses with a 400 a forced tool call that it has generated and cannot parse."""
+    return "input_value=" in said or "failed_generation" in said
 
 
 def _is_junk(error: Exception, kinds: set[str]) -> bool:

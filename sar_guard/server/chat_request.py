@@ -22,6 +22,7 @@ _READ_BY_THE_GUARD: dict[str, Any] = {
     "stop": (str, list),
 }
 _LONGEST_MODEL_NAME = 512
+_HOTTEST = 1000
 
 
 def call_kwargs(body: Json) -> Json:
@@ -31,6 +32,8 @@ def call_kwargs(body: Json) -> Json:
             raise RequestError(422, f"{name} cannot be a {type(body[name]).__name__}")
     if len(body.get("model") or "") > _LONGEST_MODEL_NAME:
         raise RequestError(422, f"model is over {_LONGEST_MODEL_NAME} characters")
+    if not 0 <= (body.get("temperature") or 0) <= _HOTTEST:
+        raise RequestError(422, f"temperature must be from 0 to {_HOTTEST}")
     for name in _NAMES_OF_N:
         if body.get(name) not in (None, 1):
             raise RequestError(422, f"{name} must be 1: a verdict is of one answer, so send a request for each")
@@ -52,7 +55,7 @@ def own_settings(asked: object, pipeline: Pipeline, *, allow_overrides: bool, ma
     configurable = {f"sar_{name}": value for name, value in asked.items()}
     try:
         own, wanted = pipeline.settings, pipeline.for_call(configurable, pipeline.origin).settings
-    except (TypeError, ValueError) as error:
+    except (OverflowError, TypeError, ValueError) as error:
         raise RequestError(422, str(error).replace("sar_threshold", "sar.threshold")[:500]) from None
     is_looser = (wanted.policy.threshold or 0) < (own.policy.threshold or 0)
     if not allow_overrides and (

@@ -33,7 +33,8 @@ def prompt_of(turns: object) -> list[BaseMessage]:
 def message_of(reply: Json, choice: Json) -> AIMessage:
     said, valid, invalid = choice["message"], [], []
     for call in said.get("tool_calls") or ():
-        name, written = call["function"]["name"], call["function"].get("arguments")
+        function = call.get("function") or call["custom"]
+        name, written = function["name"], function.get("arguments", {"input": function.get("input")})
         if isinstance(arguments := _parsed(written), dict):
             valid.append(tool_call(name=name, args=arguments, id=call.get("id")))
         else:

@@ -109,6 +109,8 @@ class Options(BaseModel):
 
 def checked_options(given: Mapping[str, Any], file: Path | None = None) -> Options:
     variables = {name: os.environ.get(_PREFIX + name.upper()) or None for name in Options.model_fields}
+    if "://" in (variables["port"] or ""):  # Kubernetes sets it so, for a Service named sar-guard.
+        variables["port"] = None
     layers = (_read(file) if file else {}, variables, given)
     merged = {name.replace("-", "_"): value for layer in layers for name, value in layer.items() if value is not None}
     if unknown := sorted(set(merged) - set(Options.model_fields)):

@@ -26,13 +26,15 @@ class PairService:
         self._model, self._seconds, self._max_body = model, seconds, max_body
 
     async def info(self) -> Json:
-        most = (await self._loaded()).max_tokens
+        model = await self._loaded()
+        most, entails = model.max_tokens, not getattr(model, "has_one_logit", True)
+        own = {"version": version("sar-guard"), "max_tokens": most, "max_body": self._max_body, "entails": entails}
         return {
             "model_id": self._model.name,
             "model_type": {"reranker": {"id2label": {"0": _LABEL}, "label2id": {_LABEL: 0}}},
             "max_input_length": 2 * most,
             "max_client_batch_size": MAX_PAIRS,
-            "sar_guard": {"version": version("sar-guard"), "max_tokens": most, "max_body": self._max_body},
+            "sar_guard": own,
         }
 
     async def predict(self, body: Json) -> list[Any]:

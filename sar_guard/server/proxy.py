@@ -13,7 +13,7 @@ from sar_guard.langchain.turn import Turn
 from sar_guard.pipeline import Pipeline
 from sar_guard.records import Verdict
 from sar_guard.sampling.call import ModelCall
-from sar_guard.sampling.faults import remove_secrets
+from sar_guard.sampling.faults import quotes_output, remove_secrets
 from sar_guard.server import chat_request, completions
 from sar_guard.server.completions import Json
 from sar_guard.server.link import StatusError
@@ -23,6 +23,7 @@ from sar_guard.telemetry.origin import Origin
 from sar_guard.waiting import arun
 
 _DONE = b"data: [DONE]\n\n"
+_SHORTEST_SECRET = 5  # "none" and "x" stand in for a key.
 _STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
@@ -122,11 +123,12 @@ def upstream_failure(error: Exception, key: str, *, hides_drafts: bool = False) 
         return RequestError(502, "the upstream server cannot be reached, or dropped the connection").reply()
     if not isinstance(error, StatusError) or error.status_code < 400:
         return RequestError(502, "the upstream server's reply is not a chat completion").reply()
-    remove_secrets(error, [key])
+    remove_secrets(error, [key] if len(key) >= _SHORTEST_SECRET else [])
     status, wait = error.status_code, error.response.headers.get("retry-after", "")
     headers = {"retry-after": wait} if wait.isascii() and wait.isprintable() and wait else None
-    if status == 500 and hides_drafts:  # llama.cpp quotes an answer that it cannot parse.
-        return RequestError(500, "the upstream server failed; see its log", headers).reply()
+    # llama.cpp's 500 quotes an answer that it cannot parse.
+    if hides_drafts and (status == 500 or quotes_output(str(error.body))):
+        return RequestError(status, "the upstream server failed, or could not parse; see its log", headers).reply()
     if isinstance(error.body, dict):
         return json_reply(error.body, status, headers)
     return RequestError(status, str(error.body)[:1000] or f"the upstream server replied {status}", headers).reply()

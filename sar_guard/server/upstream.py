@@ -3,6 +3,7 @@
 `ChatOpenAI` would drop the fields that it does not know, and costs more time than all the rest of the proxy.
 """
 
+import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any
@@ -68,7 +69,10 @@ class Upstream(BaseChatModel):
             async with aclosing(self._events(kwargs["extra_body"], whole=kwargs.get("whole", False))) as events:
                 async for event in events:
                     with _reading():
-                        if "error" in event or any(choice.get("index") for choice in event["choices"]):
+                        if error := event.get("error"):
+                            code = error.get("code") if isinstance(error, dict) else None
+                            raise StatusError(code if code in range(400, 600) else 500, json.dumps(event), {})
+                        if any(choice.get("index") for choice in event.setdefault("choices", [])):
                             raise JunkReplyError
                         chunk = completions.chunk_of(event)
                     has_finished = has_finished or "finish_reason" in chunk.response_metadata

@@ -38,7 +38,7 @@ class LazyModel:
     def __init__(
         self, keyword: str, source: SimilaritySource, device: str, precision: str, expected: str | None = None
     ) -> None:
-        self._expected = expected
+        self._keyword, self._expected = keyword, expected
         if isinstance(source, str | os.PathLike):
             source = os.fspath(source)
             if not source.strip():
@@ -85,6 +85,8 @@ class LazyModel:
         from sar_guard.similarity.remote.detection import connect
 
         model = connect(url, shown := without_password(url))
+        if self._keyword == "entailment" and not model.may_entail:
+            raise ModelLoadError(f"{shown} serves no entailment model; start one whose --similarity is such a model")
         if self._expected not in (None, model.name, shown):
             served = repr(model.name) if model.name else "a model that it does not name"
             raise ModelLoadError(f"{shown} serves {served}, but the profile was calibrated with {self._expected!r}")

@@ -107,17 +107,23 @@ def _table(
     if isinstance(data, str | os.PathLike):
         data = read_rows_or_grid(Path(data), responses.KNOWN_COLUMNS | {column_key(baseline)}, encoding)
     elif hasattr(data, "to_dict"):  # A pandas DataFrame.
-        data = responses.rows_of(data.to_dict("records")) if responses.are_responses(data) else data.to_dict()
+        data = responses.rows_of(data.to_dict("records")) if responses.are_responses(data) else _by_prompt(data)
     elif not isinstance(data, Mapping):
         data = responses.rows_of(data)
     if isinstance(data, Grid) and responses.are_responses(data.header):
         data = data.data_rows(responses.KNOWN_COLUMNS)
     if not isinstance(data, Grid | Mapping):
-        found = map(responses.response_of, data)
+        found = (responses.response_of(row, with_confidence=metric == "confidence") for row in data)
         return table_of_responses(found, METRICS[metric or "lists"], extract or extractor(None), entailment)
     if extract:
         raise DataError("key items are for responses, with the columns system, prompt and response; this is a table")
     return table_of_grid(data, metric) if isinstance(data, Grid) else table_of_mapping(data, metric)
+
+
+def _by_prompt(frame: Any) -> dict[str, Any]:
+    first = frame.columns[0]
+    has_names = all(isinstance(cell, str) for cell in frame[first])
+    return dict((frame.set_index(first) if has_names else frame).to_dict())
 
 
 def _set_ceilings(table: Table, runs: int | None) -> None:
@@ -176,9 +182,12 @@ def _judged(
     found: Difference, own: Any, test: paired.Tested, adjusted: float, margin: float, alpha: float, level: float
 ) -> Difference:
     conclusion = cast(Conclusion, str(paired.conclusions(test, adjusted < alpha, margin, alpha)))
+    if conclusion == "equivalent" and found.is_capped:
+        conclusion = "inconclusive"
     found = replace(found, conclusion=conclusion, p_permutation=paired.permutation_p(own))
     if not test.deviation:  # A t-test would divide by zero.
         return replace(found, interval=None if conclusion == "inconclusive" else (found.mean_difference,) * 2)
+    wants_prompts = conclusion == "inconclusive" and not found.is_capped
     return replace(
         found,
         interval=paired.interval(test, alpha),
@@ -186,5 +195,5 @@ def _judged(
         p_value=float(test.p_value),
         p_adjusted=adjusted,
         p_equivalence=float(paired.equivalence_p(test, margin)),
-        prompts_needed=paired.prompts_needed(test, margin, level) if conclusion == "inconclusive" else None,
+        prompts_needed=paired.prompts_needed(test, margin, level) if wants_prompts else None,
     )

@@ -33,6 +33,11 @@ class Difference:
     at_ceiling: int | None = None
     self_check: SelfCheck | None = None
 
+    @property
+    def is_capped(self) -> bool:
+        """Most counts are at their ceiling, where no difference can show."""
+        return 2 * (self.at_ceiling or 0) > self.prompts
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -75,5 +80,8 @@ def failures(comparison: Comparison, *, grown: bool, inconclusive: bool) -> list
         found.summary
         for found in comparison.systems.values()
         if (grown and found.conclusion == "different" and found.is_more_variable)
-        or (inconclusive and found.conclusion == "inconclusive")
+        or (
+            inconclusive
+            and (found.conclusion == "inconclusive" or (found.conclusion == "identical" and found.is_capped))
+        )
     ]

@@ -72,6 +72,8 @@ def _at_path(path: str) -> Extractor:
         raise ValueError(f"{path!r} is not a JSON path: {error.message}") from None
 
     def find(text: str) -> list[str] | None:
+        if not is_json(text):  # A model may say a few words first.
+            text = text[first.start() :] if (first := re.search(r"```|[{\[]", text)) else text
         if not is_json(text) or not (opening := OPENING.match(text)):
             return None
         found = query.findall(DECODER.raw_decode(text, opening.end())[0])

@@ -61,9 +61,10 @@ class _Measuring:
             if self._is_confidence:
                 values[system] = np.array([each.confidence for each in own if not math.isnan(each.confidence)])
                 self._lacking[system] += len(own) - len(values[system])
-        values = {
-            system: own for system, own in values.items() if len(own) >= (1 if self._is_confidence else FEWEST_RUNS)
-        }
+        # One system that barely ran must not even two others down to where they look alike.
+        second_most = sorted([0, 0, *map(len, values.values())])[-2]
+        fewest = 1 if self._is_confidence else max(FEWEST_RUNS, second_most / 2)
+        values = {system: own for system, own in values.items() if len(own) >= fewest}
         sizes = set(map(len, values.values()))
         self._runs.append(values)
         self._evened.append(evened := min(sizes, default=1))
@@ -75,10 +76,13 @@ class _Measuring:
         table, lacked = self._table, "confidence" if self._is_confidence else "key item"
         if not self._seen:
             raise DataError("there are no responses")
-        if self._is_confidence and (bare := [name for name, seen in self._seen.items() if self._lacking[name] == seen]):
+        bare = [name for name, seen in self._seen.items() if self._lacking[name] == seen]
+        if self._is_confidence and bare:
             raise DataError(f"the responses of {listed(bare)} have no confidence; collect them from guard.wrap(system)")
-        if self._lacking.total() == self._seen.total():
-            raise DataError("no response has a key item, so all would look alike; check the terms, pattern or path")
+        if bare:
+            raise DataError(
+                f"for {listed(bare)}, no response has a key item, so all would look alike; check the key items"
+            )
         fate = "are left out" if self._is_confidence else "count as one variant"
         table.warnings += [
             f"{count} of the {self._seen[system]} responses of {system!r} have no {lacked}, and {fate}"

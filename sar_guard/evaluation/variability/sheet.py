@@ -23,11 +23,14 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,. '])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _STATISTIC = (
     r"means?|averages?|avg|median|totals?|sum|count|min|max|var|variance|sd|std|st ?d? ?dev|standard deviation"
-    r"|t ?test|p ?values?|mittelwert|summe|moyenne|promedio"
+    r"|t ?test|p ?values?|mittelwert|durchschnitt|gesamt|summe|moyenne|promedio|overall|runs|temperature"
 )
 _QUALIFIER = r"grand|column|overall|paired|(?:two|2) ?tailed|vs|versus|baseline|all|of|p"
 _SUMMARY = re.compile(rf"(?:(?:{_QUALIFIER}) )*(?:{_STATISTIC})(?: (?:{_STATISTIC}|{_QUALIFIER}))*(?: vs .*)?")
-_MAY_BE_A_TASK = re.compile("totals?|sum|count|min|max|var")
+_MAY_BE_A_TASK = re.compile("totals?|sum|count|min|max|var|overall")
+_UNDER_THE_PROMPTS = re.compile(r"(?:mean|average|avg|median|std|(?:paired )?t ?test|p ?value)(?: \S+){1,3}")
+_BESIDE_THE_SYSTEMS = re.compile("runs|diff|difference|delta|change|mean|average|total", re.IGNORECASE)
+_FEWEST_SUMMED = 3
 _KEPT_AS_TEXT = re.compile(r"^'(?=[^A-Za-z]|(?i:true|false)\s*$)")  # Our own CSV has this mark.
 
 
@@ -45,6 +48,8 @@ def table_of_grid(grid: Grid, metric: str | None) -> Table:
             warnings.append(
                 f"column {at + 1} is left out: " + (f"{name!r} holds no numbers" if name else "it has no name")
             )
+        elif _BESIDE_THE_SYSTEMS.fullmatch(name):
+            warnings.append(f"column {at + 1} is left out: {name!r} looks like a summary; rename it if it is a system")
         elif name in columns:
             raise DataError(f"two columns are named {name!r}")
         else:
@@ -54,6 +59,7 @@ def table_of_grid(grid: Grid, metric: str | None) -> Table:
     if not columns:
         raise DataError("it holds no numbers under a header, and lacks the columns system, prompt and response")
     prompts = [_name(cells[0]) for _, cells in rows]
+    warnings += _sums_among(prompts, np.column_stack(list(columns.values())))
     if repeated := [name for name, count in Counter(prompts).items() if count > 1]:
         warnings.append(f"each row counts as a prompt of its own, though {listed(repeated)} stand in several")
     return Table(prompts, columns, _metric(metric, columns.values()), warnings=warnings)
@@ -61,6 +67,7 @@ def table_of_grid(grid: Grid, metric: str | None) -> Table:
 
 def table_of_mapping(given: Mapping[str, Any], metric: str | None) -> Table:
     """Each system has its numbers in a list, or by prompt."""
+    given = {name: values.to_dict() if hasattr(values, "to_dict") else values for name, values in given.items()}
     by_prompt = {
         str(name): dict(values) if isinstance(values, Mapping) else dict(enumerate(values, 1))
         for name, values in given.items()
@@ -90,7 +97,9 @@ class _Numbers:
     def __init__(self, cells: Sequence[str], delimiter: str) -> None:
         clear = [text for text in map(_plain, cells) if self.reads(text) and not _EITHER_WAY.fullmatch(text)]
         marks = {mark for text in clear if (mark := _decimal_mark(text))}
-        self._mark = marks.pop() if len(marks) == 1 else "." if delimiter == "," and not marks else None
+        # Sheets exports with commas between cells even where decimals have commas.
+        has_points = delimiter == "," and not marks and not any("," in cell and self.reads(cell) for cell in cells)
+        self._mark = marks.pop() if len(marks) == 1 else "." if has_points else None
 
     @staticmethod
     def reads(cell: str) -> bool:
@@ -132,17 +141,28 @@ def _name(cell: str) -> str:
 def _prompt_rows(grid: Grid) -> tuple[list[tuple[int, list[str]]], list[str]]:
     """A sheet has its means and tests under the prompts. As a prompt, one would bend every figure."""
     rows: list[tuple[int, list[str]]] = []
-    warnings = []
+    warnings, is_at_the_foot = [], True
     for line, cells in reversed(list(islice(grid.rows, 2 * MAX_COMPARED_PROMPTS))):
         words = " ".join(re.findall(r"[^\W_]+", cells[0].casefold()))
+        is_summary = _SUMMARY.fullmatch(words) and not _MAY_BE_A_TASK.fullmatch(words)
         if not cells[0].strip():
             warnings.append(f"line {line} is left out, as it names no prompt")
-        elif _SUMMARY.fullmatch(words) and not (rows and _MAY_BE_A_TASK.fullmatch(words)):
+        elif is_summary or (is_at_the_foot and (_SUMMARY.fullmatch(words) or _UNDER_THE_PROMPTS.fullmatch(words))):
             warnings.append(f"line {line} is left out, as {cells[0].strip()!r} looks like a summary and not a prompt")
         else:
             rows.append((line, cells))
+            is_at_the_foot = is_at_the_foot and sum(map(_Numbers.reads, cells[1:])) < 2
     check_size(len(rows) + len(warnings), 0)
     return rows[::-1], warnings[::-1]
+
+
+def _sums_among(prompts: list[str], values: Floats) -> list[str]:
+    """A label in any language may head one."""
+    totals = np.nansum(values, axis=0)
+    sums = np.isclose(2 * values, totals).all(axis=1) & (values > 0).all(axis=1) & (len(values) > _FEWEST_SUMMED)
+    return [
+        f"{prompts[at]!r} is the sum of the other rows; delete it if it is no prompt" for at in np.flatnonzero(sums)
+    ]
 
 
 def _metric(name: str | None, columns: Iterable[Floats]) -> Metric:

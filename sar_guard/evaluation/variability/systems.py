@@ -1,8 +1,10 @@
 """Calls a Runnable or a function past any cache, and reads its output as text."""
 
+import operator
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 from langchain_core.caches import BaseCache
@@ -22,6 +24,8 @@ from sar_guard.sampling.replies import tool_calls_of
 
 class System:
     def __init__(self, name: str, given: object) -> None:
+        if isinstance(given, RunnableLambda) and hasattr(getattr(given, "func", None), "cache_info"):
+            given = given.func
         while hasattr(given, "cache_info") and hasattr(given, "__wrapped__"):  # functools' caches.
             given = given.__wrapped__
         if not isinstance(name, str) or not name.strip() or not (isinstance(given, Runnable) or callable(given)):
@@ -41,20 +45,32 @@ class System:
 
 
 def stored_form(output: object) -> dict[str, Any]:
+    if isinstance(output, Iterator):  # A stream.
+        output = reduce(operator.add, output)
     verdict = get_verdict(output)
     if isinstance(output, Mapping) and verdict:
         output = output["output"]
     if isinstance(output, Mapping) and (messages := output.get("messages")) and isinstance(messages[-1], BaseMessage):
         output, verdict = output.get("structured_response") or messages[-1], verdict or get_verdict(messages[-1])
+    return {"response": written(_what_was_said(output))} | ({"confidence": verdict.confidence} if verdict else {})
+
+
+def _what_was_said(output: object) -> object:
+    """A message's id and metadata differ in every run."""
     if isinstance(output, BaseMessage):
-        output = [{"name": call["name"], "args": call["args"]} for call in tool_calls_of(output)] or str(output.text)
-    text = written(output.model_dump(mode="json") if isinstance(output, BaseModel) else output)
-    return {"response": text} | ({"confidence": verdict.confidence} if verdict else {})
+        return [{"name": call["name"], "args": call["args"]} for call in tool_calls_of(output)] or str(output.text)
+    if isinstance(output, Mapping):
+        return {key: _what_was_said(value) for key, value in output.items()}
+    if isinstance(output, list | tuple):
+        return list(map(_what_was_said, output))
+    return output.model_dump(mode="json") if isinstance(output, BaseModel) else output
 
 
 def _models(system: Any) -> list[Unbound]:
+    of_its_object = getattr(getattr(system, "__self__", system), "__dict__", {}).values()
+    parts = [system] if isinstance(system, Runnable) else [RunnableLambda(system), *of_its_object]
     try:
-        return find_models(system if isinstance(system, Runnable) else RunnableLambda(system))
+        return [model for part in parts if isinstance(part, Runnable) for model in find_models(part)]
     except ValueError:  # A configurable model, which only a guard cannot use.
         return []
 

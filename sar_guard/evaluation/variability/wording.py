@@ -32,18 +32,23 @@ def summary(name: str, baseline: str, found: Difference, metric: Metric, margin:
     change = f" ({figure(found.mean_difference, signed=True)}{share})" if found.mean_difference else ""
     size = f"{figure(found.mean)}{unit} against {figure(found.baseline_mean)} on average{change}"
     way = "more" if found.is_more_variable else "less"
+    is_shift = found.interval is not None and found.interval[0] * found.interval[1] > 0
     if found.conclusion == "identical":
         said = f"has the same value as {baseline} on all {found.prompts} prompts, {figure(found.mean)}{unit} on average"
     elif found.conclusion == "different":
         said = f"varies {way} than {baseline}: {size}"
     elif found.conclusion == "equivalent":
-        is_shift = found.p_value is None or (found.interval is not None and found.interval[0] * found.interval[1] > 0)
         how = f"consistently a little {way} than" if is_shift else "about as much as"
         said = f"varies {how} {baseline}, inside the margin of {figure(margin)}: {size}"
+    elif found.is_capped:
+        said = f"cannot be told from {baseline} without more runs or fewer key items: {size}"
     else:
         leaning = f"may vary {way} than" if abs(found.mean_difference) > margin else "may or may not differ from"
         needed = f"about {found.prompts_needed:,}" if found.prompts_needed else "more"
-        said = f"{leaning} {baseline}: {size}, but it takes {needed} prompts to tell, not {found.prompts}"
+        opening = f"{leaning} {baseline}"
+        if is_shift and abs(found.mean_difference) < margin:
+            opening = f"varies {way} than {baseline}, perhaps by less than the margin of {figure(margin)}"
+        said = f"{opening}: {size}, but it takes {needed} prompts to tell, not {found.prompts}"
     capped = f"; on {found.at_ceiling} prompts every run differed, so the true gap may be larger"
     return f"{name} {said}{capped if found.at_ceiling else ''}."
 

@@ -49,17 +49,24 @@ class OpenAIClient(Client):
         )
 
     def token_limit(self, call: ModelCall) -> Any:
-        # The client lays `extra_body` over the rest, so it wins.
-        return next(filter(None, map(_extra_body(call).get, ("n_predict", *TOKEN_LIMITS))), super().token_limit(call))
+        # The client lays `extra_body` over the rest, so it wins. Which of several names a server obeys is unknown,
+        # and samples that are shorter than the answer would look sure.
+        given = [
+            limit for name in ("n_predict", *TOKEN_LIMITS) if isinstance(limit := _extra_body(call).get(name), int)
+        ]
+        return max(filter(None, given), key=lambda limit: (limit < 0, limit), default=super().token_limit(call))
 
     def seed(self, call: ModelCall) -> Any:
         return _extra_body(call).get("seed", super().seed(call))
 
     def response_format(self, call: ModelCall) -> Any:
-        return _extra_body(call).get("response_format") or super().response_format(call)
+        given = _extra_body(call).get("response_format") or super().response_format(call)
+        return None if given == {"type": "text"} else given
 
     def forces_tokens(self, call: ModelCall) -> bool:
-        return super().forces_tokens(call) or any(name.startswith(_GRAMMARS) for name in _extra_body(call))
+        return super().forces_tokens(call) or any(
+            value and name.startswith(_GRAMMARS) for name, value in _extra_body(call).items()
+        )
 
     def may_refuse(self, server: Server) -> tuple[str, ...]:
         return server.may_refuse

@@ -8,9 +8,12 @@ from langchain_core.language_models import BaseChatModel
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.clients.base import Batch, Replies
 from sar_guard.sampling.clients.openai import PROBE_SECONDS, OpenAIClient
+from sar_guard.sampling.protocol import SampleRequest
 from sar_guard.sampling.servers import ollama
 from sar_guard.sampling.servers.base import Server
 from sar_guard.waiting import Deadline, Steps, Wait
+
+_COMMON_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
 class UpstreamClient(OpenAIClient):
@@ -24,6 +27,10 @@ class UpstreamClient(OpenAIClient):
         model: Any = call.model
         seconds = min(PROBE_SECONDS, deadline.remaining() / 4)
         return iter(Wait.only_async(lambda: model.get("models", seconds), deadline))
+
+    def token_limit(self, call: ModelCall) -> Any:
+        """A limit that the server ignores for the answer would cut the samples alone, and they would look sure."""
+        return super().token_limit(call) if any(map(call.kwargs["extra_body"].get, _COMMON_LIMITS)) else None
 
     def with_logprobs(self, call: ModelCall, server: Server | None) -> ModelCall:
         added = {"logprobs": True, "top_logprobs": call.setting("top_logprobs") or 1}
@@ -40,5 +47,8 @@ class UpstreamClient(OpenAIClient):
         return iter(Wait.only_async(lambda: model.post(url, body), batch.deadline))
 
     def _body(self, call: ModelCall, batch: Batch) -> dict[str, Any]:
+        old, new = map(call.kwargs["extra_body"].get, _COMMON_LIMITS)
+        if batch.server.token_limit == "max_tokens" and not old and batch.max_tokens == new:
+            batch = replace(batch, max_tokens=max(new, SampleRequest.default_tokens))
         settings = self._sample_settings(call, batch)[1]
         return {**settings.pop("extra_body"), **settings}

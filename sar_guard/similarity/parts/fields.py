@@ -37,13 +37,11 @@ def compare_fields(trace: Trace, *, by_samples: bool | None) -> list[Field]:
     """`by_samples` says whose log-probabilities count: the samples', the answer's, or for None nobody's."""
     if not is_structure(trace.answer):
         raise ScoringError("answer.text: the answer is not a JSON object or list")
-    own, *others = map(_structure, [trace.answer, *trace.samples])
+    tools, called = _tools(trace), [call["name"] for call in calls_of(trace.answer)]
+    name = next(filter(tools.__contains__, called), called[0]) if called else None
+    own, *others = (_structure(generation, name) for generation in [trace.answer, *trace.samples])
     assert own is not None
-    calls = calls_of(trace.answer)
-    schema = _tools(trace).get(calls[0]["name"]) if calls else _extra(trace, "schema")
-    if calls:  # A call to another tool is another structure, whatever its keys.
-        names = ([call["name"] for call in calls_of(sample)][:1] for sample in trace.samples)
-        others = [tree if name == [calls[0]["name"]] else None for tree, name in zip(others, names, strict=True)]
+    schema = tools.get(name) if name else _extra(trace, "schema")
     walk = _Walk(trace, by_samples, tool=None)
     return list(walk.fields("", own, list(map(_Other, others)), Shape(schema, prompt=_prompt(trace))))
 
@@ -161,10 +159,12 @@ class _Walk:
         return Field(path or "$", 0.0, np.array(votes, dtype=float), self._tool)
 
 
-def _structure(generation: Generation) -> Tree | None:
-    if not (calls := read_calls(generation)):
+def _structure(generation: Generation, tool: str | None) -> Tree | None:
+    """A call to another tool is another structure, whatever its keys."""
+    calls = read_calls(generation)
+    if tool is None and not calls:
         return read_json(generation.text)
-    return calls[0].arguments
+    return next((call.arguments for call in calls if call.name.value == (tool or "")), None)
 
 
 def _is_null(tree: Tree | None) -> bool:

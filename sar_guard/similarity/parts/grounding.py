@@ -7,7 +7,7 @@ from sar_guard.limits import MAX_DOCUMENT_CHARACTERS
 from sar_guard.records import Trace
 from sar_guard.similarity.pairs import checked_scores
 from sar_guard.similarity.parts.sentences import SentenceIndex, content_of
-from sar_guard.similarity.parts.splitting import Span, sentences_of
+from sar_guard.similarity.parts.splitting import Span, is_aside, sentences_of
 from sar_guard.similarity.pieces import Cutter
 from sar_guard.similarity.protocol import PairModel
 
@@ -36,7 +36,8 @@ def ground(trace: Trace, model: PairModel) -> dict[Span, float]:
         words = frozenset(term.key for term in content_of(text[start:end]))
         share = len(words & known) / len(words) if words else 1.0
         grounding[start, end] = share * (1 - (1 - _WITHOUT_ENTAILMENT) * (1 - entailed))
-    return grounding
+    asides = [(start, end) for start, end in grounding if is_aside(text[start:end])]
+    return grounding | dict.fromkeys(asides, 1.0) if len(asides) < len(grounding) else grounding
 
 
 def _documents(trace: Trace) -> Sequence[str]:

@@ -11,7 +11,9 @@ from sar_guard.limits import MAX_DEPTH
 from sar_guard.records import Generation
 from sar_guard.sampling.json_text import DECODER, OPENING
 
-_LEXEME = re.compile(r"""[\s,:]*("(?:[^"\\]|\\.)*+"|-?\d+(?:\.\d+)?(?:[eE][+-]?\d{1,6})?|true|false|null|[{}\[\]])""")
+_LEXEME = re.compile(
+    r"""[\s,:]*("(?:[^"\\]|\\.)*+"|-?\d+(?:\.\d+)?(?:[eE][+-]?\d{1,6})?|true|false|null|NaN|-?Infinity|[{}\[\]])"""
+)
 
 
 class Value(NamedTuple):

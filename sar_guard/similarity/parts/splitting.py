@@ -1,5 +1,7 @@
 """Splits prose into sentences. A line break ends one too, so an item of a list is a sentence."""
 
+import re
+
 import regex
 
 Span = tuple[int, int]
@@ -28,3 +30,8 @@ def sentences_of(text: str) -> list[Span]:
             spans.append((end - len(piece.lstrip()), start + len(piece.rstrip())))
         start = end
     return spans
+
+
+def is_aside(sentence: str) -> bool:
+    """Such as "Sure!", which says nothing without the sentences after it."""
+    return bool(re.fullmatch(r"\W*(?:sure|certainly|of course|ok(?:ay)?|yes|no)?\W*", sentence, re.IGNORECASE))

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +15,7 @@ from sar_guard.similarity.terms import NOT, terms_of
 
 # A longer string is prose, which has many right wordings.
 _NAME_WORDS = 4
+_ARTICLE = re.compile(r"^\s*(?:the|an?) (?=\w)", re.IGNORECASE)
 
 
 def agreement(first: Value, second: Value, *, is_choice: bool, is_argument: bool) -> float:
@@ -22,7 +24,15 @@ def agreement(first: Value, second: Value, *, is_choice: bool, is_argument: bool
         return 1.0
     if is_choice or not isinstance(first.value, str) or not isinstance(second.value, str):
         return 0.0
-    return min(_of_words(_words(first.value), _words(second.value)), 0.5 if is_argument else 1.0)
+    own, other = _words(first.value), _words(second.value)
+    if len(own) > _NAME_WORDS:
+        return min(_of_words(own, other), 0.5 if is_argument else 1.0)
+    if _name(first.value) == _name(second.value):
+        return 0.5 if is_argument else 1.0
+    has_digits = any(map(str.isdigit, first.value))
+    return (
+        0.0 if is_argument or (has_digits and own != other and {*own} == {*other}) else min(_of_words(own, other), 0.5)
+    )
 
 
 def surprise(value: Value, spelling: Spelling, choices: list[Any] | None) -> float:
@@ -54,6 +64,11 @@ def _of_words(first: tuple[str, ...], second: tuple[str, ...]) -> float:
 @lru_cache(maxsize=1024)
 def _words(text: str) -> tuple[str, ...]:
     return tuple(term.key for term in terms_of(text) if not term.is_filler) or (text.strip().casefold(),)
+
+
+def _name(text: str) -> tuple[str, ...]:
+    """In a name, a plural or a small word may be all the difference, but an article in front is none."""
+    return tuple(term.text for term in terms_of(_ARTICLE.sub("", text))) or (text.strip(),)
 
 
 def _spelled(value: object) -> str:

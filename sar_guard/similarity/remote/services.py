@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from sar_guard.errors import ScoringError, logger
+from sar_guard.limits import MAX_TEXT_CHARACTERS
 from sar_guard.similarity.protocol import Pair, PairModel, entailment_label, word_starts
 from sar_guard.similarity.remote.connection import Connection, RefusedError
 
@@ -29,6 +30,7 @@ _BYTES_AROUND_A_PAIR = 64
 class Remote(PairModel):
     name: str | None = None
     """Of the model, if the service says."""
+    may_entail = True
     most_pairs = 32
     most_bytes = 1_500_000
 
@@ -42,7 +44,10 @@ class Remote(PairModel):
         return self._in_batches(pairs)
 
     def token_starts(self, text: str) -> list[int]:
-        return self._starts(text) if self.knows_tokens and text else word_starts(text)
+        if not self.knows_tokens:
+            return word_starts(text)
+        step = MAX_TEXT_CHARACTERS  # Only a document is longer.
+        return [at + start for at in range(0, len(text), step) for start in self._starts(text[at : at + step])]
 
     def count_words_for_tokens(self) -> None:
         self.knows_tokens, self.max_tokens = False, min(self.max_tokens // 2, _WORDS_THAT_FIT)
@@ -119,6 +124,7 @@ class OwnService(TEI):
     def __init__(self, connection: Connection, info: Mapping[str, Any]) -> None:
         super().__init__(connection, info)
         self.max_tokens, self.most_bytes = info["sar_guard"]["max_tokens"], info["sar_guard"]["max_body"] - 1024
+        self.may_entail = info["sar_guard"]["entails"]
 
     def of_one_trace(self, pairs: Sequence[Pair]) -> Sequence[float]:
         return self._in_batches(pairs, one_trace=True)
