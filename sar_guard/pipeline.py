@@ -1,20 +1,17 @@
 """The one way from a model call or a stored trace to a verdict: sample, compare, estimate, decide."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from pydantic import ValidationError
-
-from sar_guard.errors import ModelLoadError, ScoringError, describe_error, describe_invalid
+from sar_guard.errors import ModelLoadError, ScoringError
 from sar_guard.estimators.explanation import explain
+from sar_guard.judgement import Judgement, Progress, id_of, reason_for
 from sar_guard.policy import early_stopping, findings
-from sar_guard.policy.actions import Action, action_name
+from sar_guard.policy.actions import action_name
 from sar_guard.policy.profile import Profile, made_under
-from sar_guard.records import Conditions, Generation, Trace, Verdict, checked_id
+from sar_guard.records import Conditions, Generation, Trace, Verdict
 from sar_guard.sampling.endpoints import Endpoints
 from sar_guard.sampling.protocol import Sampler, SampleRequest
 from sar_guard.sampling.selection import check_answer, select
@@ -35,39 +32,6 @@ _LONG_SAMPLE_TOKENS = 1024  # What a sample does not reach, it cannot support.
 
 _Draw = Callable[[int], Steps[list[Generation]]]
 """From a number of samples to the first so many."""
-
-
-class Judgement(NamedTuple):
-    verdict: Verdict
-    action: Action | None
-    """None lets the answer pass."""
-    trace: Trace | None = None
-    """What was scored, for an action that makes another answer of it."""
-
-    def acting(self, action: Action) -> "Judgement":
-        """The same finding, where the way in cannot carry out the policy's own action."""
-        return Judgement(self.verdict.model_copy(update={"action": action_name(action)}), action, self.trace)
-
-
-@dataclass
-class _Progress:
-    """What is known so far of one call. It goes into the verdict whether or not a score follows."""
-
-    fields: dict[str, Any] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    timings: dict[str, float] = field(default_factory=dict)
-    texts: list[str] = field(default_factory=list)
-    """What no reason may quote."""
-    found: findings.Findings = field(default_factory=findings.Findings)
-    trace: Trace | None = None
-
-    @contextmanager
-    def timing(self, step: str) -> Iterator[None]:
-        start = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.timings[step] = round(self.timings.get(step, 0) + time.perf_counter() - start, 6)
 
 
 @dataclass(frozen=True, repr=False)
@@ -152,7 +116,7 @@ class Pipeline:
 
     def judge_call(self, sampler: Sampler, asked: Callable[[], Mapping[str, Any]]) -> Steps[Judgement]:
         """`asked` gives the trace's question, and its other keys."""
-        progress, drawn = _Progress(), sampler.drawn
+        progress, drawn = Progress(), sampler.drawn
         answer_logprobs = self.settings.needs_answer_logprobs
         try:
             self.check_conditions(**self.origin.made_under)
@@ -183,12 +147,12 @@ class Pipeline:
                 self.check_conditions(server=drawn.server)
             return (yield from self._judge(trace, draw, sampler.request.count, progress, deadline, obstacle))
         except Exception as error:
-            return self._decide(progress, reason=_reason(error, progress.texts))
+            return self._decide(progress, reason=reason_for(error, progress.texts))
 
     def judge_trace(self, trace: Trace | Mapping[str, Any], deadline: Deadline | None = None) -> Steps[Judgement]:
-        progress = _Progress()
+        progress = Progress()
         try:
-            progress.fields |= _id_of(trace)
+            progress.fields |= id_of(trace)
             checked = Trace.model_validate(trace)
             progress.texts.append(checked.answer.text)
             self.origin.question, self.origin.answer = checked.question, checked.answer.text
@@ -202,10 +166,10 @@ class Pipeline:
                 judging = self.for_structure()
             return (yield from judging._judge(checked, _stored(checked), self.settings.samples, progress, deadline))
         except Exception as error:
-            return self._decide(progress, reason=_reason(error, progress.texts))
+            return self._decide(progress, reason=reason_for(error, progress.texts))
 
     def failed(self, reason: str, previous: Verdict | None = None) -> Judgement:
-        return self._decide(_Progress({"previous": previous}), reason=reason)
+        return self._decide(Progress({"previous": previous}), reason=reason)
 
     def skipped(self, reason: str, previous: Verdict | None = None) -> Judgement:
         estimator, threshold = self.settings.estimators[0].name, self.settings.policy.threshold
@@ -243,7 +207,7 @@ class Pipeline:
         trace: Trace,
         draw: _Draw,
         count: int,
-        progress: _Progress,
+        progress: Progress,
         deadline: Deadline | None,
         obstacle: str | None = None,
     ) -> Steps[Judgement]:
@@ -262,7 +226,7 @@ class Pipeline:
         trace = trace.model_copy(update={"samples": (yield from draw(count))})
         return self._decide(progress, confidence=(yield from self._score(trace, count, progress, deadline)))
 
-    def _is_refusal_else_ground(self, trace: Trace, progress: _Progress, deadline: Deadline | None) -> Steps[bool]:
+    def _is_refusal_else_ground(self, trace: Trace, progress: Progress, deadline: Deadline | None) -> Steps[bool]:
         """The checks that read the answer alone. They are for prose."""
         policy, found = self.settings.policy, progress.found
         if self.settings.required & {"fields", "tool_calls"}:
@@ -277,7 +241,7 @@ class Pipeline:
         return found.is_refusal
 
     def _guess(
-        self, trace: Trace, draw: _Draw, progress: _Progress, deadline: Deadline | None
+        self, trace: Trace, draw: _Draw, progress: Progress, deadline: Deadline | None
     ) -> Steps[early_stopping.Guess | None]:
         """A forecast that settles the decision: from the answer alone, else with two samples."""
         settings, logprobs, two = self.settings, trace.answer.logprobs or [], early_stopping.FIRST_SAMPLES
@@ -300,7 +264,7 @@ class Pipeline:
         progress.warnings += trial.warnings
         return guess
 
-    def _score(self, trace: Trace, count: int, progress: _Progress, deadline: Deadline | None) -> Steps[float]:
+    def _score(self, trace: Trace, count: int, progress: Progress, deadline: Deadline | None) -> Steps[float]:
         """The deciding estimator's confidence."""
         settings = self.settings
         progress.texts += [generation.text for generation in trace.samples[:count]]
@@ -327,14 +291,14 @@ class Pipeline:
         return confidence
 
     def _compare(
-        self, trace: Trace, needs: frozenset[Need], progress: _Progress, deadline: Deadline | None
+        self, trace: Trace, needs: frozenset[Need], progress: Progress, deadline: Deadline | None
     ) -> Steps[Evidence]:
         yield from self._load_models()
         with progress.timing("scoring"):
             measure = partial(compare, trace, needs, self.similarity, self.entailment)
             return measure() if needs <= NEED_NO_WORK else (yield from Wait(measure, deadline=deadline))
 
-    def _decide(self, progress: _Progress, confidence: float | None = None, reason: str | None = None) -> Judgement:
+    def _decide(self, progress: Progress, confidence: float | None = None, reason: str | None = None) -> Judgement:
         (status, action, threshold), account = findings.decide(self.settings.policy, confidence, progress.found)
         fields: dict[str, Any] = {"reason": reason, "confidence": confidence} | progress.fields | account
         is_calibrated = confidence is not None and not progress.found.is_refusal
@@ -357,20 +321,3 @@ def _stored(trace: Trace) -> _Draw:
         return trace.samples[:count]
 
     return draw
-
-
-def _id_of(trace: object) -> dict[str, Any]:
-    """A trace that is otherwise invalid keeps its id, so that its verdict can be joined back to it."""
-    if not isinstance(trace, Trace | Mapping):
-        raise ScoringError(f"a trace is an object with question, answer and samples, not a {type(trace).__name__}")
-    value = trace.id if isinstance(trace, Trace) else trace.get("id")
-    try:
-        return {"id": checked_id(value)}
-    except ValueError:
-        return {}
-
-
-def _reason(error: Exception, texts: list[str]) -> str:
-    if isinstance(error, ValidationError) and error.title == Trace.__name__:
-        return describe_invalid(error)
-    return describe_error(error, texts)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from langchain_core.runnables import Runnable
 
+from sar_guard.judgement import Judgement
 from sar_guard.langchain.mending import mend
-from sar_guard.pipeline import Judgement, Pipeline
+from sar_guard.pipeline import Pipeline
 from sar_guard.policy.actions import Abstain, Flag, Mend, Raise, Reroute, Review, UncertainAnswer, UncertainAnswerError
 from sar_guard.records import Verdict
 from sar_guard.waiting import Steps, Wait

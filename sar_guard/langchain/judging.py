@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from langchain_core.messages import BaseMessage
 
+from sar_guard.judgement import Judgement
 from sar_guard.langchain.asking import Around, asked
 from sar_guard.langchain.messages import get_verdict
 from sar_guard.langchain.structure import Guarded
-from sar_guard.pipeline import Judgement, Pipeline
+from sar_guard.pipeline import Pipeline
 from sar_guard.policy.actions import Raise
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.chat import ChatSampler

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from sar_guard.pipeline import Judgement, Pipeline
+from sar_guard.judgement import Judgement
+from sar_guard.pipeline import Pipeline
 from sar_guard.policy.actions import Clarify, Mark, Mend, Trim
 from sar_guard.policy.alternatives import split_between, with_consensus
 from sar_guard.policy.editing import edited

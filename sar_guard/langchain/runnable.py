@@ -14,6 +14,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 from pydantic import BaseModel
 
+from sar_guard.judgement import Judgement
 from sar_guard.langchain.acting import act
 from sar_guard.langchain.asking import Around
 from sar_guard.langchain.calls import CallLog, RecordedCall
@@ -23,7 +24,7 @@ from sar_guard.langchain.known_models import KnownModels
 from sar_guard.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
 from sar_guard.langchain.rerouting import ReportsVerdict
 from sar_guard.langchain.structure import Unbound, replace_models
-from sar_guard.pipeline import Judgement, Pipeline
+from sar_guard.pipeline import Pipeline
 from sar_guard.policy.actions import UncertainAnswerError
 from sar_guard.records import Verdict
 from sar_guard.sampling.call import ModelCall

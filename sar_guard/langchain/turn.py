@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGenerationChunk
 
+from sar_guard.judgement import Judgement
 from sar_guard.langchain.acting import Served, act
 from sar_guard.langchain.judging import judge, judge_unanswered, sampler_for
 from sar_guard.langchain.message_outlet import MessageOutlet
@@ -15,7 +16,7 @@ from sar_guard.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, w
 from sar_guard.langchain.releasing import SentenceGate
 from sar_guard.langchain.rerouting import PLAIN_TOOLS, STRUCTURED
 from sar_guard.langchain.structure import Guarded
-from sar_guard.pipeline import Judgement, Pipeline
+from sar_guard.pipeline import Pipeline
 from sar_guard.sampling.call import ModelCall
 from sar_guard.sampling.isolation import isolated, isolated_astream, isolated_stream, quiet_copy
 from sar_guard.settings import CALL_KEYS

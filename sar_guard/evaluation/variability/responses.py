@@ -33,7 +33,7 @@ def response_of(row: DataRow, *, with_confidence: bool) -> Response:
     system, prompt, text = (_cell(row, name) for name in _COLUMNS)
     if not system or not prompt:
         raise DataError(f"{row.place}: the {'prompt' if system else 'system'} is empty")
-    return Response(system, prompt, text, _confidence(row) if with_confidence else math.nan)
+    return Response(system, prompt.replace("\xa0", " "), text, _confidence(row) if with_confidence else math.nan)
 
 
 def rows_of(given: Iterable[Any]) -> Iterable[DataRow]:
