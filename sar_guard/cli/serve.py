@@ -69,12 +69,12 @@ def serve(
     except OSError as error:
         shared.refuse(f"cannot open {error.filename}: {error.strerror}" if error.filename else str(error))
     host = f"[{options.host}]" if ":" in options.host else options.host
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", proxy_headers=False, ws="none"))
+    runner = uvicorn.Server(uvicorn.Config(app, log_level="warning", proxy_headers=False, ws="none"))
     for each in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises it again once the calls in flight have finished.
-        signal.signal(each, server.handle_exit)
+        signal.signal(each, runner.handle_exit)
     listener.listen()
     shared.warn(f"serving on http://{host}:{options.port}")
-    server.run([listener])
+    runner.run([listener])
 
 
 def _bound(host: str, port: int) -> socket.socket:

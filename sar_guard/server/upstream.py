@@ -70,7 +70,7 @@ class Upstream(BaseChatModel):
                 async for event in events:
                     with _reading():
                         if error := event.get("error"):
-                            code = error.get("code") if isinstance(error, dict) else None
+                            code: Any = error.get("code") if isinstance(error, dict) else None
                             raise StatusError(code if code in range(400, 600) else 500, json.dumps(event), {})
                         if any(choice.get("index") for choice in event.setdefault("choices", [])):
                             raise JunkReplyError
