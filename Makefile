@@ -2,12 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
-.PHONY: demo test test-gpu benchmark lint servers
+.PHONY: demo test pytest test-gpu benchmark lint servers server-programs
 
 demo: .venv/installed
 	$(BIN)/python examples/abstain.py
 
-test: lint
+test: lint pytest
+
+pytest: .venv/installed-dev
 	$(BIN)/python -m pytest -m "not gpu" -n 2 --dist worksteal
 
 test-gpu: .venv/installed-dev
@@ -22,8 +24,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-servers: .venv/installed
+servers: .venv/installed server-programs
 	scripts/install-servers
+
+server-programs:
+	scripts/install-servers programs
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'

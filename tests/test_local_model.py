@@ -65,7 +65,8 @@ def first_tokens(llm, **settings):
     prompt = engine.encode([{"role": "user", "content": "Hello"}])
     for seed in range(20):
         result = llm.generate([HELLO], n=100, max_tokens=1, seed=seed, **settings)
-        counts.update(entry["logprob"] for g in result.generations[0] for entry in entries_of(g.message))
+        # A prompt that is read from the cache rounds otherwise than on its first pass.
+        counts.update(round(entry["logprob"], 4) for g in result.generations[0] for entry in entries_of(g.message))
     with torch.inference_mode():
         return counts, engine.model(torch.tensor([prompt])).logits[0, -1]
 

@@ -32,7 +32,7 @@ def cluster():
         import ray
 
         started = ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=2**27, log_to_driver=False)
-        yield started["gcs_address"]
+        yield started.address_info["gcs_address"]
         ray.shutdown()
 
 
