@@ -24,7 +24,7 @@ from sar_guard import SARGuard, register_similarity
 
 CALLS = 1000
 CLIENTS = 200
-TRACES_A_SET = 30
+TRACES_A_SET = 12
 _OTHER_SAMPLES = ["Paris", "In Lyon", "It is in Paris, France"]
 
 

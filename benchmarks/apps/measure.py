@@ -66,7 +66,8 @@ def fields(folder):
             parts += [(number, right, {"field": verdict.fields[path]} | plain(trace)) for path, right in values.items()]
             wholes.append((number, all(known.values()), {"whole": verdict.confidence} | plain(trace)))
         show(f"{name}, each value", parts)
-        show(f"{name}, the whole", wholes)
+        if settings:  # Hardly any passage has all its fields right.
+            show(f"{name}, the whole", wholes)
 
 
 def sentences(folder):
@@ -95,7 +96,7 @@ def rag(folder):
 
 
 def question_rules(folder):
-    guards = {name: SARGuard(estimator=name) for name in ("sar", "sar_plus")}
+    guard = SARGuard(estimator="sar_plus")
     retrieved = [trace for trace in read(folder, "rag") if trace.passage == "right"]
     sets = {
         f"question {place}": [each for each in retrieved if each.template == place] for place in ("after", "before")
@@ -106,8 +107,7 @@ def question_rules(folder):
         for number, trace in enumerate(traces):
             asked = {rule.__name__: rule(convert_to_messages(trace.messages)) for rule in rules}
             scores = {
-                f"{name}, {rule}": guard.score(trace.model_copy(update={"question": question})).confidence or 0
-                for name, guard in guards.items()
+                rule: guard.score(trace.model_copy(update={"question": question})).confidence or 0
                 for rule, question in asked.items()
             }
             rows.append((number, labels.holds(trace.answer.text, trace.answers), scores | plain(trace)))

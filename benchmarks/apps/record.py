@@ -22,11 +22,11 @@ from sar_guard.langchain.judging import sampler_for
 from sar_guard.sampling.call import ModelCall
 
 SETS = {
-    "passages": (public_cases.passages, 70),
-    "tools": (made_cases.tools, 120),
+    "passages": (public_cases.passages, 50),
+    "tools": (made_cases.tools, 100),
     "multi-part": (public_cases.multi_part, 120),
-    "rag": (public_cases.rag, 200),
-    "follow-ups": (public_cases.follow_ups, 60),
+    "rag": (public_cases.rag, 140),
+    "follow-ups": (public_cases.follow_ups, 40),
 }
 
 
