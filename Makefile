@@ -13,7 +13,7 @@ pytest: .venv/installed-dev
 	$(BIN)/python -m pytest -m "not gpu" -n 2 --dist worksteal
 
 test-gpu: .venv/installed-dev
-	$(BIN)/python -m pytest -m gpu tests/test_gpu.py
+	$(BIN)/python -m pytest -m gpu tests/models/test_gpu.py
 	$(BIN)/python -m benchmarks.speed.gpu
 
 benchmark: servers .venv/installed-dev

@@ -20,9 +20,9 @@ from benchmarks.speed.quality import in_float32, labels
 from benchmarks.speed.scaling import peak_megabytes
 from benchmarks.speed.shared import files_of, read_traces
 from sar_guard import BackgroundSink, SARGuard, calibrate
-from sar_guard.policy import probability
-from sar_guard.policy.certifying import certified, thresholds_at
-from sar_guard.policy.outcomes import Outcomes
+from sar_guard.offline.calibration import p_correct_curve
+from sar_guard.offline.calibration.learn_then_test import certified, thresholds_at
+from sar_guard.offline.calibration.outcomes import Outcomes
 from sar_guard.telemetry.drift import DriftWatch, spread_of
 
 ESTIMATORS = ("sar", "pe", "sar_plus")
@@ -110,7 +110,7 @@ def main() -> None:
         short = [name for name in paths if name.endswith("-short")]
         correct = np.concatenate([labels(paths[name]) for name in short])
         for estimator in ESTIMATORS:
-            fit = probability.fit(np.concatenate([scored(name, estimator) for name in short]), correct)
+            fit = p_correct_curve.fit(np.concatenate([scored(name, estimator) for name in short]), correct)
             print(f"Calibration error of {estimator} on the {len(correct)} short answers: {fit.error:.3f}")
     if "drift" in arguments.only:
         print("| Estimator | False alarms in 100,000 calls | Calls to the alarm (median) | Within 500 |")

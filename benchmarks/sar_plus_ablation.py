@@ -11,10 +11,10 @@ from unittest.mock import patch
 import numpy as np
 
 from sar_guard import SARGuard, Trace
-from sar_guard.estimators import formulas, words
-from sar_guard.evaluation import metrics
-from sar_guard.evaluation.correctness import Labeller
-from sar_guard.evaluation.rules import Rule
+from sar_guard.offline.evaluation import metrics
+from sar_guard.offline.evaluation.correctness import Labeller
+from sar_guard.offline.evaluation.correctness_rules import Rule
+from sar_guard.scoring import formulas, words
 
 
 def all_words_alike(wording, least):

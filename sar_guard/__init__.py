@@ -4,14 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sar_guard.estimators.registry import register_estimator
-    from sar_guard.evaluation.calibrating import calibrate
-    from sar_guard.evaluation.variability.collecting import collect
-    from sar_guard.evaluation.variability.comparing import compare
-    from sar_guard.evaluation.variability.comparison import Comparison
+    from sar_guard.adapters.langchain.graph_edges import route_by_verdict
+    from sar_guard.adapters.langchain.local_model import LocalChatModel
+    from sar_guard.adapters.langchain.messages import get_verdict
+    from sar_guard.core.evidence import Evidence
+    from sar_guard.core.records import Generation, Record, Trace, Verdict
     from sar_guard.guard import SARGuard
-    from sar_guard.langchain.messages import get_verdict
-    from sar_guard.langchain.routing import route_by_verdict
+    from sar_guard.models.similarity.protocol import Similarity
+    from sar_guard.models.similarity.registry import register_similarity
+    from sar_guard.offline.calibration.calibrate import calibrate
+    from sar_guard.offline.calibration.goals import CannotCertifyError
+    from sar_guard.offline.variability.collect import collect
+    from sar_guard.offline.variability.compare import compare
+    from sar_guard.offline.variability.comparison import Comparison
     from sar_guard.policy.actions import (
         Abstain,
         Clarify,
@@ -25,13 +30,8 @@ if TYPE_CHECKING:
         UncertainAnswer,
         UncertainAnswerError,
     )
-    from sar_guard.policy.goals import CannotCertifyError
     from sar_guard.policy.profile import Profile
-    from sar_guard.records import Generation, Record, Trace, Verdict
-    from sar_guard.sampling.local.chat_model import LocalChatModel
-    from sar_guard.similarity.evidence import Evidence
-    from sar_guard.similarity.protocol import Similarity
-    from sar_guard.similarity.registry import register_similarity
+    from sar_guard.scoring.estimators import register_estimator
     from sar_guard.telemetry.background import BackgroundSink, LoggingSink
     from sar_guard.telemetry.json_lines import JsonLinesSink
     from sar_guard.telemetry.open_telemetry import OpenTelemetrySink
@@ -78,38 +78,38 @@ __all__ = [
 _MODULES = {
     "Abstain": "policy.actions",
     "BackgroundSink": "telemetry.background",
-    "CannotCertifyError": "policy.goals",
+    "CannotCertifyError": "offline.calibration.goals",
     "Clarify": "policy.actions",
-    "Comparison": "evaluation.variability.comparison",
+    "Comparison": "offline.variability.comparison",
     "Consensus": "policy.actions",
-    "Evidence": "similarity.evidence",
+    "Evidence": "core.evidence",
     "Flag": "policy.actions",
-    "Generation": "records",
+    "Generation": "core.records",
     "JsonLinesSink": "telemetry.json_lines",
-    "LocalChatModel": "sampling.local.chat_model",
+    "LocalChatModel": "adapters.langchain.local_model",
     "LoggingSink": "telemetry.background",
     "Mark": "policy.actions",
     "OpenTelemetrySink": "telemetry.open_telemetry",
     "Profile": "policy.profile",
     "PrometheusSink": "telemetry.prometheus",
     "Raise": "policy.actions",
-    "Record": "records",
+    "Record": "core.records",
     "Reroute": "policy.actions",
     "Review": "policy.actions",
     "SARGuard": "guard",
-    "Similarity": "similarity.protocol",
-    "Trace": "records",
+    "Similarity": "models.similarity.protocol",
+    "Trace": "core.records",
     "Trim": "policy.actions",
     "UncertainAnswer": "policy.actions",
     "UncertainAnswerError": "policy.actions",
-    "Verdict": "records",
-    "calibrate": "evaluation.calibrating",
-    "collect": "evaluation.variability.collecting",
-    "compare": "evaluation.variability.comparing",
-    "get_verdict": "langchain.messages",
-    "register_estimator": "estimators.registry",
-    "register_similarity": "similarity.registry",
-    "route_by_verdict": "langchain.routing",
+    "Verdict": "core.records",
+    "calibrate": "offline.calibration.calibrate",
+    "collect": "offline.variability.collect",
+    "compare": "offline.variability.compare",
+    "get_verdict": "adapters.langchain.messages",
+    "register_estimator": "scoring.estimators",
+    "register_similarity": "models.similarity.registry",
+    "route_by_verdict": "adapters.langchain.graph_edges",
 }
 
 if not TYPE_CHECKING:  # Hidden from type checkers, so that they still catch a misspelt name.

@@ -6,23 +6,23 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
-from sar_guard import extras
-from sar_guard.loading import checked_device, checked_precision
-from sar_guard.pipeline import Pipeline
-from sar_guard.policy import following
+from sar_guard.backends.endpoints import Endpoints
+from sar_guard.core import extras
+from sar_guard.core.records import Trace, Verdict
+from sar_guard.core.waiting import run
+from sar_guard.engine import profile_settings
+from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.settings import Settings, check_count, find_estimators
+from sar_guard.models.loading import checked_device, checked_precision
+from sar_guard.models.similarity.registry import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, LazyModel, SimilaritySource
 from sar_guard.policy.actions import Action
 from sar_guard.policy.bands import Policy
 from sar_guard.policy.profile import Profile
 from sar_guard.policy.refusals import Refusals
-from sar_guard.records import Trace, Verdict
-from sar_guard.sampling.endpoints import Endpoints
-from sar_guard.settings import Settings, check_count, find_estimators
-from sar_guard.similarity.registry import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, LazyModel, SimilaritySource
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.reporter import Reporter
 from sar_guard.telemetry.shadow import Shadow
 from sar_guard.telemetry.sinks import Sink, Sinks
-from sar_guard.waiting import run
 
 if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware
@@ -126,10 +126,14 @@ class SARGuard:
         given |= {"similarity": similarity, "entailment": entailment}
         endpoints = Endpoints(server, max_in_flight)
         if profile is not None:
-            profile = following.opened(profile)
-            following.refuse_mismatch(profile, server=endpoints.named_server and endpoints.named_server.name)
-            given = following.settings_of(profile, given)
-            threshold, on_uncertain, bands = None, None, following.bands_of(profile, threshold, on_uncertain, bands)
+            profile = profile_settings.opened(profile)
+            profile_settings.refuse_mismatch(profile, server=endpoints.named_server and endpoints.named_server.name)
+            given = profile_settings.settings_of(profile, given)
+            threshold, on_uncertain, bands = (
+                None,
+                None,
+                profile_settings.bands_of(profile, threshold, on_uncertain, bands),
+            )
         chosen: dict[str, Any] = {
             name: _DEFAULTS.get(name) if value is None else value for name, value in given.items()
         }
@@ -202,27 +206,27 @@ class SARGuard:
             model: The chat model whose call is judged, where the chain hides it.
             include_verdict: Return `{"output": ..., "verdict": ...}`, since a parser drops the verdict.
         """
-        from sar_guard.langchain.wrapping import wrap
+        from sar_guard.adapters.langchain.wrap import wrap
 
         return wrap(self._pipeline, runnable, model, include_verdict)
 
     def target(self, model: "Runnable[Input, Output]") -> "Runnable[Input, Output]":
         """Mark the model call to judge, in a chain where it is not the last."""
-        from sar_guard.langchain.calls import mark
+        from sar_guard.adapters.langchain.call_log import mark
 
         return mark(model)
 
     def callback(self, model: "Runnable[Any, Any]") -> "BaseCallbackHandler":
         """A handler that reports on the answers of `model` to the sinks. It changes none, but honours `Raise()`."""
-        from sar_guard.langchain.callback import GuardCallback
+        from sar_guard.adapters.langchain.callback import GuardCallback
 
         return GuardCallback(self._pipeline, model)
 
     def middleware(self) -> "AgentMiddleware[Any, Any]":
         """For `create_agent`. List it last, after any middleware that changes the model."""
         extras.require("agents")
-        from sar_guard.langchain.middleware import GuardMiddleware
-        from sar_guard.langchain.review import ReviewMiddleware
+        from sar_guard.adapters.langchain.middleware import GuardMiddleware
+        from sar_guard.adapters.langchain.review import ReviewMiddleware
 
         return (ReviewMiddleware if self._pipeline.settings.policy.can_review else GuardMiddleware)(self._pipeline)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from sar_guard.similarity.parts.splitting import sentences_of
+from sar_guard.signals.text.sentence_spans import sentences_of
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
@@ -27,7 +27,7 @@ def in_template(messages: Sequence["BaseMessage"], chain_input: Any = None) -> s
     That is the chain's own question; else what follows a label such as `Question:` or stands in `<question>`; else a
     sentence with a question mark near either end; else the whole turn.
     """
-    from sar_guard.langchain.asking import last_user_turn, question_of_input
+    from sar_guard.engine.question import last_user_turn, question_of_input
 
     if (given := question_of_input(chain_input)) is not None:
         return given
@@ -44,7 +44,7 @@ def in_template(messages: Sequence["BaseMessage"], chain_input: Any = None) -> s
 
 def with_history(messages: Sequence["BaseMessage"], chain_input: Any = None) -> str:
     """The question behind the exchange before it, without which "And when?" means nothing."""
-    from sar_guard.langchain.asking import is_from_user
+    from sar_guard.engine.question import is_from_user
 
     said = [message for message in messages if is_from_user(message) or (message.type == "ai" and message.text)]
     last = max((index for index, message in enumerate(said) if is_from_user(message)), default=0)

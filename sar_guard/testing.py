@@ -16,11 +16,11 @@ from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ConfigDict, InstanceOf, PrivateAttr
 
-from sar_guard.langchain.messages import as_chunk, without_metadata
-from sar_guard.similarity.overlap import word_overlap
+from sar_guard.adapters.langchain.messages import as_chunk, without_metadata
+from sar_guard.signals.word_overlap import word_overlap
 
 if TYPE_CHECKING:
-    from sar_guard.evaluation.variability.comparison import Comparison
+    from sar_guard.offline.variability.comparison import Comparison
 
 __all__ = ["ScriptedChatModel", "ScriptedSimilarity", "assert_not_more_variable"]
 
@@ -139,7 +139,7 @@ class ScriptedSimilarity:
 
 def assert_not_more_variable(comparison: "Comparison", *, fail_if_inconclusive: bool = False) -> None:
     """Fail if a system varies more than the baseline. One that could not be judged gives a warning, or fails too."""
-    from sar_guard.evaluation.variability.comparison import failures
+    from sar_guard.offline.variability.comparison import failures
 
     __tracebackhide__ = True
     if failed := failures(comparison, grown=True, inconclusive=fail_if_inconclusive):

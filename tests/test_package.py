@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import sar_guard
-from sar_guard.loading import loading
+from sar_guard.models.loading import loading
 
 ROOT = Path(__file__).parents[1]
 
@@ -43,5 +43,5 @@ def test_the_wheel_holds_the_whole_package(tmp_path):
     names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
 
     assert {path.relative_to(ROOT).as_posix() for path in ROOT.glob("sar_guard/**/*.py")} <= names
-    assert {"sar_guard/py.typed", "sar_guard/reports/templates/evaluation.html"} <= names
+    assert {"sar_guard/py.typed", "sar_guard/offline/reports/templates/evaluation.html"} <= names
     assert any(name.endswith("LICENSE") for name in names)

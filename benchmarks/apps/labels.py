@@ -3,9 +3,9 @@
 import json
 
 from sar_guard import Generation, Trace
-from sar_guard.evaluation.correctness import Labeller
-from sar_guard.evaluation.rules import Rule
-from sar_guard.similarity.parts.splitting import sentences_of
+from sar_guard.offline.evaluation.correctness import Labeller
+from sar_guard.offline.evaluation.correctness_rules import Rule
+from sar_guard.signals.text.sentence_spans import sentences_of
 
 
 def holds(text, answers):

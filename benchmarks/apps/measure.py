@@ -13,11 +13,11 @@ from langchain_core.messages import convert_to_messages
 
 from benchmarks.apps import labels
 from sar_guard import SARGuard, Trace, questions
-from sar_guard.evaluation.metrics import auroc, interval, resampled_aurocs
-from sar_guard.langchain.asking import last_user_turn
-from sar_guard.policy.alternatives import with_consensus
-from sar_guard.sampling.json_text import is_json
-from sar_guard.similarity.parts.spelling import Spelling
+from sar_guard.core.json_text import is_json
+from sar_guard.engine.question import last_user_turn
+from sar_guard.offline.evaluation.metrics import auroc, interval, resampled_aurocs
+from sar_guard.policy.distinct_answers import with_consensus
+from sar_guard.signals.text.token_spans import Spelling
 
 BASELINE = "answer's log-probability"
 

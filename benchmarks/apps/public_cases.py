@@ -5,7 +5,7 @@ import random
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from sar_guard.similarity.terms import terms_of
+from sar_guard.signals.text.terms import terms_of
 
 
 class Case(NamedTuple):

@@ -16,10 +16,10 @@ from langchain_openai import ChatOpenAI
 
 from benchmarks.apps import made_cases, public_cases
 from sar_guard import SARGuard, Trace
-from sar_guard.errors import ScoringError
-from sar_guard.evaluation.recording import generate
-from sar_guard.langchain.judging import sampler_for
-from sar_guard.sampling.call import ModelCall
+from sar_guard.adapters.langchain.model_call import ModelCall
+from sar_guard.core.errors import ScoringError
+from sar_guard.engine.live_call import sampler_for
+from sar_guard.offline.recording.recorder import generate
 
 SETS = {
     "passages": (public_cases.passages, 50),

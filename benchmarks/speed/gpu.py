@@ -9,7 +9,7 @@ from statistics import mean, median
 from benchmarks.speed.generation import on_prompts
 from benchmarks.speed.shared import K, seconds
 from sar_guard import SARGuard
-from sar_guard.loading import pick_device
+from sar_guard.models.loading import pick_device
 from tests.support.tiny_models import save_encoder, save_language_model
 
 ROBERTA_LARGE = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24, "num_attention_heads": 16}

@@ -8,13 +8,13 @@ import numpy as np
 
 from benchmarks.speed.shared import PAPERS_SIMILARITY, files_of, read_traces, resumed, say
 from sar_guard import SARGuard, Trace
-from sar_guard.evaluation.correctness import Labeller
-from sar_guard.evaluation.metrics import auroc, interval, resampled_aurocs
-from sar_guard.evaluation.pair_cache import CachedModel, Meter, PairStore
-from sar_guard.evaluation.rules import Rule
-from sar_guard.similarity import arithmetic, by_name
-from sar_guard.similarity.protocol import PairModel
-from sar_guard.similarity.registry import DEFAULT_SIMILARITY
+from sar_guard.models.similarity import by_name, int8
+from sar_guard.models.similarity.protocol import PairModel
+from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
+from sar_guard.offline.evaluation.correctness import Labeller
+from sar_guard.offline.evaluation.correctness_rules import Rule
+from sar_guard.offline.evaluation.metrics import auroc, interval, resampled_aurocs
+from sar_guard.offline.pair_cache import CachedModel, Meter, PairStore
 
 THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 
@@ -27,7 +27,7 @@ def in_float32(work: Path, name: str = DEFAULT_SIMILARITY) -> PairModel:
 def papers_model() -> PairModel:
     """In the default model's int8, where the CPU has it: in float32 the sentences take twice as long."""
     model = by_name.load(PAPERS_SIMILARITY, "cpu", "float32")
-    model.cheaper = arithmetic.in_int8(model.encoder.linears) if arithmetic.has_int8() else None
+    model.cheaper = int8.in_int8(model.encoder.linears) if int8.has_int8() else None
     return model
 
 

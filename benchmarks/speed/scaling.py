@@ -11,8 +11,8 @@ from statistics import median
 
 from benchmarks.speed.shared import K, evenly, guarded_call, say, seconds
 from sar_guard import LocalChatModel, SARGuard
-from sar_guard.similarity import by_name
-from sar_guard.similarity.registry import DEFAULT_SIMILARITY
+from sar_guard.models.similarity import by_name
+from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

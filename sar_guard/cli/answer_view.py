@@ -7,8 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from sar_guard.cli.shared import printable
-from sar_guard.estimators.explanation import doubt_level, word_doubts
-from sar_guard.records import Verdict
+from sar_guard.core.records import Verdict
+from sar_guard.scoring.explanation import doubt_level, word_doubts
 
 _DOUBT_STYLES = {"high": "bold underline red", "some": "underline yellow", "": ""}
 _STATUS_STYLES = {"confident": "bold green", "uncertain": "bold yellow", "failed": "bold red"}

@@ -8,9 +8,9 @@ import typer
 
 from sar_guard.cli import chat_models, shared
 from sar_guard.cli.answer_view import show
-from sar_guard.limits import MAX_TEXT_TOKENS
+from sar_guard.core.limits import MAX_TEXT_TOKENS
+from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
 from sar_guard.policy.actions import Abstain, Flag
-from sar_guard.similarity.registry import DEFAULT_SIMILARITY
 
 
 class OnUncertain(StrEnum):
@@ -62,7 +62,7 @@ def ask(
         adaptive=adaptive,
         explain=explain or not as_json,
     )
-    from sar_guard.langchain.messages import get_verdict
+    from sar_guard.adapters.langchain.messages import get_verdict
 
     messages = [("system", system), ("user", question)] if system else [("user", question)]
     with chat_models.refusing_faults(base_url):

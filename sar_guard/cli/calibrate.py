@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sar_guard.cli import shared
-from sar_guard.errors import ModelLoadError
+from sar_guard.core.errors import ModelLoadError
 
 if TYPE_CHECKING:
-    from sar_guard.pipeline import Pipeline
+    from sar_guard.engine.engine import Pipeline
 
 
 def _number(meaning: str) -> Any:
@@ -52,11 +52,11 @@ def calibrate(
 ) -> None:
     """Find a threshold that keeps a promise, and write it to a profile. Exit 1 if the labels cannot certify it."""
     shared.require("evaluation")
-    from sar_guard.evaluation.calibrating import calibration
-    from sar_guard.evaluation.labelled import read_labelled
-    from sar_guard.policy.describing import describe
-    from sar_guard.policy.goals import COSTS, CannotCertifyError, Goal
-    from sar_guard.reports.calibration import render
+    from sar_guard.offline.calibration.calibrate import calibration
+    from sar_guard.offline.calibration.goals import COSTS, CannotCertifyError, Goal
+    from sar_guard.offline.calibration.labelled_rows import read_labelled
+    from sar_guard.offline.calibration.profile_description import describe
+    from sar_guard.offline.reports.calibration import render
 
     given = zip(COSTS, (cost_wrong, cost_abstain, cost_reroute, reroute_fixes), strict=True)
     costs = {name: cost for name, cost in given if cost is not None}
@@ -100,7 +100,7 @@ def _tracked(rows: Sequence[Any]) -> Iterator[Any]:
 
 
 def _cached(pipeline: "Pipeline", folder: Path, stack: ExitStack) -> "Pipeline":
-    from sar_guard.evaluation.pair_cache import Meter, PairStore, with_cached_models
+    from sar_guard.offline.pair_cache import Meter, PairStore, with_cached_models
 
     return (
         with_cached_models(pipeline, stack.enter_context(closing(PairStore(folder))), Meter())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sar_guard.cli.shared import refuse
-from sar_guard.urls import checked_url
+from sar_guard.core.urls import checked_url
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -29,7 +29,7 @@ def check_url(url: str) -> None:
 
 
 def describe(error: Exception) -> str:
-    from sar_guard.sampling.faults import read_fault
+    from sar_guard.backends.faults import read_fault
 
     return read_fault(error, [os.environ.get("OPENAI_API_KEY", "")]).description
 
@@ -51,7 +51,7 @@ def chat_model(
 ) -> "BaseChatModel":
     if base_url:
         return served_model(base_url, name, max_tokens, timeout, temperature)
-    from sar_guard.sampling.local.chat_model import LocalChatModel
+    from sar_guard.adapters.langchain.local_model import LocalChatModel
 
     return LocalChatModel(name or DEFAULT_MODEL, max_tokens=max_tokens, device=device, temperature=temperature)
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sar_guard.cli import collecting, shared
-from sar_guard.errors import ModelLoadError, ScoringError
-from sar_guard.evaluation.data_file import DataError, column_key, read_lines
+from sar_guard.cli import compared_systems, shared
+from sar_guard.core.errors import ModelLoadError, ScoringError
+from sar_guard.offline.data_file import DataError, column_key, read_lines
 
 if TYPE_CHECKING:
-    from sar_guard.evaluation.variability.comparison import Comparison
+    from sar_guard.offline.variability.comparison import Comparison
 
 
 def _text(metavar: str, meaning: str, *names: str) -> Any:
@@ -51,19 +51,19 @@ def compare(
     encoding: Annotated[str | None, _text("NAME", "Of TABLE, unless UTF-8 or UTF-16.")] = None,
 ) -> None:
     """Tell whether the answers of each system vary more than the baseline's."""
-    from sar_guard.evaluation.variability import comparing
-    from sar_guard.evaluation.variability.comparison import failures
-    from sar_guard.evaluation.variability.items import extractor
+    from sar_guard.offline.variability import compare
+    from sar_guard.offline.variability.comparison import failures
+    from sar_guard.offline.variability.items import extractor
 
     if output:
         shared.require("evaluation")
     shared.check_outputs([output, csv, responses if system else None], filter(None, [table, terms_file]))
     try:
-        comparing.check_settings(metric, alpha, margin, runs)
+        compare.check_settings(metric, alpha, margin, runs)
         extractor(items := _items(terms, terms_file, regex, json_path))
         data: Any = table
         if system:
-            systems = collecting.parse_systems(system)
+            systems = compared_systems.parse_systems(system)
             if len(systems) < 2 or column_key(baseline) not in map(column_key, systems):
                 shared.refuse("name two systems or more with --system, and one of them as the --baseline")
             guard = (
@@ -71,10 +71,10 @@ def compare(
                 if metric == "confidence"
                 else None
             )
-            prompts = collecting.read_prompts(table, encoding)
-            data = collecting.responses_of(systems, prompts, runs or 10, responses, concurrency, guard)
+            prompts = compared_systems.read_prompts(table, encoding)
+            data = compared_systems.responses_of(systems, prompts, runs or 10, responses, concurrency, guard)
         settings: dict[str, Any] = {"metric": metric, "alpha": alpha, "margin": margin, "runs": runs}
-        found = comparing.compare(data, baseline, items=items, self_check=self_check, encoding=encoding, **settings)
+        found = compare.compare(data, baseline, items=items, self_check=self_check, encoding=encoding, **settings)
     except DataError as error:
         shared.refuse(f"{table}: {error}")
     except (ImportError, ModelLoadError, ScoringError, ValueError) as error:
@@ -105,17 +105,20 @@ def _items(terms: str | None, terms_file: Path | None, regex: str | None, json_p
 
 
 def _in_words(comparison: "Comparison", with_self_check: bool) -> str:
-    from sar_guard.evaluation.variability import wording
+    from sar_guard.offline.variability import conclusions
 
     lines = []
     for name, found in comparison.systems.items():
         figures = [
-            f"{each.lower()} {cell}" for each, cell in zip(wording.HEADINGS, wording.figures(found), strict=True)
+            f"{each.lower()} {cell}"
+            for each, cell in zip(conclusions.HEADINGS, conclusions.figures(found), strict=True)
         ]
         lines += [
             f"{name}: {found.conclusion}",
             f"  {found.summary}",
             *(f"  {', '.join(each)}" for each in (figures[:5], figures[5:])),
         ]
-        lines += [f"  {wording.self_check_in_words(found.self_check)}"] if with_self_check else []
-    return "\n".join([*lines, f"The margin is {wording.figure(comparison.margin)}, and alpha {comparison.alpha:g}."])
+        lines += [f"  {conclusions.self_check_in_words(found.self_check)}"] if with_self_check else []
+    return "\n".join(
+        [*lines, f"The margin is {conclusions.figure(comparison.margin)}, and alpha {comparison.alpha:g}."]
+    )

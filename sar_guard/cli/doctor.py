@@ -8,11 +8,11 @@ from rich.table import Table
 from rich.text import Text
 
 from sar_guard.cli import chat_models, shared
-from sar_guard.limits import MAX_TEXT_TOKENS
-from sar_guard.similarity.registry import DEFAULT_SIMILARITY
+from sar_guard.core.limits import MAX_TEXT_TOKENS
+from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
 
 if TYPE_CHECKING:
-    from sar_guard.diagnosis import Finding
+    from sar_guard.cli.diagnosis import Finding
 
 _STYLES = {"ok": "green", "note": "cyan", "warning": "yellow", "failed": "bold red"}
 
@@ -42,7 +42,7 @@ def doctor(
     )
     from openai import OpenAIError
 
-    from sar_guard.diagnosis import Diagnosis, Finding
+    from sar_guard.cli.diagnosis import Diagnosis, Finding
 
     console, levels = Console(), set()
     try:

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sar_guard.cli import shared
-from sar_guard.errors import ModelLoadError, ScoringError
-from sar_guard.estimators.registry import BUILT_IN_NAMES
-from sar_guard.evaluation.data_file import DataError
-from sar_guard.evaluation.results import Results
-from sar_guard.evaluation.rules import Rule
-from sar_guard.similarity.evidence import NEED_SIMILARITY
-from sar_guard.similarity.registry import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, HIDDEN_STATES
-from sar_guard.trace_file import Row
+from sar_guard.core.errors import ModelLoadError, ScoringError
+from sar_guard.core.evidence import NEED_SIMILARITY
+from sar_guard.models.similarity.registry import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, HIDDEN_STATES
+from sar_guard.offline.data_file import DataError
+from sar_guard.offline.evaluation.correctness_rules import Rule
+from sar_guard.offline.evaluation.results import Results
+from sar_guard.offline.trace_file import Row
+from sar_guard.scoring.estimators import BUILT_IN_NAMES
 
 if TYPE_CHECKING:
-    from sar_guard.evaluation.evaluator import Evaluator
-    from sar_guard.evaluation.summary import Summary
+    from sar_guard.offline.evaluation.evaluator import Evaluator
+    from sar_guard.offline.evaluation.summary import Summary
 
 _OWN_STATES = HIDDEN_STATES.removesuffix(":")
 _THE_PAPERS_MODELS = (
@@ -63,9 +63,9 @@ def evaluate(
     """Measure how well each estimator finds wrong answers. Exit 1 if a row was left out or could not be scored."""
     shared.require("evaluation")
     from sar_guard.cli.results_view import show
-    from sar_guard.evaluation.evaluator import Evaluator, ModelNames
-    from sar_guard.evaluation.pair_cache import PairStore
-    from sar_guard.evaluation.summary import mean_over_sets
+    from sar_guard.offline.evaluation.evaluator import Evaluator, ModelNames
+    from sar_guard.offline.evaluation.summary import mean_over_sets
+    from sar_guard.offline.pair_cache import PairStore
 
     if not 0 <= correctness_threshold <= 1:
         shared.refuse(f"--correctness-threshold must be from 0 to 1, not {correctness_threshold}")
@@ -147,7 +147,7 @@ def _compared(given: list[str], firsts: list[Row]) -> list[str]:
 
 
 def _publish(results: Results, folder: Path) -> None:
-    from sar_guard.reports.evaluation import render
+    from sar_guard.offline.reports.evaluation import render
 
     _write(folder, {"results.json": json.dumps(asdict(results), indent=1, allow_nan=False) + "\n"})
     _write(folder, {"report.html": render(results)})

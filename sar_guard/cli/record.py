@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sar_guard.cli import chat_models, shared
-from sar_guard.errors import ModelLoadError
-from sar_guard.evaluation import prompts
-from sar_guard.evaluation.columns import Columns
-from sar_guard.evaluation.data_file import DataError
-from sar_guard.evaluation.questions import Question, read_questions
-from sar_guard.evaluation.trace_log import TraceLog, open_log
-from sar_guard.limits import MAX_TEXT_TOKENS
-from sar_guard.records import Trace
+from sar_guard.core.errors import ModelLoadError
+from sar_guard.core.limits import MAX_TEXT_TOKENS
+from sar_guard.core.records import Trace
+from sar_guard.offline.data_file import DataError
+from sar_guard.offline.recording import prompts
+from sar_guard.offline.recording.columns import Columns
+from sar_guard.offline.recording.questions import Question, read_questions
+from sar_guard.offline.recording.trace_log import TraceLog, open_log
 
 if TYPE_CHECKING:
-    from sar_guard.evaluation.recording import Failure
+    from sar_guard.offline.recording.recorder import Failure
 
 _FAILURES_IN_A_ROW = 5
 _FAILURES_AT_THE_START = 25
@@ -69,8 +69,8 @@ def record(
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of DATA, unless UTF-8 or UTF-16.")] = None,
 ) -> None:
     """Ask each question, and store the answer and the samples. Exit 1 if any is still missing."""
-    from sar_guard.evaluation.recording import Recorder
-    from sar_guard.evaluation.resuming import resume
+    from sar_guard.offline.recording.recorder import Recorder
+    from sar_guard.offline.recording.resume import resume
 
     if model is None and base_url is None:
         shared.refuse("name a model with --model, or a server with --base-url")

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from sar_guard.cli import shared
+from sar_guard.offline.trace_file import NotJSONLinesError, read_rows
 from sar_guard.policy.profile import Profile
-from sar_guard.telemetry.log_reading import Log, NotAVerdictError
-from sar_guard.trace_file import NotJSONLinesError, read_rows
+from sar_guard.telemetry.log_reader import Log, NotAVerdictError
 
 
 def report(
@@ -21,8 +21,8 @@ def report(
 ) -> None:
     """Show confidence, actions, failures and cost over time, from verdict logs."""
     shared.require("evaluation")
-    from sar_guard.reports.monitoring import Summary, render
-    from sar_guard.reports.sheets import write_sheet
+    from sar_guard.offline.reports.monitoring import Summary, render
+    from sar_guard.offline.reports.sheets import write_sheet
 
     if len({path.resolve() for path in logs}) < len(logs):
         shared.refuse("a log is named twice, and would count twice")

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from sar_guard.cli import shared
-from sar_guard.evaluation.results import Quality, Results
-from sar_guard.reports import tables
+from sar_guard.offline.evaluation.results import Quality, Results
+from sar_guard.offline.reports import tables
 
 
 def show(results: Results) -> None:

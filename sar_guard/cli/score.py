@@ -11,11 +11,11 @@ import typer
 from pydantic import ValidationError
 
 from sar_guard.cli import shared
-from sar_guard.evaluation.on_ray import ClusterError, score_on_ray
+from sar_guard.core.records import Trace
 from sar_guard.guard import SARGuard
+from sar_guard.offline.ray_scorer import ClusterError, score_on_ray
+from sar_guard.offline.trace_file import Row
 from sar_guard.policy.profile import made_under
-from sar_guard.records import Trace
-from sar_guard.trace_file import Row
 
 
 def score(

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from sar_guard.cli import chat_models, shared
-from sar_guard.errors import ModelLoadError
+from sar_guard.core.errors import ModelLoadError
 
 
 def _option(metavar: str, meaning: str) -> Any:

@@ -14,11 +14,11 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from sar_guard import extras
-from sar_guard.errors import ModelLoadError
+from sar_guard.core import extras
+from sar_guard.core.errors import ModelLoadError
+from sar_guard.core.limits import MAX_SAMPLES, MIN_SAMPLES
 from sar_guard.guard import SARGuard
-from sar_guard.limits import MAX_SAMPLES, MIN_SAMPLES
-from sar_guard.trace_file import NotJSONLinesError, Row, read_rows
+from sar_guard.offline.trace_file import NotJSONLinesError, Row, read_rows
 
 Estimators = Annotated[
     list[str] | None,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.exceptions import ModelError
 
-from sar_guard.records import Verdict
+from sar_guard.core.records import Verdict
 
 if TYPE_CHECKING:
     from langchain_core.runnables import Runnable

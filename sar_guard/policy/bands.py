@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import NamedTuple
 
+from sar_guard.core.records import Status
 from sar_guard.policy.actions import Action, Flag, Mend, Raise, Review, checked_action
 from sar_guard.policy.refusals import Refusals, recogniser
-from sar_guard.records import Status
 
 ANY_TOOL = "*"
 

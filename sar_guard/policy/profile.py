@@ -9,8 +9,8 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from sar_guard.errors import describe_invalid
-from sar_guard.records import Conditions, Trace
+from sar_guard.core.errors import describe_invalid
+from sar_guard.core.records import Conditions, Trace
 
 PROFILE_VERSION = 1
 

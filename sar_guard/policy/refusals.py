@@ -4,8 +4,8 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 
-from sar_guard.errors import ScoringError
-from sar_guard.similarity.parts.splitting import sentences_of
+from sar_guard.core.errors import ScoringError
+from sar_guard.signals.text.sentence_spans import sentences_of
 
 Refusals = bool | Sequence[str] | Callable[[str], bool]
 

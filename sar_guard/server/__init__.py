@@ -1,6 +1,6 @@
 """The HTTP service. `create_app` makes it, for `sar-guard serve` or any other ASGI host."""
 
-from sar_guard import extras
+from sar_guard.core import extras
 
 extras.require("serving")
 

@@ -12,21 +12,21 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from sar_guard.errors import describe_invalid
+from sar_guard.adapters.proxy import chat_request
+from sar_guard.adapters.proxy.exchange import Exchange, upstream_failure
+from sar_guard.adapters.proxy.http_replies import RequestError, headers_of, json_object, json_reply
+from sar_guard.adapters.proxy.upstream import FAILURES, Upstream
+from sar_guard.backends.http_link import Link, StatusError
+from sar_guard.core.errors import describe_invalid
+from sar_guard.core.records import Trace
+from sar_guard.core.waiting import Deadline, arun
 from sar_guard.guard import SARGuard
-from sar_guard.records import Trace
-from sar_guard.server import chat_request
-from sar_guard.server.door import Door, bearer_of
-from sar_guard.server.link import Link, StatusError
+from sar_guard.server.admission import Door, bearer_of
 from sar_guard.server.options import Options, checked_options
-from sar_guard.server.pairs import PairService
-from sar_guard.server.proxy import Exchange, upstream_failure
-from sar_guard.server.replies import RequestError, headers_of, json_object, json_reply
-from sar_guard.server.upstream import FAILURES, Upstream
+from sar_guard.server.similarity_service import PairService
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.prometheus import PrometheusSink
 from sar_guard.telemetry.reporter import Reporter
-from sar_guard.waiting import Deadline, arun
 
 _READY_SECONDS = 2
 

@@ -9,13 +9,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from sar_guard.errors import describe_invalid
+from sar_guard.core.errors import describe_invalid
+from sar_guard.core.limits import MAX_SAMPLES, MIN_SAMPLES
+from sar_guard.core.urls import checked_url
 from sar_guard.guard import SARGuard
-from sar_guard.limits import MAX_SAMPLES, MIN_SAMPLES
 from sar_guard.policy.actions import Abstain, Action, Flag
 from sar_guard.telemetry.json_lines import JsonLinesSink
 from sar_guard.telemetry.sinks import Sink
-from sar_guard.urls import checked_url
 
 _PREFIX = "SAR_GUARD_"
 _LARGEST_FILE = 2**20

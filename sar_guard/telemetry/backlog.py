@@ -8,8 +8,8 @@ from collections import Counter, deque
 from collections.abc import Callable
 from weakref import WeakSet
 
-from sar_guard import workers
-from sar_guard.errors import logger
+from sar_guard.core import workers
+from sar_guard.core.errors import logger
 
 EXIT_SECONDS = 30.0
 

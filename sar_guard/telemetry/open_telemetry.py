@@ -5,8 +5,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from sar_guard import extras
-from sar_guard.records import Record
+from sar_guard.core import extras
+from sar_guard.core.records import Record
 from sar_guard.telemetry.background import BackgroundSink, Redact
 
 if TYPE_CHECKING:

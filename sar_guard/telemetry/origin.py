@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
-from sar_guard.records import Conditions, Record, Verdict
+from sar_guard.core.records import Conditions, Record, Verdict
 
 _LANGCHAINS_OWN = ("ls_", "lc_", "sar_target")
 # What a server or an exception says after its name may repeat the prompt.

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from sar_guard import extras
-from sar_guard.records import Record, Verdict
+from sar_guard.core import extras
+from sar_guard.core.records import Record, Verdict
 from sar_guard.telemetry.backlog import dropped_by_queue
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.sinks import RecordSink

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from sar_guard.errors import logger
+from sar_guard.core.errors import logger
+from sar_guard.core.records import Conditions, Record, Verdict
 from sar_guard.policy.profile import Profile
-from sar_guard.records import Conditions, Record, Verdict
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.sinks import Sinks
 

@@ -4,8 +4,8 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
-from sar_guard.errors import logger
-from sar_guard.records import Record, Verdict
+from sar_guard.core.errors import logger
+from sar_guard.core.records import Record, Verdict
 
 Sink = Callable[[Verdict], object]
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from langchain_core.messages import HumanMessage
 
-from sar_guard.sampling.local.text import Reply
+from sar_guard.models.generation.growing_reply import Reply
 
 
 def engine_of(llm):

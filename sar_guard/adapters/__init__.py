@@ -1,0 +1,1 @@
+"""The ways in. Each translates between one framework and the engine."""

@@ -1,0 +1,1 @@
+"""Guards LangChain models, chains and agents."""

@@ -1,0 +1,140 @@
+"""The callback: it observes a run, and reports on its answer when the run ends."""
+
+import threading
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables import Runnable, ensure_config
+
+from sar_guard.adapters.langchain.call_log import CallLog
+from sar_guard.adapters.langchain.known_models import KnownModels
+from sar_guard.adapters.langchain.wrap import models_in
+from sar_guard.core.errors import logger
+from sar_guard.core.waiting import run
+from sar_guard.engine.act import withheld
+from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.live_call import failed_to_answer, judge, sampler_for
+from sar_guard.engine.question import Around
+from sar_guard.policy.actions import Flag, Raise, UncertainAnswerError
+from sar_guard.telemetry.origin import origin_of
+
+# When a handler raises at the end of one run of a batch, LangChain never ends the others.
+_MOST_OPEN_RUNS = 20_000
+
+
+@dataclass
+class _Watched:
+    """The outermost run that the handler sees: a chain, or a lone model call."""
+
+    id: UUID
+    input: Any
+    log: CallLog
+    pipelines: dict[UUID, Pipeline] = field(default_factory=dict)
+    """For each model call."""
+
+
+class GuardCallback(BaseCallbackHandler):
+    # LangChain only logs a handler's exception without this, and always does for an async handler on a sync call.
+    raise_error = True
+
+    def __init__(self, pipeline: Pipeline, model: Runnable[Any, Any]) -> None:
+        self._pipeline = pipeline
+        self._models = KnownModels(models_in(pipeline, model))
+        self._runs: dict[UUID, _Watched] = {}
+        self._lock = threading.Lock()
+        if not pipeline.reporter.sinks and not pipeline.settings.policy.can_raise:
+            logger.warning("sar-guard: this callback reports nowhere; give the guard sinks=[...]")
+
+    def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **event: Any) -> None:
+        # A handler is given `metadata` but not `configurable`, which it finds only where a chain made it ambient.
+        configurable = {**ensure_config().get("configurable", {}), **(event.get("metadata") or {})}
+        pipeline = self._pipeline.for_call(configurable, origin_of(event))
+        watched = self._enter(event)
+        watched.pipelines[event["run_id"]] = pipeline
+        watched.log.on_chat_model_start(serialized, messages, **event)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **event: Any) -> None:
+        if watched := self._runs.get(run_id):
+            watched.log.on_llm_end(response, run_id=run_id)
+        self._leave(run_id, answered=True)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **event: Any) -> None:
+        if watched := self._runs.get(run_id):
+            watched.log.on_llm_error(error, run_id=run_id)
+        self._leave(run_id, answered=False)
+
+    def on_chain_start(self, serialized: Any, inputs: Any, **event: Any) -> None:
+        self._enter(event, inputs)
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
+        # A streamed chain starts with a placeholder, and gives its true input here.
+        self._leave(run_id, answered=True, true_input=event.get("inputs"))
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **event: Any) -> None:
+        self._leave(run_id, answered=False)
+
+    # A model call inside a tool or a retriever belongs to the run around them.
+
+    def on_tool_start(self, serialized: Any, input_str: str, **event: Any) -> None:
+        self._enter(event)
+
+    def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> None:
+        self._enter(event).log.on_retriever_start(serialized, query, **event)
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **event: Any) -> None:
+        self._leave(run_id, answered=True)
+
+    def on_retriever_end(self, documents: Any, *, run_id: UUID, **event: Any) -> None:
+        if watched := self._runs.get(run_id):
+            watched.log.on_retriever_end(documents, run_id=run_id)
+        self._leave(run_id, answered=True)
+
+    on_tool_error = on_retriever_error = on_chain_error
+
+    def _enter(self, event: dict[str, Any], value: Any = None) -> _Watched:
+        run_id, parent_run_id = event["run_id"], event.get("parent_run_id")
+        with self._lock:
+            outer = self._runs.get(parent_run_id) if parent_run_id else None
+            watched = self._runs[run_id] = outer or _Watched(run_id, value, CallLog(self._models))
+            if len(self._runs) > _MOST_OPEN_RUNS:
+                del self._runs[next(iter(self._runs))]
+        watched.log.enter(**event)
+        return watched
+
+    def _leave(self, run_id: UUID, *, answered: bool, true_input: Any = None) -> None:
+        with self._lock:
+            watched = self._runs.pop(run_id, None)
+        if watched and watched.id == run_id:
+            _report(watched, watched.input if true_input is None else true_input, answered=answered)
+
+
+def _report(watched: _Watched, chain_input: Any, *, answered: bool) -> None:
+    candidates = watched.log.candidates(known_only=True)
+    raised = []
+    for recorded in candidates:
+        if recorded.call is None:
+            continue
+        pipeline = watched.pipelines[recorded.run_id]
+        with closing(sampler_for(pipeline, recorded.call)) as sampler:
+            if isinstance(recorded.error, Exception):
+                judgement = failed_to_answer(pipeline, sampler, recorded.error)[0].acting(Flag())
+            elif answered and recorded.reply:
+                # Calls that ran side by side do not all answer the chain's one input.
+                around = Around(chain_input, watched.log.retrieved) if len(candidates) == 1 else Around()
+                judgement = run(judge(pipeline, sampler, recorded.reply, around))
+            else:
+                continue
+        if pipeline.shadow:
+            verdict = judgement.verdict
+        elif isinstance(judgement.action, Raise):
+            raised.append(verdict := withheld(judgement.verdict))
+        else:
+            verdict = judgement.acting(Flag()).verdict if judgement.action else judgement.verdict
+        run(pipeline.report(verdict))
+    if raised:
+        raise UncertainAnswerError(raised[0])

@@ -1,0 +1,31 @@
+"""A function for LangGraph's conditional edges."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from sar_guard.adapters.langchain.messages import get_verdict
+
+
+def route_by_verdict(state: Any) -> Literal["confident", "uncertain", "tools", "skipped"]:
+    """Where the last message's verdict leads: `graph.add_conditional_edges("model", route_by_verdict, {...})`.
+
+    An answer that could not be scored is "uncertain". A tool call that is sure, or was not judged, is "tools".
+    Any other turn that was not judged, as in shadow mode, is "skipped".
+
+    Args:
+        state: A list of messages, or a state that has them under `messages`.
+
+    Raises:
+        ValueError: That message has no verdict, or its guard has no threshold.
+    """
+    messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
+    last = messages[-1] if isinstance(messages, Sequence) and messages else None
+    if (verdict := get_verdict(last)) is None:
+        raise ValueError("the last message has no verdict; let the node call guard.wrap(llm) and return its message")
+    if verdict.estimator.startswith("tool_calls") and verdict.status in ("confident", "scored"):
+        return "tools"
+    if verdict.status == "scored":
+        raise ValueError("the guard has no threshold, so no answer is confident or uncertain")
+    if verdict.status == "skipped":
+        return "tools" if getattr(last, "tool_calls", None) else "skipped"
+    return "confident" if verdict.status == "confident" else "uncertain"

@@ -1,0 +1,244 @@
+"""The wrapper for any Runnable: the chain runs once, and its judged model call is sampled again."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import closing
+from contextvars import Context, copy_context
+from copy import copy
+from typing import Any, cast
+
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import AddableDict, Runnable, RunnableConfig, RunnablePassthrough
+from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.runnables.utils import ConfigurableFieldSpec
+from pydantic import BaseModel
+
+from sar_guard.adapters.langchain.call_log import CallLog, RecordedCall
+from sar_guard.adapters.langchain.chain_outlet import ChainOutlet
+from sar_guard.adapters.langchain.chain_parts import Unbound, replace_models
+from sar_guard.adapters.langchain.clients.registry import client_of
+from sar_guard.adapters.langchain.isolation import in_context
+from sar_guard.adapters.langchain.known_models import KnownModels
+from sar_guard.adapters.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
+from sar_guard.adapters.langchain.model_call import ModelCall
+from sar_guard.adapters.langchain.reroute import ReportsVerdict
+from sar_guard.backends.server_detection import endpoint_of
+from sar_guard.core.records import Verdict
+from sar_guard.core.waiting import Steps, Wait, arun, run
+from sar_guard.engine.act import act
+from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.judgement import Judgement
+from sar_guard.engine.live_call import judge, judge_unanswered, sampler_for, unguarded
+from sar_guard.engine.question import Around
+from sar_guard.policy.actions import UncertainAnswerError
+from sar_guard.telemetry.origin import origin_of
+
+_STREAMING_HANDLERS: tuple[type, ...]
+_V3_HANDLERS: tuple[type, ...]
+try:
+    from langchain_core.tracers._streaming import _StreamingCallbackHandler, _V2StreamingCallbackHandler
+
+    _STREAMING_HANDLERS = (_StreamingCallbackHandler, _V2StreamingCallbackHandler)
+    _V3_HANDLERS = (_V2StreamingCallbackHandler,)
+except ImportError:  # They are private. Without them every handler is dropped, which loses tracing but leaks nothing.
+    _STREAMING_HANDLERS, _V3_HANDLERS = (object,), ()
+
+
+class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
+    def __init__(
+        self,
+        chain: Runnable[Any, Any],
+        pipeline: Pipeline,
+        models: Sequence[Unbound],
+        *,
+        named_model: bool,
+        include_verdict: bool,
+    ) -> None:
+        self.chain = chain
+        self.pipeline = pipeline
+        self.models = KnownModels(models)
+        self.named_model = named_model
+        self.include_verdict = include_verdict
+        self.name = "SARGuard"
+
+    @property
+    def InputType(self) -> Any:
+        return self.chain.InputType
+
+    @property
+    def OutputType(self) -> Any:
+        return dict[str, Any] if self.include_verdict else self.chain.OutputType
+
+    @property
+    def config_specs(self) -> list[ConfigurableFieldSpec]:
+        return self.chain.config_specs
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+        return cast(type[BaseModel], self.chain.get_input_schema(config))
+
+    def with_verdict(self) -> "GuardedRunnable":
+        reporting = copy(self)
+        reporting.include_verdict = True
+        return reporting
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        def answer(value: Any, run_manager: object, config: RunnableConfig) -> Any:
+            return run(_Run(self, value, run_manager, config, kwargs).answer())
+
+        return self._call_with_config(answer, input, config)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        async def answer(value: Any, run_manager: object, config: RunnableConfig) -> Any:
+            return await arun(_Run(self, value, run_manager, config, kwargs).answer())
+
+        return await self._acall_with_config(answer, input, config)
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
+        if self.pipeline.settings.policy.can_block:
+            yield self.invoke(input, config, **kwargs)
+            return
+
+        def pass_on(_: Iterator[Any], run_manager: object, config: RunnableConfig) -> Iterator[Any]:
+            this = _Run(self, input, run_manager, config, kwargs)
+            try:
+                yield from map(this.pass_on, this.chain.stream(input, this.chain_config, **kwargs))
+            except Exception as error:
+                run(this.unanswered(error))  # Reports it, and raises it again.
+            yield from run(this.last_chunks())
+
+        yield from self._transform_stream_with_config(iter([input]), pass_on, config)
+
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
+        if self.pipeline.settings.policy.can_block:
+            yield await self.ainvoke(input, config, **kwargs)
+            return
+
+        async def inputs() -> AsyncIterator[Any]:
+            yield input
+
+        async def pass_on(_: AsyncIterator[Any], run_manager: object, config: RunnableConfig) -> AsyncIterator[Any]:
+            this = _Run(self, input, run_manager, config, kwargs)
+            try:
+                async for chunk in this.chain.astream(input, this.chain_config, **kwargs):
+                    yield this.pass_on(chunk)
+            except Exception as error:
+                await arun(this.unanswered(error))
+            for chunk in await arun(this.last_chunks()):
+                yield chunk
+
+        async for chunk in self._atransform_stream_with_config(inputs(), pass_on, config):
+            yield chunk
+
+
+class _Run:
+    """The state of one call to the wrapper."""
+
+    def __init__(
+        self, wrapper: GuardedRunnable, value: Any, run_manager: object, config: RunnableConfig, kwargs: dict[str, Any]
+    ) -> None:
+        self._wrapper, self._value, self._config, self._kwargs = wrapper, value, config, kwargs
+        self._pipeline = wrapper.pipeline.for_call(config.get("configurable", {}), origin_of(run_manager))
+        self._log = CallLog(wrapper.models)
+        self._last_chunk: Any = None
+
+        settings = self._pipeline.settings
+        self.chain = wrapper.chain
+        if settings.wants_answer_logprobs:
+            self.chain = replace_models(wrapper.chain, self._with_logprobs)
+        manager = cast(BaseCallbackManager, config["callbacks"]).copy()
+        # A v3 event stream keeps the log-probabilities of its last chunk only.
+        unwanted = _V3_HANDLERS if settings.needs_answer_logprobs or settings.stops_early else ()
+        for handler in list(manager.handlers):
+            if isinstance(handler, _STREAMING_HANDLERS if settings.policy.can_block else unwanted):
+                manager.remove_handler(handler)
+        manager.add_handler(self._log, inherit=True)
+        self.chain_config: RunnableConfig = {**config, "callbacks": manager}
+
+    def answer(self) -> Steps[Any]:
+        chain, value, config, kwargs = self.chain, self._value, self.chain_config, self._kwargs
+        try:
+            output = yield from Wait(
+                lambda: _without_ambient_config().run(chain.invoke, value, config, **kwargs),
+                lambda: in_context(_without_ambient_config(), lambda: chain.ainvoke(value, config, **kwargs)),
+            )
+        except Exception as error:
+            output = None
+            judgement, judged = yield from self.unanswered(error)
+        else:
+            judgement, judged = yield from self._judge()
+        outlet = ChainOutlet(self._wrapper.chain, value, output, judged, self._config)
+        try:
+            output, verdict = yield from act(self._pipeline, judgement, outlet)
+        except UncertainAnswerError as error:
+            yield from self._show_in_traces(error.verdict)
+            raise
+        yield from self._show_in_traces(verdict)
+        if isinstance(output, BaseMessage):
+            output = with_verdict(output, verdict)
+        return AddableDict(output=output, verdict=verdict) if self._wrapper.include_verdict else output
+
+    def unanswered(self, error: Exception) -> Steps[tuple[Judgement, RecordedCall | None]]:
+        """The chain raised. Unless its model did, that is none of the guard's business."""
+        candidates = self._log.candidates(known_only=True)
+        failed = next((recorded for recorded in candidates if isinstance(recorded.error, Exception)), None)
+        # Where every fallback fails, the chain raises the first model's error, not the last call's.
+        if failed is None or failed.call is None or not self._log.raised(error):
+            raise error
+        with closing(sampler_for(self._pipeline, failed.call)) as sampler:
+            return (yield from judge_unanswered(self._pipeline, sampler, error)), failed
+
+    def pass_on(self, chunk: Any) -> Any:
+        self._last_chunk = chunk
+        if isinstance(chunk, AIMessage):
+            chunk = without_metadata(as_chunk(chunk, chunk_position=None), VERDICT_KEY)
+        return AddableDict(output=chunk) if self._wrapper.include_verdict else chunk
+
+    def last_chunks(self) -> Steps[list[Any]]:
+        judgement, _ = yield from self._judge()
+        verdict = yield from self._pipeline.report(judgement.verdict)
+        yield from self._show_in_traces(verdict)
+        last = self._last_chunk
+        chunks: list[Any] = [verdict_chunk(verdict, last.id)] if isinstance(last, AIMessage) else []
+        if self._wrapper.include_verdict:
+            return [*(AddableDict(output=chunk) for chunk in chunks), AddableDict(verdict=verdict)]
+        return chunks
+
+    def _show_in_traces(self, verdict: Verdict) -> Steps[None]:
+        """As a run of its own: behind a parser, the chain's output has no place for it."""
+        if cast(BaseCallbackManager, self._config["callbacks"]).handlers:
+            shown = verdict.model_dump(mode="json")
+            step: Runnable[Any, Any] = RunnablePassthrough(name="sar_verdict")
+            yield from Wait(lambda: step.invoke(shown, self._config), lambda: step.ainvoke(shown, self._config))
+
+    def _judge(self) -> Steps[tuple[Judgement, RecordedCall | None]]:
+        candidates = self._log.candidates(known_only=self._wrapper.named_model)
+        if not candidates:
+            problem = "the chain made no call to its chat model, or did not pass its config on to it"
+        elif len(candidates) > 1:
+            problem = "several model calls are marked or ran side by side; mark exactly one with guard.target(llm)"
+        elif candidates[0].call is None:
+            problem = "the call to judge went to a model that the guard does not know; pass it to wrap as model="
+        elif candidates[0].reply is None:
+            problem = "the call to judge raised, and the chain went on without its answer"
+        else:
+            around = Around(self._value, self._log.retrieved)
+            with closing(sampler_for(self._pipeline, candidates[0].call)) as sampler:
+                return (yield from judge(self._pipeline, sampler, candidates[0].reply, around)), candidates[0]
+        return self._pipeline.failed(problem), candidates[0] if len(candidates) == 1 else None
+
+    def _with_logprobs(self, model: BaseChatModel) -> Runnable[Any, Any]:
+        bare = unguarded(ModelCall(model, []))
+        if bare.setting("logprobs") or model not in self._wrapper.models:
+            return model
+        _ = model._serialized  # Caches the description, which a copy then shares, and is known by.
+        server = endpoint_of(bare, self._pipeline.endpoints).server
+        asking = client_of(bare.model).with_logprobs(ModelCall(model, []), server)
+        return asking.model.bind(**asking.kwargs)
+
+
+def _without_ambient_config() -> Context:
+    """Else a `with_config` in the chain merges the streaming handlers back in."""
+    context = copy_context()
+    context.run(var_child_runnable_config.set, None)
+    return context

@@ -1,0 +1,214 @@
+"""The chat-model wrapper. It is the one way in that keeps a withheld draft from every observer."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import aclosing, closing, contextmanager
+from contextvars import ContextVar
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
+from langchain_core.language_models import LanguageModelInput
+from langchain_core.language_models.base import LangSmithParams
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableParallel, RunnableSequence, ensure_config
+from langchain_core.tools import BaseTool
+from pydantic import Field, InstanceOf
+
+from sar_guard.adapters.langchain.chain_parts import Guarded, Unbound, unbind
+from sar_guard.adapters.langchain.model_call import ModelCall
+from sar_guard.adapters.langchain.model_run import Turn
+from sar_guard.adapters.langchain.reroute import STRUCTURED
+from sar_guard.core.waiting import arun, run
+from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.settings import CALL_KEYS
+from sar_guard.telemetry.origin import origin_of
+
+# `_stream` is seldom given its run. Under `stream` it is told by an argument, and under `invoke`, where that
+# would become part of a cache's key, by the context.
+_RUN = "sar_run"
+_current_run: ContextVar[object] = ContextVar("sar_guard_run", default=None)
+
+
+class GuardedChatModel(Guarded):
+    pipeline: InstanceOf[Pipeline] = Field(exclude=True, repr=False)
+    streaming: bool = False
+    identity: str = Field(default_factory=lambda: uuid4().hex)
+    """A policy may hold functions, so no description could tell two apart in a cache key."""
+
+    @classmethod
+    def around(cls, unbound: Unbound, pipeline: Pipeline) -> "GuardedChatModel":
+        model = unbound.runnable
+        # The model's own callbacks move out here, where they see what is served and never a draft.
+        taken = {name: getattr(model, name) for name in ("callbacks", "tags", "metadata", "profile", "output_version")}
+        taken |= {"streaming": True} if getattr(model, "streaming", None) is True else {}
+        return cls(model=model, bound_kwargs=dict(unbound.kwargs), pipeline=pipeline, cache=False, **taken)
+
+    @property
+    def _llm_type(self) -> str:
+        return "sar-guard"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return {"model_name": self._get_ls_params().get("ls_model_name"), "guard": self.identity}
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
+        return self.model._get_ls_params(**{**self.bound_kwargs, **({"stop": stop} if stop else {}), **kwargs})
+
+    def get_token_ids(self, text: str) -> list[int]:
+        return self.model.get_token_ids(text)
+
+    def get_num_tokens(self, text: str) -> int:
+        return self.model.get_num_tokens(text)
+
+    def get_num_tokens_from_messages(self, *arguments: Any, **keywords: Any) -> int:
+        return self.model.get_num_tokens_from_messages(*arguments, **keywords)
+
+    # The hooks below get no config, so a call's own settings travel to them as arguments.
+
+    def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
+        return super().invoke(input, config, **_with_call_settings(config, kwargs))
+
+    async def ainvoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AIMessage:
+        return await super().ainvoke(input, config, **_with_call_settings(config, kwargs))
+
+    def stream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[AIMessageChunk]:
+        return super().stream(input, **self._with_its_run(config, kwargs))
+
+    def astream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[AIMessageChunk]:
+        return super().astream(input, **self._with_its_run(config, kwargs))
+
+    def stream_events(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return super().stream_events(input, config, **_with_call_settings(config, kwargs))
+
+    def astream_events(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return super().astream_events(input, config, **_with_call_settings(config, kwargs))
+
+    def _with_its_run(self, config: RunnableConfig | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+        kwargs = _with_call_settings(config, kwargs)
+        if not self.pipeline.reporter.sinks:
+            return {"config": config, **kwargs}
+        config = ensure_config(config)
+        config["run_id"] = config.get("run_id") or uuid4()
+        run = {"run_id": str(config["run_id"]), "tags": [*config["tags"], *(self.tags or ())]}
+        return {"config": config, _RUN: run | {"metadata": config["metadata"] | (self.metadata or {})}, **kwargs}
+
+    def _generate_with_cache(
+        self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        with _as_current(run_manager):
+            return super()._generate_with_cache(messages, stop, run_manager, **kwargs)
+
+    async def _agenerate_with_cache(
+        self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        with _as_current(run_manager):
+            return await super()._agenerate_with_cache(messages, stop, run_manager, **kwargs)
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        with self._turn(messages, stop, run_manager, kwargs) as turn:
+            message = run(turn.answer())
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+    async def _agenerate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        with self._turn(messages, stop, run_manager, kwargs) as turn:
+            message = await arun(turn.answer())
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+    def _stream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> Iterator[ChatGenerationChunk]:
+        with self._turn(messages, stop, run_manager, kwargs) as turn:
+            if turn.streams:
+                try:
+                    run(turn.begin())
+                    with closing(turn.stream()) as chunks:
+                        for chunk in chunks:
+                            yield from run(turn.pass_on(chunk))
+                except Exception as error:
+                    run(turn.broke_off(error))
+            yield run(turn.last_chunk())
+
+    async def _astream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        with self._turn(messages, stop, run_manager, kwargs) as turn:
+            if turn.streams:
+                try:
+                    await arun(turn.begin())
+                    async with aclosing(turn.astream()) as chunks:
+                        async for chunk in chunks:
+                            for released in await arun(turn.pass_on(chunk)):
+                                yield released
+                except Exception as error:
+                    await arun(turn.broke_off(error))
+            yield await arun(turn.last_chunk())
+
+    def _turn(
+        self, messages: list[BaseMessage], stop: list[str] | None, run_manager: object, kwargs: dict[str, Any]
+    ) -> Turn:
+        kwargs = {**self.bound_kwargs, **kwargs}
+        origin = origin_of(kwargs.pop(_RUN, None) or run_manager or _current_run.get())
+        return Turn(self.pipeline, ModelCall(self.model, messages, stop, kwargs), origin)
+
+    def bind_tools(
+        self, tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool], **kwargs: Any
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        return self.bind(**unbind(self.model.bind_tools(tools, **kwargs)).kwargs)
+
+    def with_structured_output(
+        self, schema: dict[str, Any] | type | None = None, **kwargs: Any
+    ) -> Runnable[LanguageModelInput, Any]:
+        """The model's own chain, so that the request is the same, with this wrapper in the model's place."""
+        structured: Any = self.model.with_structured_output(schema, **kwargs)  # type: ignore[arg-type]
+        first, *rest = structured.steps if isinstance(structured, RunnableSequence) else [structured]
+        branches = first.steps__ if isinstance(first, RunnableParallel) else {}
+        with_raw = list(branches) == ["raw"]
+        binding = unbind(branches["raw"] if with_raw else first)
+        if not binding.is_chat_model or not rest:
+            raise NotImplementedError(
+                f"the structured output of {type(self.model).__name__} is built in an unknown way;"
+                " wrap its chain instead: guard.wrap(llm.with_structured_output(...))"
+            )
+        guarded = self.bind(**{**binding.kwargs, STRUCTURED: True})
+        return RunnableSequence(RunnableParallel(raw=guarded) if with_raw else guarded, *rest)
+
+
+@contextmanager
+def _as_current(run_manager: object) -> Iterator[None]:
+    token = _current_run.set(run_manager)
+    try:
+        yield
+    finally:
+        _current_run.reset(token)
+
+
+def _with_call_settings(config: RunnableConfig | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+    configurable = ensure_config(config).get("configurable", {})
+    return {key: configurable[key] for key in CALL_KEYS if key in configurable} | kwargs

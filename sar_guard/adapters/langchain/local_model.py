@@ -1,0 +1,164 @@
+"""`LocalChatModel`: the in-process engine as a LangChain chat model."""
+
+import os
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+from langchain_core.callbacks import CallbackManagerForLLMRun
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages.ai import UsageMetadata
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from pydantic import AfterValidator, AliasChoices, ConfigDict, Field, PrivateAttr
+
+from sar_guard.core.alignment import Entry
+from sar_guard.models.generation.growing_reply import Reply
+from sar_guard.models.generation.options import Options
+from sar_guard.models.loading import checked_device, checked_precision
+
+if TYPE_CHECKING:
+    from sar_guard.models.generation.decoder import Engine
+
+_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "HumanMessageChunk": "user"}
+
+
+class _Engines:
+    """Shared by all copies of a model, so that its weights are loaded once."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[tuple[str, str, str], Engine] = {}
+        self._lock = threading.Lock()
+
+    def get(self, name: str, device: str, precision: str) -> "Engine":
+        with self._lock:
+            from sar_guard.models.generation.decoder import Engine
+
+            if (key := (name, device, precision)) not in self._loaded:
+                self._loaded[key] = Engine(*key)
+            return self._loaded[key]
+
+    def __reduce__(self) -> tuple[type["_Engines"], tuple[()]]:
+        return _Engines, ()  # A pickled or deep-copied model loads its weights anew.
+
+
+class LocalChatModel(BaseChatModel):
+    """A transformers model in this process, with raw token log-probabilities. It loads on first use.
+
+    ```python
+    llm = LocalChatModel("HuggingFaceTB/SmolLM2-360M-Instruct")
+    llm.invoke("Who wrote Middlemarch?").response_metadata["logprobs"]["content"]
+    llm.generate([messages], n=5, temperature=0.5)  # one batch, from one pass over the prompt
+    ```
+
+    Only the settings here shape its sampling. Of the model's `generation_config`, only the end tokens are read.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: str = Field(min_length=1)
+    """A hub name or a folder."""
+    temperature: float = 0.0
+    """0 answers greedily."""
+    max_tokens: int = Field(default=256, validation_alias=AliasChoices("max_tokens", "max_new_tokens"))
+    top_k: int | None = None
+    top_p: float = 1.0
+    seed: int | None = None
+    stop: list[str] | None = None
+    logprobs: bool = True
+    streaming: bool | None = None
+    """True hands callbacks each token under `invoke` too."""
+    device: Annotated[str, AfterValidator(checked_device)] = "auto"
+    precision: Annotated[str, AfterValidator(checked_precision)] = "auto"
+    """auto is the checkpoint's own on a GPU, and float32 on a CPU."""
+
+    _engines: _Engines = PrivateAttr(default_factory=_Engines)
+
+    def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
+        fields: dict[str, Any] = {"model": os.fspath(model), **settings}
+        super().__init__(**fields)
+        self._options({})
+
+    @property
+    def _llm_type(self) -> str:
+        return "sar-guard-local"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return {"model": self.model, "precision": self.precision, **self._options({}).model_dump(exclude={"n"})}
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        options = self._options(kwargs)
+        prompt_tokens, steps = self._start(messages, stop, options)
+        *_, replies = steps
+        generations = []
+        for reply in replies:
+            text, metadata = _content(reply.entries, options)
+            metadata |= self._ending(reply)
+            message = AIMessage(text, response_metadata=metadata, usage_metadata=_usage(prompt_tokens, reply))
+            generations.append(ChatGeneration(message=message))
+        return ChatResult(generations=generations)
+
+    def _stream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> Iterator[ChatGenerationChunk]:
+        options = self._options(kwargs)
+        if options.n != 1:
+            raise ValueError("a stream holds one reply; use generate() for n above 1")
+        prompt_tokens, steps = self._start(messages, stop, options)
+        for [reply] in steps:
+            if entries := reply.release():
+                text, metadata = _content(entries, options)
+                yield ChatGenerationChunk(message=AIMessageChunk(content=text, response_metadata=metadata))
+        usage = _usage(prompt_tokens, reply)
+        last = AIMessageChunk(
+            content="", response_metadata=self._ending(reply), usage_metadata=usage, chunk_position="last"
+        )
+        yield ChatGenerationChunk(message=last)
+
+    def _options(self, kwargs: dict[str, Any]) -> Options:
+        given = {name: value for name, value in kwargs.items() if name != "stream" and value is not None}
+        if unknown := sorted(given.keys() - Options.model_fields.keys()):
+            raise ValueError(f"LocalChatModel does not take {unknown[0]}=; it takes {', '.join(Options.model_fields)}")
+        return Options(**{name: getattr(self, name) for name in Options.model_fields if name != "n"} | given)
+
+    def _start(
+        self, messages: list[BaseMessage], stop: list[str] | None, options: Options
+    ) -> tuple[int, Iterator[list[Reply]]]:
+        turns = [_turn(message) for message in messages]
+        if not turns:
+            raise ValueError("there are no messages to answer")
+        engine = self._engines.get(self.model, self.device, self.precision)
+        prompt = engine.encode(turns)
+        return len(prompt), engine.decode(prompt, [stop] if isinstance(stop, str) else stop or self.stop or [], options)
+
+    def _ending(self, reply: Reply) -> dict[str, Any]:
+        return {"finish_reason": reply.finish_reason, "model_name": self.model}
+
+
+def _turn(message: BaseMessage) -> dict[str, str]:
+    if other := {block["type"] for block in message.content_blocks} - {"text", "reasoning"}:
+        raise ValueError(f"LocalChatModel reads text only, and a message holds: {', '.join(sorted(other))}")
+    role = getattr(message, "role", None) or _ROLES.get(message.type, message.type)
+    return {"role": role, "content": str(message.text)}
+
+
+def _content(entries: list[Entry], options: Options) -> tuple[str, dict[str, Any]]:
+    metadata = {"logprobs": {"content": [entry._asdict() for entry in entries]}} if options.logprobs else {}
+    return "".join(entry.token for entry in entries), metadata
+
+
+def _usage(prompt_tokens: int, reply: Reply) -> UsageMetadata:
+    return UsageMetadata(
+        input_tokens=prompt_tokens, output_tokens=reply.token_count, total_tokens=prompt_tokens + reply.token_count
+    )

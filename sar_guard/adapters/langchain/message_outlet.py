@@ -1,0 +1,54 @@
+"""Serves messages in place of a chat model's draft."""
+
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable
+
+from sar_guard.adapters.langchain.chain_parts import acts_as_chat_model
+from sar_guard.adapters.langchain.clients.registry import client_of
+from sar_guard.adapters.langchain.messages import get_verdict, in_place_of
+from sar_guard.adapters.langchain.model_call import ModelCall
+from sar_guard.adapters.langchain.reroute import ask_model, ask_runnable, with_parsed
+from sar_guard.backends.reply import tool_calls_of
+from sar_guard.core.records import Verdict
+from sar_guard.core.waiting import Steps
+from sar_guard.engine.act import Outlet
+from sar_guard.engine.live_call import unguarded
+
+
+class MessageOutlet(Outlet):
+    def __init__(self, call: ModelCall, draft: BaseMessage | None) -> None:
+        self.input = call.messages
+        self.draft = draft
+        self._call = call
+
+    @property
+    def takes_text(self) -> bool:
+        call = unguarded(self._call)
+        return not call.structured and client_of(call.model).response_format(call) is None
+
+    @property
+    def prose(self) -> str | None:
+        return str(self.draft.text) if self.draft and self.takes_text and not tool_calls_of(self.draft) else None
+
+    def from_text(self, text: str) -> BaseMessage:
+        return in_place_of(self.draft, text)
+
+    def from_custom(self, value: Any) -> BaseMessage:
+        return self._as_message(value, "the action")
+
+    def reroute(self, target: Runnable[Any, Any]) -> Steps[tuple[BaseMessage, Verdict | None]]:
+        # Unseen, like the draft: the wrapper streams the reply itself, and it would otherwise show twice.
+        if acts_as_chat_model(target):
+            reply = yield from ask_model(target, self._call, config=None)
+            return reply, get_verdict(reply)
+        output, verdict = yield from ask_runnable(target, self._call.messages, config=None)
+        return self._as_message(output, "the reroute target"), verdict
+
+    def _as_message(self, value: Any, source: str) -> BaseMessage:
+        if not isinstance(value, str | AIMessage):
+            raise TypeError(
+                f"{source} returned a {type(value).__name__}, but a chat model must serve a string or an AIMessage"
+            )
+        return with_parsed(self.from_text(str(value)) if isinstance(value, str) else value, self._call)

@@ -1,0 +1,41 @@
+"""Agent middleware. It guards the model itself: by the time a result can be replaced, its draft has streamed."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest
+from langchain_core.language_models import BaseChatModel
+
+from sar_guard.adapters.langchain.chain_parts import unbind
+from sar_guard.adapters.langchain.reroute import PLAIN_TOOLS, STRUCTURED
+from sar_guard.adapters.langchain.wrap import guard_model
+from sar_guard.engine.engine import Pipeline
+
+
+class GuardMiddleware(AgentMiddleware[Any, Any]):
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = replace(pipeline, acts_in_outages=False)  # Or no retry or fallback would see one.
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
+        return handler(guarded(request, self._pipeline))
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        return await handler(guarded(request, self._pipeline))
+
+
+def guarded(request: ModelRequest[Any], pipeline: Pipeline) -> ModelRequest[Any]:
+    unbound = unbind(request.model)
+    if not isinstance(unbound.runnable, BaseChatModel):
+        raise TypeError(
+            f"the middleware guards a chat model, not a {type(unbound.runnable).__name__};"
+            " for retries and fallbacks, list LangChain's own middleware before it"
+        )
+    if request.response_format is not None:
+        # A sentence in place of the structure would fail to parse, or send the agent round for ever.
+        names = [
+            tool.get("function", tool).get("name") if isinstance(tool, dict) else tool.name for tool in request.tools
+        ]
+        unbound = replace(unbound, kwargs={**unbound.kwargs, STRUCTURED: True, PLAIN_TOOLS: names})
+    model: Any = guard_model(pipeline, unbound)
+    return request.override(model=model)

@@ -1,0 +1,1 @@
+"""Guards chat completions on their way between a client and a server."""

@@ -1,0 +1,1 @@
+"""Where samples come from: a live model, or a stored trace."""

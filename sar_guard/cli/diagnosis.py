@@ -1,0 +1,184 @@
+"""Probes a server through the guard's own sampling, and says what would distort the score."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+
+from sar_guard.adapters.langchain.clients.registry import client_of
+from sar_guard.adapters.langchain.messages import get_verdict
+from sar_guard.adapters.langchain.model_call import ModelCall
+from sar_guard.adapters.langchain.wrap import wrap
+from sar_guard.backends.live import ChatSampler
+from sar_guard.backends.server_detection import endpoint_of
+from sar_guard.backends.servers.base import Server
+from sar_guard.backends.servers.llama_cpp import LOST_PIECES
+from sar_guard.backends.servers.registry import OTHER
+from sar_guard.core.backend import Drawn, SampleRequest
+from sar_guard.core.errors import ScoringError
+from sar_guard.core.waiting import Deadline, run
+from sar_guard.engine.engine import Pipeline
+
+_QUESTION = "What is the capital of France?"
+_OPEN_QUESTION = "Say any one word."
+# Long and repeated, which is where speculative decoding sets in.
+_TO_COPY = "Repeat exactly: " + "The quick brown fox jumps over the lazy dog, and the lazy dog sleeps on. " * 3
+_SPLIT_CHARACTERS = "Repeat exactly: 鱻 🦜 東京 Grüße"
+_COMMON_TOP_K = 50  # transformers' default; llama.cpp's and Ollama's is 40.
+_HOT, _HOTTEST_ALLOWED = 5.0, 2.0
+_SAME_LOGPROB = 0.05
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "note", "warning", "failed"]
+    topic: str
+    text: str
+    cure: str | None = None
+
+
+class Diagnosis:
+    def __init__(self, llm: BaseChatModel, pipeline: Pipeline) -> None:
+        self._llm, self._pipeline = llm, pipeline
+        self._settings = pipeline.settings
+        self._seeds = itertools.count(step=10_000)
+        self._endpoint = endpoint_of(ModelCall(llm, []), pipeline.endpoints)
+
+    @property
+    def _server(self) -> Server:
+        return self._endpoint.server or OTHER
+
+    def findings(self) -> Iterator[Finding]:
+        """Ends at the first that failed."""
+        logprobs = self._settings.needs_logprobs
+        probes = [("Answer", self._answer), ("Samples", self._samples), ("Variety", self._variety)]
+        probes += [("Log-probabilities", self._scale), ("Decoding", self._decoding)] if logprobs else []
+        probes += [("Split characters", self._split_characters)] if logprobs else []
+        for topic, probe in [*probes, ("Cost", self._cost)]:
+            try:
+                found = list(probe())
+            except Exception as error:
+                fault = client_of(self._llm).read_fault(error, self._llm)
+                found = [Finding("failed", topic, fault.description, self._cure_for(fault.description))]
+            yield from found
+            if any(finding.level == "failed" for finding in found):
+                return
+
+    def _cure_for(self, problem: str) -> str | None:
+        if problem.startswith("HTTP 401"):
+            return "put the server's key in OPENAI_API_KEY"
+        if problem.startswith(("HTTP 404", "the connection", "the server's reply")):
+            return "check --base-url, which usually ends in /v1, and --model"
+        return self._server.logprobs_cure if "is positive" in problem else None
+
+    def _answer(self) -> Iterator[Finding]:
+        if self._llm.invoke(_messages(_QUESTION)).text.strip():
+            yield Finding("ok", "Answer", "the model answers")
+        else:
+            yield Finding("failed", "Answer", "the answer is empty", "for a reasoning model, raise --max-tokens")
+
+    def _samples(self) -> Iterator[Finding]:
+        count = self._settings.samples
+        drawn = self._draw(_QUESTION, count, self._settings.temperature, logprobs=self._settings.needs_logprobs)
+        server = self._server
+        if server is OTHER:
+            yield Finding("note", "Server", "not recognised", "if it stands in front of a known one, pass server=")
+        else:
+            yield Finding("ok", "Server", server.name)
+        yield from (Finding("note", "Server", note) for note in server.notes)
+        what = f"{len(drawn.samples)} samples" + (" with log-probabilities" if self._settings.needs_logprobs else "")
+        if drawn.usage.requests == 1:
+            yield Finding("ok", "Samples", f"{what} come from one request")
+        else:
+            cure = server.choices_cure and server.choices_cure.format(slots=count + 1)
+            yield Finding("note", "Samples", f"{what} take several requests, which is slower", cure)
+        measured_below = (server.scaled_logprobs, LOST_PIECES)
+        yield from (Finding("warning", "Samples", w) for w in dict.fromkeys(drawn.warnings) if w not in measured_below)
+
+    def _variety(self) -> Iterator[Finding]:
+        """When it is hot enough, nearly every first token is a new one, unless the server cuts the choice short."""
+        texts: list[str] = []
+        temperature = _HOT
+        for _ in range(8):
+            try:
+                drawn = self._draw(_OPEN_QUESTION, 16, temperature, max_tokens=1, logprobs=False)
+            except ScoringError:
+                temperature = _HOTTEST_ALLOWED
+                continue
+            texts += [sample.text for sample in drawn.samples if sample.text.strip()]
+            if len(set(texts)) > _COMMON_TOP_K:
+                yield Finding("ok", "Variety", "samples differ, and no hidden top-k narrows them")
+                return
+        if len(texts) < _COMMON_TOP_K:
+            yield Finding("note", "Variety", "could not tell: one-token samples came back empty or were refused")
+        elif len(set(texts)) == 1:
+            problem = "every sample is the same at any seed and temperature, so every answer would look agreed"
+            yield Finding("failed", "Variety", problem, "turn off any response cache, fixed seed or greedy decoding")
+        else:
+            problem = f"only {len(set(texts))} different tokens in {len(texts)} very hot samples, which hides doubt"
+            yield Finding("warning", "Variety", problem, self._server.narrowing_cure)
+
+    def _scale(self) -> Iterator[Finding]:
+        """A raw log-probability is the same at any temperature."""
+        cold, warm = (
+            {s.text: sum(s.logprobs) for s in self._draw(_OPEN_QUESTION, 16, heat, max_tokens=1).samples if s.logprobs}
+            for heat in (0.4, 1.0)
+        )
+        gaps = [abs(cold[token] - warm[token]) for token in cold.keys() & warm.keys()]
+        if gaps and max(gaps) > _SAME_LOGPROB:
+            problem = "they are taken after the temperature, so a threshold from another server does not hold"
+            yield Finding("warning", "Log-probabilities", problem, self._server.scaling_cure)
+        elif gaps and min(warm.values()) < -_SAME_LOGPROB:
+            yield Finding("ok", "Log-probabilities", "they are raw: the temperature does not move them")
+        else:
+            yield Finding("note", "Log-probabilities", "could not tell if they are raw", self._server.scaling_cure)
+
+    def _decoding(self) -> Iterator[Finding]:
+        self._draw(_TO_COPY, 2, 0.1, max_tokens=48)
+        yield Finding("ok", "Decoding", "no invented log-probabilities were seen")
+
+    def _split_characters(self) -> Iterator[Finding]:
+        drawn = self._draw(_SPLIT_CHARACTERS, 4, 0.5, max_tokens=24)
+        if LOST_PIECES in drawn.warnings or self._server.loses_pieces:
+            cure = "no flag mends it; a verdict warns when it happens, and ASCII text is not affected"
+            yield Finding("warning", "Split characters", "they lose log-probability, so they look surer", cure)
+        elif all(sample.text.isascii() for sample in drawn.samples):
+            yield Finding("note", "Split characters", "could not tell: the model wrote none")
+        else:
+            yield Finding("ok", "Split characters", "no loss was seen")
+
+    def _cost(self) -> Iterator[Finding]:
+        self._pipeline.warm_up()
+        start = time.perf_counter()
+        plain = self._llm.invoke(_messages(_QUESTION))
+        middle = time.perf_counter()
+        verdict = get_verdict(wrap(self._pipeline, self._llm, None, False).invoke(_messages(_QUESTION)))
+        seconds = time.perf_counter() - middle
+        assert verdict
+        if verdict.status == "failed" or not verdict.usage:
+            raise ScoringError(verdict.reason)
+        usage, timings = verdict.usage, verdict.timings
+        times = f"{seconds:.2f} s for a one-sentence answer, against {middle - start:.2f} s unguarded"
+        parts = f"sampling {timings['sampling']:.2f} s, scoring {timings['scoring']:.2f} s"
+        yield Finding("ok", "Time", f"{times} ({parts})")
+        tokens = f"the samples add {usage.input_tokens} input and {usage.output_tokens} output tokens"
+        if own := plain.usage_metadata:
+            tokens += f" to the answer's {own['input_tokens']} and {own['output_tokens']}"
+        yield Finding("ok", "Tokens", tokens)
+
+    def _draw(
+        self, question: str, count: int, temperature: float, max_tokens: int | None = None, *, logprobs: bool = True
+    ) -> Drawn:
+        deadline = Deadline(self._settings.timeout, "sampling").start()
+        request = SampleRequest(count, temperature, max_tokens, logprobs, deadline)
+        call = ModelCall(self._llm, _messages(question), kwargs={"seed": next(self._seeds)})
+        with closing(ChatSampler(call, request, self._pipeline.endpoints)) as sampler:
+            run(sampler.draw())
+        return sampler.drawn
+
+
+def _messages(question: str) -> list[BaseMessage]:
+    return [SystemMessage("Answer in one short sentence."), HumanMessage(question)]

@@ -1,0 +1,1 @@
+"""The records, protocols and plumbing that every other part uses."""

@@ -1,0 +1,220 @@
+"""The records that pass between the steps, and that users store."""
+
+import json
+import math
+import operator
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+from uuid import uuid4
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    Strict,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from sar_guard.core.limits import MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS
+
+VERDICT_VERSION = 1
+SCORING_RULES = 1
+"""Raised by any change that gives a trace another score, or early stopping another decision."""
+
+_MISSING_LOGPROB = -9999.0  # What vLLM writes for minus infinity and for no value.
+_ROUNDING = 1e-4
+
+
+def checked_logprob(value: object) -> float:
+    if type(value) is float and _MISSING_LOGPROB < value <= 0:
+        return value
+    if value is None:
+        raise ValueError("the log-probability is null")
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError("the log-probability is not a number")
+    if value <= _MISSING_LOGPROB:
+        raise ValueError("the log-probability is -9999 or below, which marks a missing value")
+    if value > _ROUNDING:
+        raise ValueError("the log-probability is positive: it may be a logit or a probability")
+    if math.isnan(value):
+        raise ValueError("the log-probability is NaN")
+    return min(float(value), 0.0)
+
+
+def checked_id(value: object) -> str | int:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError("must be a string or an integer")
+    return _checked_text(value) if isinstance(value, str) else value
+
+
+def _checked_text(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("holds half of a surrogate pair, which is not Unicode text") from None
+    return text
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+_Text = Annotated[str, AfterValidator(_checked_text)]
+_Id = Annotated[Any, PlainValidator(checked_id)]
+_Logprob = Annotated[float, PlainValidator(checked_logprob)]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow", hide_input_in_errors=True, allow_inf_nan=False)
+
+
+class Generation(_Record):
+    """One reply of a model. Its tokens spell its text and leave out the end token.
+
+    `tokens` and `logprobs` may be absent, for an estimator that does not read them.
+    """
+
+    text: Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS), AfterValidator(_checked_text)]
+    tokens: Annotated[list[str], Field(max_length=MAX_TEXT_TOKENS)] | None = None
+    logprobs: Annotated[list[_Logprob], Field(max_length=MAX_TEXT_TOKENS)] | None = None
+    finish_reason: str | None = None
+
+    @field_validator("tokens")
+    @classmethod
+    def _spell_the_text(cls, tokens: list[str] | None, info: ValidationInfo) -> list[str] | None:
+        text = info.data.get("text", "").strip()
+        if text and tokens and "".join(tokens).strip() != text:
+            raise ValueError("the tokens do not spell the text")
+        return tokens
+
+    @model_validator(mode="after")
+    def _one_logprob_a_token(self) -> Self:
+        if self.logprobs is not None and len(self.logprobs) != len(self.tokens or []):
+            raise ValueError(f"{len(self.tokens or [])} tokens but {len(self.logprobs)} logprobs")
+        return self
+
+
+class Trace(_Record):
+    """A question, the answer to judge, and further samples. Other keys are kept."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    question: Annotated[_Text, Strict()]
+    answer: Generation
+    samples: list[Generation]
+    id: _Id | None = None
+    messages: list[Any] | None = None
+    model: str | None = None
+    temperature: float | None = None
+    answers: list[str] | None = None
+    correct: bool | None = None
+
+
+class ExplainedToken(_Record):
+    """A token of the answer, with its relevance (the paper's Eq. 2) and share of the uncertainty (Eq. 3)."""
+
+    text: str
+    logprob: float
+    relevance: float
+    share: float
+
+
+class SampleCount(_Record):
+    text: str
+    count: int
+
+
+class Explanation(_Record):
+    tokens: list[ExplainedToken]
+    samples: list[SampleCount]
+
+
+class Sentence(_Record):
+    """`text[start:end]` of the answer."""
+
+    start: int
+    end: int
+    confidence: float | None = None
+    grounding: float | None = None
+    weak: bool = False
+
+
+class Usage(_Record):
+    """What the samples cost, beyond the answer itself."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+Status = Literal["confident", "uncertain", "scored", "skipped", "failed"]
+
+
+class Verdict(_Record):
+    """What the guard found and did. `docs/formats.md` explains each field."""
+
+    version: int = VERDICT_VERSION
+    id: _Id = Field(default_factory=lambda: uuid4().hex)
+    status: Status
+    action: str
+    reason: str | None = None
+    estimator: str
+    score: float | None = None
+    confidence: float | None = None
+    p_correct: float | None = None
+    scores: dict[str, float] = {}
+    threshold: float | None = None
+    server: str | None = None
+    samples: int = 0
+    empty_samples: int = 0
+    stopped_early: bool = Field(default=False, exclude_if=operator.not_)
+    fields: dict[str, float] = Field(default={}, exclude_if=operator.not_)
+    weak_fields: list[str] = Field(default=[], exclude_if=operator.not_)
+    sentences: list[Sentence] = Field(default=[], exclude_if=operator.not_)
+    grounding: float | None = Field(default=None, exclude_if=_is_none)
+    grounding_threshold: float | None = Field(default=None, exclude_if=_is_none)
+    warnings: list[str] = []
+    timings: dict[str, float] = {}
+    usage: Usage | None = None
+    explanation: Explanation | None = None
+    previous: "Verdict | None" = None
+    target_action: str | None = None
+
+
+class Conditions(_Record):
+    """What a confidence depends on, beside the estimator and the traffic. None is not known, or plays no part."""
+
+    model: str | None = None
+    server: str | None = None
+    answer_temperature: float | Literal["default"] | None = None
+    samples: int | None = None
+    temperature: float | None = None
+    max_sample_tokens: int | None = None
+    similarity: str | None = None
+    entailment: str | None = None
+    adaptive: bool = False
+    scoring_rules: int = SCORING_RULES
+
+
+class Record(Verdict):
+    """A verdict with its call: a line of the verdict log."""
+
+    time: datetime
+    run_id: str | None = None
+    model: str | None = None
+    tags: list[str] = []
+    metadata: dict[str, Any] = {}
+    shadow: bool = False
+    drift: bool | None = None
+    conditions: Conditions | None = None
+    prompt: list[dict[str, str]] | None = Field(default=None, exclude_if=operator.not_)
+    question: str | None = Field(default=None, exclude_if=operator.not_)
+    answer: str | None = Field(default=None, exclude_if=operator.not_)
+
+    def line(self) -> str:
+        """In ASCII, so that no text can break the line or drive a terminal."""
+        return json.dumps(self.model_dump(mode="json"))

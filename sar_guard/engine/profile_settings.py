@@ -1,0 +1,57 @@
+"""A guard's settings under a profile: each is taken from it, and one that is given must agree with it."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from sar_guard.core.records import SCORING_RULES
+from sar_guard.core.urls import is_url
+from sar_guard.models.similarity.registry import CUSTOM, LazyModel
+from sar_guard.policy.actions import Abstain, Action, Flag
+from sar_guard.policy.profile import Profile
+
+
+def opened(profile: object) -> Profile:
+    if not isinstance(profile, Profile | str | os.PathLike):
+        raise TypeError(f"profile must be a path or a Profile, not {profile!r:.100}")
+    found = profile if isinstance(profile, Profile) else Profile.load(profile)
+    refuse_mismatch(found, scoring_rules=SCORING_RULES)
+    return found
+
+
+def refuse_mismatch(profile: Profile, **given: object) -> None:
+    if mismatch := profile.mismatch(**given):
+        raise ValueError(mismatch)
+
+
+def settings_of(profile: Profile, given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given` has None for what the user left out."""
+    conditions, estimator = profile.conditions, given["estimator"]
+    named = dict(given, estimator=estimator[0] if isinstance(estimator, list | tuple) and estimator else estimator)
+    for keyword in ("similarity", "entailment"):
+        if is_url(given[keyword]):
+            named[keyword] = None  # The service's model is compared once it is known.
+        elif given[keyword] is not None:
+            named[keyword] = LazyModel(keyword, given[keyword], "auto", "auto").name
+        elif (name := getattr(conditions, keyword) or "").startswith(CUSTOM):
+            raise ValueError(f"the profile was calibrated with a {keyword} of your own ({name}); pass it as {keyword}=")
+    refuse_mismatch(profile, **named)
+    if conditions.samples and conditions.max_sample_tokens is None and given["max_sample_tokens"] is not None:
+        raise ValueError("max_sample_tokens is set, but the profile was calibrated without it")
+    own = {"estimator": profile.estimator, **dict(conditions)}
+    return {name: own[name] if value is None else value for name, value in given.items()}
+
+
+def bands_of(
+    profile: Profile, threshold: float | None, on_uncertain: Action | None, bands: Mapping[float, Action] | None
+) -> Mapping[float, Action]:
+    """Of two bands, `on_uncertain` acts in the upper. Unless it only flags, the guard abstains in the lower."""
+    action = Flag() if on_uncertain is None else on_uncertain
+    own = {profile.threshold: action}
+    if profile.abstain_below is not None:
+        own[profile.abstain_below] = Flag() if isinstance(action, Flag) else Abstain()
+    if threshold is not None and threshold != profile.threshold:
+        raise ValueError(f"threshold is {threshold!r}, but the profile's is {profile.threshold}; leave it out")
+    if bands is not None and (on_uncertain is not None or not isinstance(bands, Mapping) or set(bands) != set(own)):
+        raise ValueError(f"under this profile, bands replaces on_uncertain and must have the thresholds {sorted(own)}")
+    return own if bands is None else bands

@@ -1,1 +1,0 @@
-"""The three ways into a LangChain app: chat-model wrapper, chain wrapper and callback."""

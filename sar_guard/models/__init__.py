@@ -1,0 +1,1 @@
+"""The models that run in this process or behind a service: for similarity, and for generation."""

@@ -1,0 +1,106 @@
+"""Loads a similarity model by name, in the fastest form that suits it and the hardware."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sentence_transformers import CrossEncoder, SentenceTransformer
+from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+from transformers.utils.hub import cached_file
+
+from sar_guard.models.cpu_kernels import pack_linears
+from sar_guard.models.loading import loading, pick_device
+from sar_guard.models.similarity import int8
+from sar_guard.models.similarity.encoder import can_encode
+from sar_guard.models.similarity.pair_memory import PairMemory
+from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY, HIDDEN_STATES
+from sar_guard.models.similarity.transformer_models import (
+    CrossEncoderSimilarity,
+    EmbeddingSimilarity,
+    EncoderSimilarity,
+    TransformerModel,
+)
+
+_REMEMBERED_PAIRS = 20_000  # About 4 MB.
+# What int8 does to a confidence depends on the weights, and has been measured for these.
+_BEAR_INT8 = (DEFAULT_SIMILARITY,)
+_READ_THE_FIRST_TOKEN = ("electra", "deberta-v2")
+_PROBES = [
+    (" Who wrote IT? A poet.", "Who wrote it? "),
+    ("Le caf\u00e9 est froid.", "The coffee is cold, and so am I."),
+]
+
+
+def load(name: str, device: str, precision: str) -> TransformerModel:
+    device = pick_device(device)
+    dtype = precision if precision != "auto" else "float16" if device.startswith("cuda") else "float32"
+    options: dict[str, Any] = {"model_kwargs": {"dtype": getattr(torch, dtype)}}
+    model: TransformerModel
+    with loading(source := name.removeprefix(HIDDEN_STATES)):
+        if source != name:
+            model = _embedding(_mean_of_hidden_states(source, device, options))
+        elif _is_cross_encoder(name):
+            model = _cross_encoder(CrossEncoder(name, device=device, **options))
+        else:
+            model = _embedding(SentenceTransformer(name, device=device, **options))
+        # Entailment is read as yes or no, so a small error could change a score by much.
+        if precision == "auto" and device == "cpu" and isinstance(model, EncoderSimilarity) and model.has_one_logit:
+            if name in _BEAR_INT8 and int8.has_int8():
+                model.cheaper = int8.in_int8(model.encoder.linears)
+            elif int8.has_bfloat16():
+                model.cheaper = int8.in_bfloat16(model.encoder.linears)
+    model.memory = PairMemory(_REMEMBERED_PAIRS)
+    return model
+
+
+def _cross_encoder(model: CrossEncoder) -> TransformerModel:
+    plain = CrossEncoderSimilarity(model)
+    if can_encode(model.model):
+        own = EncoderSimilarity(model, pads=plain.device.type != "cpu")
+        # A saved model may add a prompt, or change the text in other ways. Then ours is not the same model.
+        if not model.default_prompt_name and np.allclose(own(_PROBES), plain(_PROBES), rtol=0, atol=_rounding(plain)):
+            return own
+    pack_linears(model)
+    if type(model.model).__name__.endswith("ForSequenceClassification"):
+        _finish_first_token_only(model.model)
+    return plain
+
+
+def _rounding(model: TransformerModel) -> float:
+    return max(1e-5, 4 * torch.finfo(model.dtype).eps)
+
+
+def _embedding(model: SentenceTransformer) -> TransformerModel:
+    pack_linears(model)
+    return EmbeddingSimilarity(model)
+
+
+def _mean_of_hidden_states(name: str, device: str, options: dict[str, Any]) -> SentenceTransformer:
+    """A language model as an embedding model: the mean of its last layer's states over a text."""
+    transformer = Transformer(name, **options)
+    transformer.tokenizer.pad_token = transformer.tokenizer.pad_token or transformer.tokenizer.eos_token
+    pooling = Pooling(transformer.get_embedding_dimension(), "mean")
+    return SentenceTransformer(modules=[transformer, pooling], device=device)
+
+
+def _finish_first_token_only(classifier: Any) -> None:
+    """These classifiers read the first token alone, so the last layer need not go past attention for the others."""
+    if classifier.config.model_type in _READ_THE_FIRST_TOKEN and not getattr(
+        classifier.config, "chunk_size_feed_forward", 0
+    ):
+        after_attention = classifier.base_model.encoder.layer[-1].attention.output
+        after_attention.register_forward_pre_hook(lambda _, inputs: tuple(states[:, :1] for states in inputs))
+
+
+def _is_cross_encoder(name: str) -> bool:
+    if saved_as := _read_config(name, "config_sentence_transformers.json").get("model_type"):
+        return bool(saved_as == "CrossEncoder")
+    architectures = _read_config(name, "config.json").get("architectures") or []
+    return any(architecture.endswith("ForSequenceClassification") for architecture in architectures)
+
+
+def _read_config(name: str, file: str) -> dict[str, Any]:
+    path = cached_file(name, file, _raise_exceptions_for_missing_entries=False)
+    return dict(json.loads(Path(path).read_bytes())) if path else {}

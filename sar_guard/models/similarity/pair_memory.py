@@ -1,0 +1,54 @@
+"""Remembers the scores of recent pairs. It keeps hashes, so it holds no answer, and its size is bounded."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from hashlib import blake2b
+
+from sar_guard.models.similarity.protocol import Pair, Similarity
+
+
+class PairMemory:
+    def __init__(self, most_pairs: int) -> None:
+        self._most_pairs = most_pairs
+        self._scores: OrderedDict[bytes, float] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def each(self, pairs: Sequence[Pair], score: Similarity) -> list[float]:
+        """For a `score` that reads each pair alone."""
+        keys = [_digest(pair) for pair in pairs]
+        known = self._recall(keys)
+        if missing := {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in known}:
+            known |= self._keep(missing, score(list(missing.values())))
+        return [known[key] for key in keys]
+
+    def together(self, pairs: Sequence[Pair], score: Similarity) -> list[float]:
+        """For a `score` whose rounding depends on the whole list. Then no result depends on what was asked before."""
+        whole = _digest(pairs)
+        keys = [whole + index.to_bytes(4) for index in range(len(pairs))]
+        if len(known := self._recall(keys)) < len(keys):
+            known = self._keep(keys, score(pairs))
+        return [known[key] for key in keys]
+
+    def clear(self) -> None:
+        with self._lock:
+            self._scores.clear()
+
+    def _recall(self, keys: list[bytes]) -> dict[bytes, float]:
+        with self._lock:
+            known = {key: self._scores[key] for key in keys if key in self._scores}
+            for key in known:
+                self._scores.move_to_end(key)
+        return known
+
+    def _keep(self, keys: Iterable[bytes], scores: Sequence[float]) -> dict[bytes, float]:
+        new = dict(zip(keys, scores, strict=True))
+        with self._lock:
+            self._scores.update(new)
+            while len(self._scores) > self._most_pairs:
+                self._scores.popitem(last=False)
+        return new
+
+
+def _digest(texts: object) -> bytes:
+    return blake2b(repr(texts).encode(), digest_size=16).digest()

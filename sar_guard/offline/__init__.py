@@ -1,0 +1,1 @@
+"""Work on stored files: recording, evaluation, calibration, comparison and reports."""

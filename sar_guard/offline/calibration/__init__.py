@@ -1,0 +1,1 @@
+"""From labelled answers to a threshold with a promise."""

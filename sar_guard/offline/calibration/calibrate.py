@@ -1,0 +1,155 @@
+"""From labelled answers and a goal to a profile."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sar_guard.core.errors import logger
+from sar_guard.core.evidence import NEED_SAMPLES, NEED_SIMILARITY
+from sar_guard.core.records import Conditions, Trace
+from sar_guard.engine.engine import Pipeline
+from sar_guard.guard import SARGuard
+from sar_guard.models.similarity.registry import SimilaritySource
+from sar_guard.offline.calibration import p_correct_curve, replay
+from sar_guard.offline.calibration.goals import Goal
+from sar_guard.offline.calibration.labelled_rows import Labelled, Source, read_labelled
+from sar_guard.offline.calibration.outcomes import Outcomes
+from sar_guard.offline.data_file import DataError
+from sar_guard.policy.profile import Profile
+from sar_guard.scoring.estimators import find_estimator
+from sar_guard.telemetry.drift import spread_of
+
+AUTO = "auto"
+
+# Each one that competes takes a part of the allowed risk, so the list is short.
+_COMPETITORS = ("sar_plus", "sar", "pe", "cocoa")
+
+
+class Calibration(NamedTuple):
+    profile: Profile
+    candidates: list[Outcomes]
+    fit: p_correct_curve.Fit
+
+
+def calibrate(
+    data: Source | Iterable[Source],
+    *,
+    max_error: float | None = None,
+    coverage: float | None = None,
+    reroute_budget: float | None = None,
+    costs: Mapping[str, float] | None = None,
+    confidence_level: float = 0.9,
+    estimator: str | Sequence[str] | None = None,
+    adaptive: bool = False,
+    samples: int | None = None,
+    similarity: SimilaritySource | None = None,
+    entailment: SimilaritySource | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+) -> Profile:
+    """Find the threshold that meets one goal, for `SARGuard(profile=...)`.
+
+    ```python
+    calibrate("labelled.jsonl", max_error=0.1).save("profile.json")
+    ```
+
+    Args:
+        data: Files or rows: traces, or logged verdicts, with `correct`. They must be a random sample of the traffic.
+        max_error: At most this share of the answers that pass is wrong.
+        coverage: At least this share of the answers passes.
+        reroute_budget: At most this share does not.
+        costs: Of a `wrong` answer, to `abstain` and optionally to `reroute`, in any one unit. `reroute_fixes` is
+            the share of wrong answers that the other model gets right, by default all.
+        confidence_level: The chance that the promise holds.
+        estimator: One; or a list, or "auto", to choose the best. By default `sar`, or a log's own.
+        adaptive, samples, similarity, entailment, device, precision: As for `SARGuard`, which scores the traces.
+
+    Raises:
+        CannotCertifyError: The labels do not support the goal. It says what they do support.
+        ValueError: A setting or a row is wrong.
+    """
+    goal = Goal(max_error, coverage, reroute_budget, dict(costs or {}), confidence_level)
+    is_one = isinstance(data, str | os.PathLike | Mapping | Trace)
+    rows = read_labelled([data] if is_one else data)  # type: ignore[arg-type, list-item]
+    settings = {"samples": samples, "similarity": similarity, "entailment": entailment}
+    return calibration(rows, goal, estimator, adaptive, settings, device=device, precision=precision).profile
+
+
+def calibration(
+    rows: list[Labelled],
+    goal: Goal,
+    estimator: str | Sequence[str] | None,
+    adaptive: bool,
+    settings: Mapping[str, Any],
+    *,
+    track: replay.Track = iter,
+    prepare: Callable[[Pipeline], Pipeline] = lambda pipeline: pipeline,
+    **placement: Any,
+) -> Calibration:
+    names = list(dict.fromkeys([estimator] if isinstance(estimator, str) else estimator or ()))
+    if len({isinstance(row.answer, Trace) for row in rows}) > 1:
+        raise DataError("traces and logged verdicts cannot be calibrated together")
+    if is_traces := isinstance(rows[0].answer, Trace):
+        competing = list(_COMPETITORS) if names == [AUTO] else names or ["sar"]
+        for name in competing:  # Refuses what the guard would, before any work is done.
+            SARGuard(estimator=name, adaptive=adaptive, threshold=0.5)
+        pipeline = prepare(SARGuard(estimator=competing, **settings, **placement)._pipeline)
+        candidates, conditions = replay.from_traces(rows, pipeline, adaptive, track)
+    elif adaptive:
+        raise DataError("early stopping can be calibrated from traces only: a log does not hold each stage")
+    else:
+        candidates, conditions = replay.from_log(rows, names, choose=names == [AUTO])
+    if not (candidates := [each for each in candidates if (each.confidences >= 0).any()]):
+        raise DataError("no answer could be scored")
+
+    outcomes, threshold, promise, abstain_below = goal.choose(candidates)
+    used = _that_matter(conditions if is_traces else _completed(conditions, settings), outcomes.estimator)
+    _warn_of_gaps(conditions, used, settings)
+    as_run = outcomes.as_run([threshold] if abstain_below is None else [threshold, abstain_below])
+    scored, passes = as_run >= 0, as_run >= threshold
+    fit = p_correct_curve.fit(as_run[scored], outcomes.correct[scored])
+    measured = {
+        "error_of_all": float(np.mean(~outcomes.correct)),
+        "passed": float(passes.mean()),
+        "error_of_passed": float(np.mean(~outcomes.correct[passes])) if passes.any() else None,
+        "abstained": None if abstain_below is None else float(np.mean(as_run < abstain_below)),
+        "calibration_error": fit.error,
+    }
+    profile = Profile(
+        threshold=float(threshold),
+        estimator=outcomes.estimator,
+        abstain_below=abstain_below,
+        promise=promise + ("." if goal.costs else ", as long as traffic resembles the labelled set."),
+        goal=goal.stated,
+        conditions=used,
+        measured={"labels": len(rows)} | {name: value and round(value, 4) for name, value in measured.items()},
+        p_correct=fit.curve,
+        spread=spread_of(as_run[scored]),
+    )
+    return Calibration(profile, candidates, fit)
+
+
+def _completed(logged: Conditions, settings: Mapping[str, Any]) -> Conditions:
+    """A plain verdict does not say how it was scored. Then the user's word counts, or else the defaults."""
+    stated = dict(SARGuard(**settings)._pipeline.conditions(None))
+    for name, value in settings.items():
+        if value is not None and getattr(logged, name) not in (None, stated[name]):
+            raise DataError(f"the log was scored with the {name} {getattr(logged, name)!r}, not {stated[name]!r}")
+    return logged.model_copy(update={name: stated[name] for name in settings if getattr(logged, name) is None})
+
+
+def _warn_of_gaps(stated: Conditions, used: Conditions, settings: Mapping[str, Any]) -> None:
+    for name, given in settings.items():
+        if given is None and getattr(stated, name) is None and (taken := getattr(used, name)):
+            logger.warning("sar-guard: the rows do not name their %s, so it is taken to be %s", name, taken)
+    if used.model is None:
+        logger.warning("sar-guard: the rows do not name their model, so the profile cannot refuse another")
+
+
+def _that_matter(conditions: Conditions, estimator: str) -> Conditions:
+    needs = find_estimator(estimator).needs
+    matter = {"similarity": needs & NEED_SIMILARITY, "entailment": "meanings" in needs}
+    matter |= dict.fromkeys(("samples", "temperature", "max_sample_tokens"), needs & NEED_SAMPLES)
+    return conditions.model_copy(update={name: None for name, does in matter.items() if not does})

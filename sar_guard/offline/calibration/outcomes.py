@@ -1,0 +1,36 @@
+"""What a guard would have done with labelled answers, at any thresholds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sar_guard.core.evidence import Floats
+
+UNSCORED = -1.0
+"""In place of the confidence of an answer that could not be scored, which passes no threshold."""
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Under one estimator."""
+
+    estimator: str
+    correct: NDArray[np.bool_]
+    confidences: Floats
+    guesses: Sequence[Floats] = ()
+    """For each stage of early stopping, rows of confidence, low and high. NaN where it makes no forecast."""
+
+    def as_run(self, thresholds: Sequence[float]) -> Floats:
+        """The confidences that a guard with these thresholds gives."""
+        found = self.confidences
+        for confidence, low, high in (stage.T for stage in reversed(self.guesses)):
+            settles = np.all([(level < low) | (level > high) for level in thresholds], axis=0)
+            found = np.where(settles, confidence, found)
+        return found
+
+    def served_and_wrong(self, thresholds: Floats) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """For each threshold, as the only one."""
+        passes = np.array([self.as_run([threshold]) >= threshold for threshold in thresholds])
+        return passes.sum(axis=1), (passes & ~self.correct).sum(axis=1)

@@ -1,0 +1,154 @@
+"""Scores a labelled trace through the guard's own pipeline, once for each estimator and each studied setting."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from sar_guard.core.evidence import NEED_SAMPLES, NEED_SIMILARITY, Evidence, Floats
+from sar_guard.core.records import ExplainedToken, Explanation, Generation, Trace, Verdict
+from sar_guard.core.waiting import run
+from sar_guard.engine.engine import Pipeline
+from sar_guard.models.similarity.registry import LazyModel
+from sar_guard.offline.evaluation.correctness import Label
+from sar_guard.offline.evaluation.results import Cost
+from sar_guard.offline.pair_cache import Meter
+from sar_guard.scoring import formulas
+from sar_guard.scoring.estimators import Estimator
+from sar_guard.scoring.explanation import explain
+from sar_guard.scoring.usable_samples import select
+from sar_guard.signals.registry import compare
+from sar_guard.telemetry.origin import Origin
+
+T_VALUES = (0.0001, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0)
+
+_SHIFTED = {"sar": formulas.sar, "sent_sar": formulas.sent_sar}
+_SAMPLE_COUNTS = (2, 3, 4, 5, 6, 8, 10, 15, 20, 25)
+
+Confidences = dict[str, float]
+
+
+@dataclass
+class Measured:
+    """One row. An estimator that failed has no confidence, which counts as 0, as in the guard."""
+
+    trace: Trace
+    """Without the prompt and the samples' tokens, which would fill the memory."""
+    label: Label
+    confidences: Confidences = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    costs: dict[str, Cost] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    explanation: Explanation | None = None
+    varied: dict[str, dict[Any, Confidences]] = field(default_factory=dict)
+    """By study, then by the value of its setting."""
+    relevance: dict[str, Floats] = field(default_factory=dict)
+    """For tokens and for sentences, two rows: the relevance of each, and its share of the uncertainty."""
+
+
+@dataclass(frozen=True)
+class Measurer:
+    pipeline: Pipeline
+    meter: Meter
+    similarities: Mapping[str, LazyModel]
+    """Those that the study of similarity models compares."""
+
+    def __call__(self, trace: Trace, label: Label) -> Measured:
+        settings = self.pipeline.settings
+        texts = [Generation(text=sample.text) for sample in trace.samples[: settings.samples]]
+        row = Measured(trace.model_copy(update={"samples": texts, "messages": None}), label)
+        for estimator in settings.estimators:
+            self._score(trace, estimator, row)
+        working = [estimator for estimator in settings.estimators if estimator.name not in row.failures]
+        counts = [count for count in _SAMPLE_COUNTS if count < settings.samples]
+        sampling = [estimator for estimator in working if estimator.needs & NEED_SAMPLES]
+        steady = {each.name: row.confidences[each.name] for each in working if each not in sampling}
+        row.varied["samples"] = {count: steady | self._confidences(trace, sampling, samples=count) for count in counts}
+        row.varied["samples"][settings.samples] = row.confidences
+        comparing = [estimator for estimator in working if estimator.needs & NEED_SIMILARITY]
+        row.varied["similarity"] = {
+            name: self._with(model)._confidences(trace, comparing) for name, model in self.similarities.items()
+        }
+        if shifted := [estimator for estimator in working if estimator.name in _SHIFTED]:
+            self._study_evidence(trace, shifted, row)
+        if settings.explain:
+            row.explanation = self._explanation(trace)
+        return row
+
+    def answer_tokens(self, trace: Trace) -> list[ExplainedToken]:
+        """All equally relevant, unless the similarity model runs anyway."""
+        answer = trace.answer
+        if not answer.tokens or not answer.logprobs:
+            return []
+        if not self.pipeline.settings.wanted & NEED_SIMILARITY:
+            return explain(answer, Evidence(answer_relevance=np.ones(len(answer.tokens)), samples=[])).tokens
+        explanation = self._explanation(trace)
+        return explanation.tokens if explanation else []
+
+    def _explanation(self, trace: Trace) -> Explanation | None:
+        return self._judge(trace, estimators=(_OF_THE_ANSWER_ALONE,), explain=True).explanation
+
+    def _with(self, similarity: LazyModel) -> "Measurer":
+        return replace(self, pipeline=replace(self.pipeline, similarity=similarity))
+
+    def _judge(self, trace: Trace, *, explain: bool = False, **changes: Any) -> Verdict:
+        settings = replace(self.pipeline.settings, explain=explain, **changes)
+        return run(replace(self.pipeline, settings=settings, origin=Origin()).judge_trace(trace)).verdict
+
+    def _score(self, trace: Trace, estimator: Estimator, row: Measured) -> None:
+        self.meter.reset()
+        verdict = self._judge(trace, estimators=(estimator,))
+        row.warnings = row.warnings or verdict.warnings
+        if verdict.score is None or verdict.confidence is None:
+            row.failures[estimator.name] = verdict.reason or ""
+            return
+        row.scores[estimator.name], row.confidences[estimator.name] = verdict.score, verdict.confidence
+        drawn = trace.samples[: self.pipeline.settings.samples] if estimator.needs & NEED_SAMPLES else []
+        seconds = verdict.timings["scoring"] - self.meter.seconds_spent + self.meter.seconds_uncached
+        tokens = sum(len(sample.tokens or sample.text.split()) for sample in drawn)
+        row.costs[estimator.name] = Cost(tokens, self.meter.pairs, 1000 * max(seconds, 0))
+
+    def _confidences(self, trace: Trace, estimators: Sequence[Estimator], **changes: Any) -> Confidences:
+        if not estimators:
+            return {}
+        verdict = self._judge(trace, estimators=tuple(estimators), **changes)
+        return {
+            estimator.name: estimator.confidence(verdict.scores[estimator.name], verdict.samples)
+            for estimator in estimators
+            if verdict.scores
+        }
+
+    def _study_evidence(self, trace: Trace, shifted: list[Estimator], row: Measured) -> None:
+        usable = select(trace, self.pipeline.settings.samples, logprobs=True).trace
+        needs = frozenset(need for estimator in shifted for need in estimator.needs)
+        evidence = compare(usable, needs, self.pipeline.similarity, self.pipeline.entailment)
+        count = len(usable.samples)
+        row.varied["t"] = {
+            t: {each.name: formulas.shifted_confidence(_SHIFTED[each.name](evidence, t), count, t) for each in shifted}
+            for t in T_VALUES
+        }
+        row.relevance["sentence"] = _sentence_relevance(evidence)
+        if "relevance" in needs:
+            row.relevance["token"] = _token_relevance(evidence)
+
+
+_OF_THE_ANSWER_ALONE = Estimator("explanation", lambda _: 0.0, frozenset(), formulas.exponential_confidence)
+
+
+def _token_relevance(evidence: Evidence) -> Floats:
+    """The paper's Eq. 2 and 3. The relevance of a lone token is never measured, so it is left out."""
+    pairs = zip(evidence.relevance, evidence.logprobs, strict=True)
+    return np.hstack([np.empty((2, 0)), *([r, _shares(logprobs)] for r, logprobs in pairs if len(logprobs) > 1)])
+
+
+def _sentence_relevance(evidence: Evidence) -> Floats:
+    """The paper's Eq. 4 and 5."""
+    logprobs = np.array([logprobs.sum() for logprobs in evidence.logprobs])
+    to_others = evidence.similarity * (1 - np.eye(len(logprobs)))
+    return np.array([to_others @ np.exp(logprobs), _shares(logprobs)])
+
+
+def _shares(logprobs: Floats) -> Floats:
+    return logprobs / logprobs.sum() if logprobs.any() else np.zeros(len(logprobs))

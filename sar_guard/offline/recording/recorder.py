@@ -1,0 +1,106 @@
+"""Asks a model the questions, and makes a trace of each."""
+
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import convert_to_messages
+
+from sar_guard.adapters.langchain.model_call import ModelCall
+from sar_guard.backends.live import ChatSampler
+from sar_guard.core.errors import ModelLoadError, ScoringError
+from sar_guard.core.records import Trace
+from sar_guard.core.waiting import run
+from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.live_call import sampler_for
+from sar_guard.offline.recording.prompts import Prompter
+from sar_guard.offline.recording.questions import Question
+from sar_guard.scoring.usable_samples import check_answer
+
+_SEEDS = 2**30
+_NO_ROW_WILL_WORK = (401, 403, 404)
+
+
+class Failure(NamedTuple):
+    id: str | int
+    reason: str
+    is_general: bool
+    """The fault is the server's or the model's, not this question's."""
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """Draws its samples exactly as a guard with the same pipeline would."""
+
+    pipeline: Pipeline
+    model: BaseChatModel
+    model_name: str
+    prompter: Prompter
+    answer_temperature: float
+    max_tokens: int
+    seed: int | None
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """The keys of a trace that say how it was made."""
+        return {
+            "model": self.model_name,
+            "temperature": self.pipeline.settings.temperature,
+            "answer_temperature": self.answer_temperature,
+            "max_tokens": self.max_tokens,
+        }
+
+    def record_all(self, questions: Iterable[Question], concurrency: int) -> Iterator[Trace | Failure]:
+        """In the order given. Few are begun ahead, so that a kill wastes little."""
+        pool = ThreadPoolExecutor(concurrency)
+        begun: deque[Future[Trace | Failure]] = deque()
+        try:
+            for question in questions:
+                begun.append(pool.submit(self.record, question))
+                if len(begun) == 2 * concurrency:
+                    yield begun.popleft().result()
+            while begun:
+                yield begun.popleft().result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def record(self, question: Question) -> Trace | Failure:
+        prompt = self.prompter(question)
+        conditions = self.conditions | {"messages": prompt.messages(question)}
+        # One seed for all questions would give them all the same luck.
+        seed = {} if self.seed is None else {"seed": zlib.crc32(f"{self.seed} {question.id}".encode()) % _SEEDS}
+        call = ModelCall(self.model, convert_to_messages(conditions["messages"]), kwargs=seed)
+        with closing(sampler_for(self.pipeline, call)) as sampler:
+            try:
+                generated = generate(sampler)
+            except ModelLoadError:
+                raise
+            except ScoringError as error:
+                return Failure(question.id, str(error), is_general=False)
+            except Exception as error:
+                fault = sampler.unanswered(error)
+                return Failure(question.id, fault.description, fault.outage or fault.status in _NO_ROW_WILL_WORK)
+        options = list(question.options) if prompt.shows_options else []
+        given = {"answers": list(question.answers), "options": options, "prompt": prompt.name}
+        present = {name: value for name, value in (given | generated).items() if value}
+        return Trace.model_validate({"id": question.id, "question": question.question, **conditions, **present})
+
+
+def generate(sampler: ChatSampler) -> dict[str, Any]:
+    call = sampler.client.with_logprobs(sampler.call, sampler.endpoint.server)
+    sampler.answered(call.model.invoke(call.messages, stop=call.stop, **call.kwargs))
+    answer = sampler.answer(logprobs=True)
+    if answer.text.strip():  # An empty answer is what the model said, and is kept.
+        check_answer(answer, logprobs=True)
+    sampler.request.deadline.start()
+    run(sampler.draw())
+    drawn, wanted = sampler.drawn, sampler.request.count
+    warnings = list(dict.fromkeys(drawn.warnings))
+    if len(drawn.samples) < wanted:
+        raise ScoringError(f"only {len(drawn.samples)} of {wanted} samples came: {'; '.join(warnings)}")
+    return {"answer": answer, "samples": list(drawn.samples), "server": drawn.server, "warnings": warnings}

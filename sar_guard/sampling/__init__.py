@@ -1,1 +1,0 @@
-"""Draws samples from a model and turns its replies into generations."""

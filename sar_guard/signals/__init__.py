@@ -1,0 +1,1 @@
+"""What can be measured of a trace. `registry.py` lists the signals."""

@@ -1,0 +1,1 @@
+"""Reads JSON, its schema and its values."""

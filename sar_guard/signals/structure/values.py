@@ -1,0 +1,75 @@
+"""One value of a structure: how far another agrees with it, and how hard it was to write."""
+
+import json
+import math
+import re
+from functools import lru_cache
+from typing import Any
+
+from rapidfuzz.distance import Prefix
+
+from sar_guard.signals.structure.json_tree import Value
+from sar_guard.signals.text.terms import NOT, terms_of
+from sar_guard.signals.text.token_spans import Spelling
+from sar_guard.signals.word_overlap import rouge_l
+
+# A longer string is prose, which has many right wordings.
+_NAME_WORDS = 4
+_ARTICLE = re.compile(r"^\s*(?:the|an?) (?=\w)", re.IGNORECASE)
+
+
+def agreement(first: Value, second: Value, *, is_choice: bool, is_argument: bool) -> float:
+    """Only a free string has degrees. As a tool's argument it may be a path or a key, so its spelling counts."""
+    if type(first.value) is type(second.value) and first.value == second.value:
+        return 1.0
+    if is_choice or not isinstance(first.value, str) or not isinstance(second.value, str):
+        return 0.0
+    own, other = _words(first.value), _words(second.value)
+    if len(own) > _NAME_WORDS:
+        return min(_of_words(own, other), 0.5 if is_argument else 1.0)
+    if _name(first.value) == _name(second.value):
+        return 0.5 if is_argument else 1.0
+    has_digits = any(map(str.isdigit, first.value))
+    return (
+        0.0 if is_argument or (has_digits and own != other and {*own} == {*other}) else min(_of_words(own, other), 0.5)
+    )
+
+
+def surprise(value: Value, spelling: Spelling, choices: list[Any] | None) -> float:
+    """The -log p of the tokens that the model was free to choose."""
+    if choices is None:
+        words = len(_words(value.value)) if isinstance(value.value, str) else 1
+        return spelling.surprise(value.start, value.end) / max(1, words / _NAME_WORDS)
+    own = _spelled(value.value)
+    rivals = set(map(_spelled, choices)) - {own}
+    if not rivals:
+        return 0.0
+    # Once no other choice begins this way, the grammar writes the rest.
+    decisive = 1 + max(Prefix.similarity(own, rival) for rival in rivals)
+    # Some servers report a probability from before the grammar. Among its choices the best has at least 1/k.
+    return min(spelling.surprise(value.start, min(value.end, value.start + decisive)), math.log(len(rivals) + 1))
+
+
+def _of_words(first: tuple[str, ...], second: tuple[str, ...]) -> float:
+    if first == second:
+        return 1.0
+    differences = set(first) ^ set(second)
+    if any(word == NOT or any(map(str.isdigit, word)) for word in differences):
+        return 0.0
+    if len(first) > _NAME_WORDS:
+        return rouge_l(list(first), list(second))
+    return 0.5 if differences <= set(first) or differences <= set(second) else 0.0
+
+
+@lru_cache(maxsize=1024)
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(term.key for term in terms_of(text) if not term.is_filler) or (text.strip().casefold(),)
+
+
+def _name(text: str) -> tuple[str, ...]:
+    """In a name, a plural or a small word may be all the difference, but an article in front is none."""
+    return tuple(term.text for term in terms_of(_ARTICLE.sub("", text))) or (text.strip(),)
+
+
+def _spelled(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str).strip('"')

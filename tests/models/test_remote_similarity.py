@@ -1,0 +1,170 @@
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from starlette.responses import JSONResponse, PlainTextResponse
+
+from sar_guard import Abstain, SARGuard, calibrate, get_verdict
+from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
+from sar_guard.server import create_app
+from tests.support.apps import leaks, sure
+from tests.support.labelled import traces
+from tests.support.scorers import TEI, VLLM, sigmoid
+from tests.support.servers import free_port
+from tests.support.service import until
+from tests.support.traces import generation, trace
+
+PASSAGE = (
+    "Le caf\u00e9 d'\u00c9lo\u00efse \u00e0 Troms\u00f8 opened in 1871, and its regulars still argue about it. " * 5
+)
+SHORT = trace("It is in Paris", "In Lyon, I think", "It is in Paris", "Paris, France", generation("Nice", -2.0))
+LONG = trace("Edda Holm did", generation("Her sister did", -1.0), question=PASSAGE + "Who opened it?")
+ONLY_PREDICT = ("/predict",)
+
+
+def by_length(pairs):
+    """Logits between 0 and 1, which look like probabilities."""
+    return [1 / (1 + abs(len(first) - len(second))) for first, second in pairs]
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("sar_guard.models.similarity.remote.connection.BACKOFF_SECONDS", (0.001, 0.001))
+
+
+@pytest.mark.models
+def test_the_service_gives_the_local_scores(hosted):
+    remote = SARGuard(similarity=hosted(create_app()), estimator=["sar", "cocoa"])
+    local = SARGuard(estimator=["sar", "cocoa"])
+    for each in (SHORT, LONG):
+        found = remote.score(each)
+        local._pipeline.similarity().memory._scores.clear()
+        assert found.scores == pytest.approx(local.score(each).scores, abs=0.001)
+    assert remote._pipeline.conditions(None).similarity == DEFAULT_SIMILARITY
+
+
+@pytest.fixture(scope="module")
+def real_model():
+    import torch
+    from sentence_transformers import CrossEncoder
+    from tokenizers import Tokenizer
+
+    model = CrossEncoder(DEFAULT_SIMILARITY, device="cpu")
+    tokenizer = Tokenizer.from_str(model.tokenizer.backend_tokenizer.to_str())
+    return lambda pairs: model.predict(pairs, activation_fn=torch.nn.Identity()).tolist(), DEFAULT_SIMILARITY, tokenizer
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("kind", [TEI, VLLM])
+def test_other_services_give_the_local_scores(hosted, real_model, kind):
+    remote, local = SARGuard(similarity=hosted(kind(*real_model).app())), SARGuard(precision="float32")
+    for each in (SHORT, LONG):
+        assert remote.score(each).score == pytest.approx(local.score(each).score, abs=0.001)
+
+
+@pytest.mark.models
+def test_requests_that_wait_together_share_a_batch(hosted, monkeypatch):
+    url, model = hosted(create_app()), SARGuard()._pipeline.similarity()
+    forward, sizes, go = model._forward, [], threading.Event()
+    monkeypatch.setattr(model, "_forward", lambda rows: (sizes.append(len(rows)), go.wait(60), forward(rows))[-1])
+    pairs = [(f"Batch {number} is ready.", "It is ready" + " now" * number) for number in range(6)]
+
+    with ThreadPoolExecutor(6) as pool:
+        asked = [pool.submit(httpx.post, f"{url}/predict", json={"inputs": [pair]}, timeout=60) for pair in pairs]
+        until(lambda: len(model._batcher._calls) == 6)
+        go.set()
+
+    assert (len(sizes) <= 2, sum(sizes)) == (True, 6)
+    assert [each.result().json()[0][0]["score"] for each in asked] == pytest.approx(model._score(pairs), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "paths", "ending"),
+    [(TEI, ONLY_PREDICT, ""), (TEI, ONLY_PREDICT, "/predict"), (VLLM, (), "/v1/"), (VLLM, ("/score",), "/score")],
+)
+def test_the_sigmoid_is_applied_once_and_the_order_kept(hosted, kind, paths, ending, caplog):
+    remote = SARGuard(similarity=hosted(kind(by_length).app(*paths)) + ending)
+    local = SARGuard(similarity=lambda pairs: list(map(sigmoid, by_length(pairs))))
+
+    assert remote.score(SHORT).score == pytest.approx(local.score(SHORT).score)
+    assert "tokenizer is unknown" in caplog.text
+
+
+def test_entailment_is_picked_by_its_label(hosted):
+    scorer = TEI(lambda pairs: [{"neutral": 1.0, "entailment": 1.0, "contradiction": 2.0}] * len(pairs))
+    model = SARGuard(entailment=hosted(scorer.app(*ONLY_PREDICT)))._pipeline.entailment()
+    assert model([("a", "b")]) == pytest.approx([0.21194], abs=1e-5)
+
+
+@pytest.mark.parametrize("most", [32, 5])
+def test_batches_keep_within_the_limit_and_pass_through_an_overload(hosted, most, monkeypatch):
+    monkeypatch.setenv("SAR_GUARD_SIMILARITY_KEY", "sesame")
+    scorer, pairs = TEI(by_length), [("a" * length, "b") for length in range(100)]
+    model = SARGuard(similarity=hosted(scorer.app("/info", "/predict")))._pipeline.similarity()
+    scorer.most, scorer.faults = most, [JSONResponse({}, 429), JSONResponse({}, 503)]
+
+    assert model(pairs) == pytest.approx(list(map(sigmoid, by_length(pairs))))
+    assert (most // 2 < max(scorer.sizes) <= most, set(scorer.keys)) == (True, {"Bearer sesame"})
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (JSONResponse({"error": "DRAFTWORD"}, 500), "HTTP 500"),
+        (JSONResponse({}, 401), "SAR_GUARD_SIMILARITY_KEY"),
+        (JSONResponse({}, 429), "overloaded"),
+        (PlainTextResponse("DRAFTWORD"), "not JSON"),
+        (JSONResponse([]), "0 scores"),
+        (JSONResponse([[{"label": "LABEL_0", "score": "DRAFTWORD"}]]), "not a list of scores"),
+    ],
+)
+def test_a_fault_fails_closed(hosted, fault, cause):
+    scorer = TEI(by_length)
+    guard = SARGuard(similarity=hosted(scorer.app(*ONLY_PREDICT)), threshold=0, on_uncertain=Abstain("No."))
+    guard.warm_up()
+    scorer.faults = [fault] * 3
+
+    message = guard.wrap(sure("DRAFTWORD it is")).invoke("?")
+
+    assert (message.text, cause in get_verdict(message).reason, leaks(message)) == ("No.", True, False)
+    scorer.faults.clear()
+    assert guard.wrap(sure("Paris")).invoke("?").text == "Paris"
+
+
+def test_a_service_that_is_away_is_named_without_its_password():
+    guard = SARGuard(similarity=f"http://user:sesame@127.0.0.1:{(port := free_port())}")
+    with pytest.raises(OSError, match=f"at http://127.0.0.1:{port}: .* did not answer"):
+        guard.warm_up()
+    assert (guard.score(SHORT).status, "sesame" in repr(guard._pipeline.conditions(None))) == ("failed", False)
+    with pytest.raises(ValueError, match="http or https URL"):
+        SARGuard(similarity="http://")
+
+
+@pytest.mark.parametrize(("name", "status"), [("scripted", "confident"), ("another", "failed")])
+def test_a_profile_holds_for_a_service_with_its_model(service, hosted, name, status):
+    service()
+    profile = calibrate(traces(300), max_error=0.3, similarity="scripted")
+    guard = SARGuard(profile=profile, similarity=hosted(TEI(by_length, name).app("/info", "/predict")))
+    verdict = guard.score(trace(*[generation("Paris", 0.0)] * 5))
+    assert (verdict.status == "failed", "calibrated with 'scripted'" in str(verdict.reason)) == (
+        status == "failed",
+    ) * 2
+
+
+def test_an_app_with_a_remote_similarity_never_imports_torch(service, upstream):
+    app = f"""
+import sys
+from langchain_openai import ChatOpenAI
+from sar_guard import SARGuard, get_verdict
+llm = ChatOpenAI(base_url={upstream.url!r}, model="small", api_key="none")
+print(get_verdict(SARGuard(similarity={service()!r}).wrap(llm).invoke("Paris")).status, "torch" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", app], text=True).split() == ["scored", "False"]
+
+
+def test_a_service_with_a_similarity_model_is_not_taken_for_entailment(service):
+    with pytest.raises(OSError, match="serves no entailment model"):
+        SARGuard(estimator="semantic_entropy", entailment=service()).warm_up()
