@@ -1,4 +1,4 @@
-"""Fits the table of `sar_guard/policy/early_stopping.py` on files of traces, by least squares, and prints it."""
+"""Fits the table of `sar_guard/scoring/early_stopping.py` on files of traces, by least squares, and prints it."""
 
 import argparse
 from pathlib import Path

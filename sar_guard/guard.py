@@ -11,7 +11,8 @@ from sar_guard.core import extras
 from sar_guard.core.records import Trace, Verdict
 from sar_guard.core.waiting import run
 from sar_guard.engine import profile_settings
-from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.engine import Engine
+from sar_guard.engine.plan import check_actions
 from sar_guard.engine.settings import Settings, check_count, find_estimators
 from sar_guard.models.loading import checked_device, checked_precision
 from sar_guard.models.similarity.registry import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, LazyModel, SimilaritySource
@@ -19,6 +20,7 @@ from sar_guard.policy.actions import Action
 from sar_guard.policy.bands import Policy
 from sar_guard.policy.profile import Profile
 from sar_guard.policy.refusals import Refusals
+from sar_guard.signals.signal import Models
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.reporter import Reporter
 from sar_guard.telemetry.shadow import Shadow
@@ -149,9 +151,9 @@ class SARGuard:
             estimators=find_estimators(chosen["estimator"]),
             timeout=timeout,
             explain=explain,
+            profile=profile,
             **{name: chosen[name] for name in ("samples", "temperature", "max_sample_tokens", "adaptive")},
         )
-        settings.check_actions()
         check_count("max_in_flight", max_in_flight, 1, 10_000)
         placement = (checked_device(device), checked_precision(precision))
         reporter = Reporter(Sinks(sinks), profile, in_shadow=shadow is not None)
@@ -161,17 +163,16 @@ class SARGuard:
             LazyModel(name, chosen[name], *placement, getattr(profile.conditions, name) if profile else None)
             for name in ("similarity", "entailment")
         )
-        self._pipeline = Pipeline(
+        self._engine = Engine(
             settings,
-            similarity=similarity_model,
-            entailment=entailment_model,
+            models=Models(similarity_model, entailment_model),
             reporter=reporter,
             endpoints=endpoints,
             question=None if question is None else _of_messages_and_input("question", question),
             documents=None if documents is None else _of_messages_and_input("documents", documents),
-            profile=profile,
             shadow=None if shadow is None else Shadow(shadow),
         )
+        check_actions(self._engine.text_plan)
 
     @overload
     def wrap(  # type: ignore[overload-overlap]
@@ -208,7 +209,7 @@ class SARGuard:
         """
         from sar_guard.adapters.langchain.wrap import wrap
 
-        return wrap(self._pipeline, runnable, model, include_verdict)
+        return wrap(self._engine, runnable, model, include_verdict)
 
     def target(self, model: "Runnable[Input, Output]") -> "Runnable[Input, Output]":
         """Mark the model call to judge, in a chain where it is not the last."""
@@ -220,7 +221,7 @@ class SARGuard:
         """A handler that reports on the answers of `model` to the sinks. It changes none, but honours `Raise()`."""
         from sar_guard.adapters.langchain.callback import GuardCallback
 
-        return GuardCallback(self._pipeline, model)
+        return GuardCallback(self._engine, model)
 
     def middleware(self) -> "AgentMiddleware[Any, Any]":
         """For `create_agent`. List it last, after any middleware that changes the model."""
@@ -228,16 +229,16 @@ class SARGuard:
         from sar_guard.adapters.langchain.middleware import GuardMiddleware
         from sar_guard.adapters.langchain.review import ReviewMiddleware
 
-        return (ReviewMiddleware if self._pipeline.settings.policy.can_review else GuardMiddleware)(self._pipeline)
+        return (ReviewMiddleware if self._engine.settings.policy.can_review else GuardMiddleware)(self._engine)
 
     def score(self, trace: Trace | Mapping[str, Any]) -> Verdict:
         """Judge stored samples. The verdict names the action, which is not carried out.
 
         A bad trace gives a `failed` verdict, not an exception. `timeout` does not apply.
         """
-        pipeline = replace(self._pipeline, shadow=None, origin=Origin())
-        verdict = run(pipeline.judge_trace(trace)).verdict
-        run(pipeline.report(verdict))
+        engine = replace(self._engine, shadow=None, origin=Origin())
+        verdict = run(engine.judge_trace(trace)).verdict
+        run(engine.report(verdict))
         return verdict
 
     def warm_up(self) -> None:
@@ -246,19 +247,24 @@ class SARGuard:
         Raises:
             OSError: A model could not be loaded.
         """
-        self._pipeline.warm_up()
+        self._engine.warm_up()
 
     def close(self) -> None:
         """Finish the calls that shadow mode has queued, and flush every sink that has a `flush` method."""
-        if self._pipeline.shadow:
-            self._pipeline.shadow.backlog.flush()
-        self._pipeline.reporter.sinks.flush()
+        if self._engine.shadow:
+            self._engine.shadow.backlog.flush()
+        self._engine.reporter.sinks.flush()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def engine_of(guard: SARGuard) -> Engine:
+    """For the package's own commands and service. It is not part of the public API."""
+    return guard._engine
 
 
 def _of_messages_and_input(keyword: str, function: Callable[..., object]) -> Callable[[Any, Any], object]:

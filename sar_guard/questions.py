@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from sar_guard.core.turns import last_user_turn
+from sar_guard.engine.question import question_of_input
 from sar_guard.signals.text.sentence_spans import sentences_of
 
 if TYPE_CHECKING:
@@ -27,11 +29,11 @@ def in_template(messages: Sequence["BaseMessage"], chain_input: Any = None) -> s
     That is the chain's own question; else what follows a label such as `Question:` or stands in `<question>`; else a
     sentence with a question mark near either end; else the whole turn.
     """
-    from sar_guard.engine.question import last_user_turn, question_of_input
+    from sar_guard.adapters.langchain.messages import turns_of
 
     if (given := question_of_input(chain_input)) is not None:
         return given
-    text = last_user_turn(messages)
+    text = last_user_turn(turns_of(messages))
     if labelled := list(_LABELLED.finditer(text)):
         # Documents and examples may have such labels too, but each with an answer behind it.
         unanswered = [match for match in labelled if not _is_answered(text, match.end())]
@@ -44,7 +46,7 @@ def in_template(messages: Sequence["BaseMessage"], chain_input: Any = None) -> s
 
 def with_history(messages: Sequence["BaseMessage"], chain_input: Any = None) -> str:
     """The question behind the exchange before it, without which "And when?" means nothing."""
-    from sar_guard.engine.question import is_from_user
+    from sar_guard.adapters.langchain.messages import is_from_user
 
     said = [message for message in messages if is_from_user(message) or (message.type == "ai" and message.text)]
     last = max((index for index, message in enumerate(said) if is_from_user(message)), default=0)

@@ -17,7 +17,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ConfigDict, InstanceOf, PrivateAttr
 
 from sar_guard.adapters.langchain.messages import as_chunk, without_metadata
-from sar_guard.signals.word_overlap import word_overlap
+from sar_guard.signals.text.rouge import rouge_l_of_all
 
 if TYPE_CHECKING:
     from sar_guard.offline.variability.comparison import Comparison
@@ -134,7 +134,7 @@ class ScriptedSimilarity:
         words, others = first.split(), second.split()
         shared = next((i for i, (a, b) in enumerate(zip(words, others, strict=False)) if a != b), None)
         start = min(len(words), len(others)) if shared is None else shared
-        return float(word_overlap([" ".join(words[start:]), " ".join(others[start:])])[0, 1])
+        return float(rouge_l_of_all([" ".join(words[start:]), " ".join(others[start:])])[0, 1])
 
 
 def assert_not_more_variable(comparison: "Comparison", *, fail_if_inconclusive: bool = False) -> None:

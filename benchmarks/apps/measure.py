@@ -14,10 +14,9 @@ from langchain_core.messages import convert_to_messages
 from benchmarks.apps import labels
 from sar_guard import SARGuard, Trace, questions
 from sar_guard.core.json_text import is_json
-from sar_guard.engine.question import last_user_turn
 from sar_guard.offline.evaluation.metrics import auroc, interval, resampled_aurocs
 from sar_guard.policy.distinct_answers import with_consensus
-from sar_guard.signals.text.token_spans import Spelling
+from sar_guard.signals.text.token_spans import TokenSpans
 
 BASELINE = "answer's log-probability"
 
@@ -76,7 +75,7 @@ def sentences(folder):
         found = {name: guard.score(trace).sentences for name, guard in guards.items()}
         for index, (span, right) in enumerate((labels.of_sentences(trace) or {}).items()):
             scores = {name: each[index].confidence for name, each in found.items()}
-            own = {"sentence's log-probability": -Spelling(trace.answer).surprise(*span)}
+            own = {"sentence's log-probability": -TokenSpans(trace.answer).surprise(*span)}
             rows.append((number, right, scores | own | plain(trace)))
     show("sentences", rows)
 
@@ -93,6 +92,10 @@ def rag(folder):
     show("the right passage or a wrong one", by_passage)
     show("a right answer or a wrong one", by_answer)
     print(f"refusals: {refused}")
+
+
+def last_user_turn(messages):
+    return next(message.text for message in reversed(messages) if message.type == "human")
 
 
 def question_rules(folder):

@@ -7,7 +7,6 @@ import argparse
 import json
 import sys
 import zlib
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
@@ -16,9 +15,11 @@ from langchain_openai import ChatOpenAI
 
 from benchmarks.apps import made_cases, public_cases
 from sar_guard import SARGuard, Trace
+from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.core.errors import ScoringError
-from sar_guard.engine.live_call import sampler_for
+from sar_guard.engine.live_call import LiveCall
+from sar_guard.guard import engine_of
 from sar_guard.offline.recording.recorder import generate
 
 SETS = {
@@ -30,13 +31,13 @@ SETS = {
 }
 
 
-def record(case, llm, pipeline):
+def record(case, llm, engine):
     kwargs = {"max_tokens": case.max_tokens, "seed": zlib.crc32(case.id.encode()) % 2**30, **case.request}
     if response_format := kwargs.pop("response_format", None):
         kwargs["extra_body"] = {"response_format": response_format}
-    call = ModelCall(llm, convert_to_messages(case.messages), kwargs=kwargs, reads_tool_calls=True)
-    with closing(sampler_for(pipeline, call)) as sampler:
-        generated = generate(sampler)
+    call = ModelCall(llm, convert_to_messages(case.messages), kwargs=kwargs)
+    with LiveCall(engine, client_of(call)) as live:
+        generated = generate(live)
     schema = {"schema": response_format["json_schema"]["schema"]} if response_format else {}
     tools = {"tools": kwargs["tools"]} if "tools" in kwargs else {}
     messages = convert_to_openai_messages(call.messages)
@@ -52,7 +53,7 @@ def main():
     parser.add_argument("--rows", type=int, help="at most so many of each set")
     given = parser.parse_intermixed_args()
     llm = ChatOpenAI(base_url=given.base_url, model="smol", api_key="none", temperature=0)
-    pipeline = SARGuard(estimator="sar_plus", timeout=600)._pipeline
+    engine = engine_of(SARGuard(estimator="sar_plus", tool_calls=True, timeout=600))
     given.output.mkdir(parents=True, exist_ok=True)
     for name in given.sets:
         cases, rows = SETS[name]
@@ -61,7 +62,7 @@ def main():
             done = {json.loads(line)["id"] for line in file}
             for case in (case for case in islice(cases(given.data), given.rows or rows) if case.id not in done):
                 try:
-                    print(record(case, llm, pipeline).model_dump_json(exclude_none=True), file=file, flush=True)
+                    print(record(case, llm, engine).model_dump_json(exclude_none=True), file=file, flush=True)
                 except ScoringError as error:
                     print(f"{case.id}: {error}", file=sys.stderr)
 

@@ -2,13 +2,11 @@
 
 import threading
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from sar_guard.backends.flow_control import Breaker, Gate
+from sar_guard.backends.servers.base import Server
+from sar_guard.backends.servers.registry import named
 from sar_guard.core.limits import MAX_SAMPLES
-
-if TYPE_CHECKING:
-    from sar_guard.backends.servers.base import Server
 
 _MOST_ENDPOINTS = 1024  # A client of the service chooses the model's name.
 
@@ -26,7 +24,7 @@ class Quirks:
 class Endpoint:
     """One model at one URL: a gateway may send each model to another kind of server."""
 
-    server: "Server | None"
+    server: Server | None
     in_flight: Gate
     breaker: Breaker
     quirks: Quirks = field(default_factory=Quirks)
@@ -37,11 +35,7 @@ class Endpoint:
 
 class Endpoints:
     def __init__(self, server: str | None, max_in_flight: int) -> None:
-        self.named_server: Server | None = None
-        if server is not None:
-            from sar_guard.backends.servers.registry import named
-
-            self.named_server = named(server)
+        self.named_server = None if server is None else named(server)
         self._max_in_flight = max_in_flight
         self._gates: dict[str, Gate] = {}
         self._endpoints: dict[tuple[str, str], Endpoint] = {}

@@ -8,8 +8,8 @@ from typing import Any
 
 import aiohttp
 
-from sar_guard.adapters.proxy.http_replies import to_json
 from sar_guard.backends.faults import JunkReplyError
+from sar_guard.core.json_text import to_json
 from sar_guard.core.urls import is_url
 
 _CONNECT_SECONDS = 10
@@ -28,6 +28,9 @@ class StatusError(Exception):
             self.body = json.loads(text)
         except (RecursionError, ValueError):
             self.body = text
+
+
+FAILURES = (StatusError, JunkReplyError, ConnectionError, TimeoutError)
 
 
 class Link:

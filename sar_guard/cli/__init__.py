@@ -10,7 +10,7 @@ import typer
 
 from sar_guard.cli.ask import ask
 from sar_guard.cli.calibrate import calibrate
-from sar_guard.cli.compare import compare
+from sar_guard.cli.compare import compare_systems
 from sar_guard.cli.doctor import doctor
 from sar_guard.cli.evaluate import evaluate
 from sar_guard.cli.record import record
@@ -26,7 +26,7 @@ app.command()(record)
 app.command("eval")(evaluate)
 app.command()(calibrate)
 app.command()(report)
-app.command()(compare)
+app.command("compare")(compare_systems)
 app.command()(serve)
 
 

@@ -11,7 +11,7 @@ from sar_guard.cli import shared
 from sar_guard.core.errors import ModelLoadError
 
 if TYPE_CHECKING:
-    from sar_guard.engine.engine import Pipeline
+    from sar_guard.engine.engine import Engine
 
 
 def _number(meaning: str) -> Any:
@@ -72,7 +72,7 @@ def calibrate(
                 adaptive,
                 {"samples": samples, "similarity": similarity, "entailment": None},
                 track=_tracked,
-                prepare=lambda pipeline: _cached(pipeline, cache or shared.user_cache(), stack),
+                prepare=lambda engine: _cached(engine, cache or shared.user_cache(), stack),
                 device=device,
                 precision=precision,
             )
@@ -99,11 +99,11 @@ def _tracked(rows: Sequence[Any]) -> Iterator[Any]:
             progress.update(bar, completed=done, rows=done)
 
 
-def _cached(pipeline: "Pipeline", folder: Path, stack: ExitStack) -> "Pipeline":
+def _cached(engine: "Engine", folder: Path, stack: ExitStack) -> "Engine":
     from sar_guard.offline.pair_cache import Meter, PairStore, with_cached_models
 
     return (
-        with_cached_models(pipeline, stack.enter_context(closing(PairStore(folder))), Meter())
-        if pipeline.models
-        else pipeline
+        with_cached_models(engine, stack.enter_context(closing(PairStore(folder))), Meter())
+        if engine.needed_models
+        else engine
     )

@@ -19,7 +19,7 @@ def _text(metavar: str, meaning: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=meaning)
 
 
-def compare(
+def compare_systems(
     table: Annotated[
         Path, typer.Argument(metavar="TABLE", help="A ready table, or stored responses; with --system, the prompts.")
     ],

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from sar_guard.cli import chat_models, shared
 from sar_guard.core.errors import ModelLoadError
 from sar_guard.core.limits import MAX_TEXT_TOKENS
-from sar_guard.guard import SARGuard
+from sar_guard.guard import SARGuard, engine_of
 from sar_guard.offline.data_file import DataError, read_lines
 from sar_guard.offline.recording.columns import Columns
 from sar_guard.offline.recording.questions import read_questions
@@ -97,7 +97,7 @@ def _system(name: str, settings: dict[str, str], guard: SARGuard | None) -> "Sys
     system = System(
         name, RunnableLambda(lambda text: [*first, HumanMessage(text)]) | (guard.wrap(llm) if guard else llm)
     )
-    estimator = guard and guard._pipeline.settings.estimators[0].name
+    estimator = guard and engine_of(guard).settings.estimators[0].name
     more = {
         "base-url": url and url.rpartition("@")[2],
         "max-tokens": limit,

@@ -13,15 +13,16 @@ from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.messages import get_verdict
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.wrap import wrap
-from sar_guard.backends.live import ChatSampler
+from sar_guard.backends.live import LiveBackend
+from sar_guard.backends.reply import LOST_PIECES
 from sar_guard.backends.server_detection import endpoint_of
 from sar_guard.backends.servers.base import Server
-from sar_guard.backends.servers.llama_cpp import LOST_PIECES
 from sar_guard.backends.servers.registry import OTHER
-from sar_guard.core.backend import Drawn, SampleRequest
+from sar_guard.core.backend import Receipt, Request
 from sar_guard.core.errors import ScoringError
+from sar_guard.core.records import Generation
 from sar_guard.core.waiting import Deadline, run
-from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.engine import Engine
 
 _QUESTION = "What is the capital of France?"
 _OPEN_QUESTION = "Say any one word."
@@ -40,12 +41,19 @@ class Finding(NamedTuple):
     cure: str | None = None
 
 
+class _Drawn(NamedTuple):
+    samples: list[Generation]
+    receipt: Receipt
+
+
 class Diagnosis:
-    def __init__(self, llm: BaseChatModel, pipeline: Pipeline) -> None:
-        self._llm, self._pipeline = llm, pipeline
-        self._settings = pipeline.settings
+    def __init__(self, llm: BaseChatModel, engine: Engine) -> None:
+        self._llm, self._engine = llm, engine
+        self._settings = engine.settings
         self._seeds = itertools.count(step=10_000)
-        self._endpoint = endpoint_of(ModelCall(llm, []), pipeline.endpoints)
+        self._client = client_of(ModelCall(llm, []))
+        self._logprobs = engine.text_plan.needs_logprobs
+        self._endpoint = endpoint_of(self._client, engine.endpoints)
 
     @property
     def _server(self) -> Server:
@@ -53,7 +61,7 @@ class Diagnosis:
 
     def findings(self) -> Iterator[Finding]:
         """Ends at the first that failed."""
-        logprobs = self._settings.needs_logprobs
+        logprobs = self._logprobs
         probes = [("Answer", self._answer), ("Samples", self._samples), ("Variety", self._variety)]
         probes += [("Log-probabilities", self._scale), ("Decoding", self._decoding)] if logprobs else []
         probes += [("Split characters", self._split_characters)] if logprobs else []
@@ -61,7 +69,7 @@ class Diagnosis:
             try:
                 found = list(probe())
             except Exception as error:
-                fault = client_of(self._llm).read_fault(error, self._llm)
+                fault = self._client.read_fault(error)
                 found = [Finding("failed", topic, fault.description, self._cure_for(fault.description))]
             yield from found
             if any(finding.level == "failed" for finding in found):
@@ -82,21 +90,23 @@ class Diagnosis:
 
     def _samples(self) -> Iterator[Finding]:
         count = self._settings.samples
-        drawn = self._draw(_QUESTION, count, self._settings.temperature, logprobs=self._settings.needs_logprobs)
+        drawn = self._draw(_QUESTION, count, self._settings.temperature, logprobs=self._logprobs)
         server = self._server
         if server is OTHER:
             yield Finding("note", "Server", "not recognised", "if it stands in front of a known one, pass server=")
         else:
             yield Finding("ok", "Server", server.name)
         yield from (Finding("note", "Server", note) for note in server.notes)
-        what = f"{len(drawn.samples)} samples" + (" with log-probabilities" if self._settings.needs_logprobs else "")
-        if drawn.usage.requests == 1:
+        what = f"{len(drawn.samples)} samples" + (" with log-probabilities" if self._logprobs else "")
+        if drawn.receipt.usage.requests == 1:
             yield Finding("ok", "Samples", f"{what} come from one request")
         else:
             cure = server.choices_cure and server.choices_cure.format(slots=count + 1)
             yield Finding("note", "Samples", f"{what} take several requests, which is slower", cure)
         measured_below = (server.scaled_logprobs, LOST_PIECES)
-        yield from (Finding("warning", "Samples", w) for w in dict.fromkeys(drawn.warnings) if w not in measured_below)
+        yield from (
+            Finding("warning", "Samples", w) for w in dict.fromkeys(drawn.receipt.warnings) if w not in measured_below
+        )
 
     def _variety(self) -> Iterator[Finding]:
         """When it is hot enough, nearly every first token is a new one, unless the server cuts the choice short."""
@@ -142,7 +152,7 @@ class Diagnosis:
 
     def _split_characters(self) -> Iterator[Finding]:
         drawn = self._draw(_SPLIT_CHARACTERS, 4, 0.5, max_tokens=24)
-        if LOST_PIECES in drawn.warnings or self._server.loses_pieces:
+        if LOST_PIECES in drawn.receipt.warnings or self._server.loses_pieces:
             cure = "no flag mends it; a verdict warns when it happens, and ASCII text is not affected"
             yield Finding("warning", "Split characters", "they lose log-probability, so they look surer", cure)
         elif all(sample.text.isascii() for sample in drawn.samples):
@@ -151,11 +161,11 @@ class Diagnosis:
             yield Finding("ok", "Split characters", "no loss was seen")
 
     def _cost(self) -> Iterator[Finding]:
-        self._pipeline.warm_up()
+        self._engine.warm_up()
         start = time.perf_counter()
         plain = self._llm.invoke(_messages(_QUESTION))
         middle = time.perf_counter()
-        verdict = get_verdict(wrap(self._pipeline, self._llm, None, False).invoke(_messages(_QUESTION)))
+        verdict = get_verdict(wrap(self._engine, self._llm, None, False).invoke(_messages(_QUESTION)))
         seconds = time.perf_counter() - middle
         assert verdict
         if verdict.status == "failed" or not verdict.usage:
@@ -171,13 +181,11 @@ class Diagnosis:
 
     def _draw(
         self, question: str, count: int, temperature: float, max_tokens: int | None = None, *, logprobs: bool = True
-    ) -> Drawn:
+    ) -> _Drawn:
         deadline = Deadline(self._settings.timeout, "sampling").start()
-        request = SampleRequest(count, temperature, max_tokens, logprobs, deadline)
         call = ModelCall(self._llm, _messages(question), kwargs={"seed": next(self._seeds)})
-        with closing(ChatSampler(call, request, self._pipeline.endpoints)) as sampler:
-            run(sampler.draw())
-        return sampler.drawn
+        with closing(LiveBackend(client_of(call), self._engine.endpoints, deadline)) as backend:
+            return _Drawn(run(backend.generate(Request(count, temperature, max_tokens, logprobs))), backend.receipt)
 
 
 def _messages(question: str) -> list[BaseMessage]:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from sar_guard.cli import chat_models, shared
 from sar_guard.core.limits import MAX_TEXT_TOKENS
+from sar_guard.guard import engine_of
 from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def doctor(
         cure = "check that the server runs, that --base-url ends in /v1, and OPENAI_API_KEY"
         findings = iter([Finding("failed", "Server", chat_models.describe(error), cure)])
     else:
-        findings = Diagnosis(llm, guard._pipeline).findings()
+        findings = Diagnosis(llm, engine_of(guard)).findings()
     for finding in findings:
         levels.add(finding.level)
         console.print(_row(finding))

@@ -12,13 +12,14 @@ import typer
 
 from sar_guard.cli import shared
 from sar_guard.core.errors import ModelLoadError, ScoringError
-from sar_guard.core.evidence import NEED_SIMILARITY
+from sar_guard.guard import engine_of
 from sar_guard.models.similarity.registry import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, HIDDEN_STATES
 from sar_guard.offline.data_file import DataError
 from sar_guard.offline.evaluation.correctness_rules import Rule
 from sar_guard.offline.evaluation.results import Results
 from sar_guard.offline.trace_file import Row
-from sar_guard.scoring.estimators import BUILT_IN_NAMES
+from sar_guard.scoring.estimators import FORMULA_NAMES
+from sar_guard.signals.signal import Input
 
 if TYPE_CHECKING:
     from sar_guard.offline.evaluation.evaluator import Evaluator
@@ -77,8 +78,8 @@ def evaluate(
         "device": device,
         "precision": precision,
     }
-    pipeline = shared.checked_guard(estimator or list(BUILT_IN_NAMES), explain=explain, **scoring)._pipeline
-    if compare_similarity and not pipeline.settings.required & NEED_SIMILARITY:
+    engine = engine_of(shared.checked_guard(estimator or list(FORMULA_NAMES), explain=explain, **scoring))
+    if compare_similarity and Input.SIMILARITY_MODEL not in engine.text_plan.required:
         shared.refuse("--compare-similarity needs an estimator that uses a similarity model, such as sar")
     if len({path.resolve() for path in traces}) < len(traces):
         shared.refuse("a file is named twice, and would count twice in the mean")
@@ -91,7 +92,7 @@ def evaluate(
         store = stack.enter_context(closing(PairStore(cache or shared.user_cache())))
         names = ModelNames(similarity, correctness_model, compared, device, precision)
         try:
-            evaluator = Evaluator(pipeline, names, store, correctness, correctness_threshold, seed)
+            evaluator = Evaluator(engine, names, store, correctness, correctness_threshold, seed)
         except (ModelLoadError, ScoringError, ValueError) as error:
             shared.refuse(str(error))
         summaries = [
@@ -99,7 +100,7 @@ def evaluate(
             for path, name in zip(traces, _names(traces), strict=True)
         ]
 
-    settings = {"estimators": [each.name for each in pipeline.settings.estimators], **scoring, "seed": seed}
+    settings = {"estimators": [each.name for each in engine.settings.estimators], **scoring, "seed": seed}
     settings |= {"correctness": str(correctness), "correctness_threshold": correctness_threshold}
     settings |= {"correctness_model": correctness_model} if correctness is Rule.SIMILARITY else {}
     results = Results(settings=settings, mean=mean_over_sets(summaries), sets=[each.result for each in summaries])

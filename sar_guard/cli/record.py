@@ -12,6 +12,7 @@ from sar_guard.cli import chat_models, shared
 from sar_guard.core.errors import ModelLoadError
 from sar_guard.core.limits import MAX_TEXT_TOKENS
 from sar_guard.core.records import Trace
+from sar_guard.guard import engine_of
 from sar_guard.offline.data_file import DataError
 from sar_guard.offline.recording import prompts
 from sar_guard.offline.recording.columns import Columns
@@ -104,7 +105,7 @@ def record(
     with chat_models.refusing_faults(base_url):
         llm = chat_models.chat_model(base_url, model, max_tokens, timeout, device, answer_temperature)
     name = model or str(getattr(llm, "model_name", ""))
-    recorder = Recorder(guard._pipeline, llm, name, prompter, answer_temperature, max_tokens, seed)
+    recorder = Recorder(engine_of(guard), llm, name, prompter, answer_temperature, max_tokens, seed)
     try:
         with open_log(output) as log:
             missing, notes = resume(log, recorder, questions, wanted)

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from sar_guard.cli import shared
 from sar_guard.core.records import Trace
-from sar_guard.guard import SARGuard
+from sar_guard.guard import SARGuard, engine_of
 from sar_guard.offline.ray_scorer import ClusterError, score_on_ray
 from sar_guard.offline.trace_file import Row
 from sar_guard.policy.profile import made_under
@@ -47,7 +47,7 @@ def score(
             verdicts: Iterator[dict[str, Any]] = (_judge(guard, row) for row in rows)
         else:
             shared.require("ray")
-            verdicts = _on_ray(ray, rows, settings | {"profile": guard._pipeline.profile})
+            verdicts = _on_ray(ray, rows, settings | {"profile": engine_of(guard).settings.profile})
         with shared.progress_bar("Scoring") as progress:
             size = traces.stat().st_size if traces.is_file() and ray is None else None
             task = progress.add_task("", total=size, rows=0)
@@ -62,7 +62,7 @@ def score(
 
 def _refusing_other_conditions(guard: SARGuard, rows: Iterator[Row]) -> Iterator[Row]:
     """By the first row, so that a wrong file ends at once. A later row that differs fails alone."""
-    first, profile = next(rows), guard._pipeline.profile
+    first, profile = next(rows), engine_of(guard).settings.profile
     with suppress(ValidationError):
         if profile and (mismatch := profile.mismatch(**made_under(Trace.model_validate(first.value)))):
             shared.refuse(f"line {first.line}: {mismatch}")

@@ -1,49 +1,54 @@
-"""What the guard asks of a source of samples."""
+"""What the engine asks of a source of samples."""
 
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from sar_guard.core.records import Generation, Usage
-from sar_guard.core.waiting import Deadline, Steps
+from sar_guard.core.waiting import Steps
+
+SAMPLE_TOKENS = 512
 
 
 @dataclass(frozen=True)
-class SampleRequest:
+class Request:
+    """For further answers to the call that is being judged."""
+
     count: int
     temperature: float
     max_tokens: int | None
-    """None means the answer's own limit, up to a default."""
+    """None means the answer's own limit, up to `default_tokens`."""
     logprobs: bool
-    deadline: Deadline
-    in_stages: bool = False
-    """Not all may be wanted, so none is drawn before it is asked for."""
-    default_tokens: int = 512
+    default_tokens: int = SAMPLE_TOKENS
+    reads_tool_calls: bool = False
+    """The text of a sample that calls a tool is then the call, as the model wrote it."""
+    more_may_follow: bool = field(default=False, compare=False)
+    """A later request with a higher count can make up for samples that are missed now."""
 
 
 @dataclass
-class Drawn:
+class Receipt:
     """Filled as replies arrive, so that a failed call still reports what it cost. Threads only append to it."""
 
-    samples: list[Generation] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     costs: list[Usage] = field(default_factory=list)
     server: str | None = None
+    seconds: float | None = None
+    """Spent waiting for samples. None if none were waited for."""
 
     @property
     def usage(self) -> Usage:
         return Usage(**{name: sum(getattr(cost, name) for cost in self.costs) for name in Usage.model_fields})
 
 
-class Sampler(Protocol):
-    """One finished model call, which can be asked again."""
+class Backend(Protocol):
+    """A live model, or a stored trace."""
 
-    request: SampleRequest
-    drawn: Drawn
+    @property
+    def receipt(self) -> Receipt | None:
+        """None where samples cost nothing."""
 
-    def answer(self, *, logprobs: bool) -> Generation: ...
+    def generate(self, request: Request) -> Steps[list[Generation]]:
+        """The first `count` samples. Those that an earlier request with the same settings drew are among them."""
 
     def scales_the_answer(self) -> Steps[bool]:
-        """Whether the answer's log-probabilities were taken after its temperature. This finds out the server too."""
-
-    def draw(self, count: int) -> Steps[None]:
-        """Go on until `count` samples have been asked for in all."""
+        """Whether the answer's log-probabilities were taken after its temperature."""

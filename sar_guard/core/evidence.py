@@ -1,45 +1,20 @@
-"""What comparing a trace yields, and all that an estimator may read."""
+"""What the signals measure of a trace, and all that an estimator may read."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-Need = Literal[
-    "samples",
-    "tokens",
-    "logprobs",
-    "relevance",
-    "similarity",
-    "word_overlap",
-    "meanings",
-    "answer_tokens",
-    "answer_logprobs",
-    "answer_relevance",
-    "answer_similarity",
-    "fields",
-    "tool_calls",
-    "sentences",
-]
-NEEDS: frozenset[Need] = frozenset(get_args(Need))
-
-NEED_SAMPLE_LOGPROBS: frozenset[Need] = frozenset({"tokens", "logprobs", "relevance"})
-NEED_ANSWER_LOGPROBS: frozenset[Need] = frozenset({"answer_tokens", "answer_logprobs", "answer_relevance"})
-NEED_PARTS: frozenset[Need] = frozenset({"fields", "tool_calls", "sentences"})
-"""Measured from whichever samples and log-probabilities the other needs bring."""
-NEED_SAMPLES: frozenset[Need] = NEEDS - NEED_ANSWER_LOGPROBS - NEED_PARTS
-NEED_SIMILARITY: frozenset[Need] = frozenset({"relevance", "similarity", "answer_relevance", "answer_similarity"})
-NEED_NO_WORK: frozenset[Need] = frozenset({"samples", "tokens", "logprobs", "answer_tokens", "answer_logprobs"})
-FOR_EXPLANATION: frozenset[Need] = frozenset({"samples", "answer_relevance"})
-
 
 class Field(NamedTuple):
     path: str
     surprise: float
-    """The -log p of its value, without the tokens that were forced."""
+    """The -log p of its value in the answer, without the tokens that were forced."""
+    surprise_in_samples: float
+    """The mean of the same over the samples."""
     support: Floats
     """For each sample, how far it agrees, from 0 to 1."""
     tool: str | None = None
@@ -56,7 +31,10 @@ class Claim(NamedTuple):
 
 @dataclass(init=False, repr=False, eq=False, frozen=True)
 class Evidence:
-    """Measurements of one trace with K usable samples. A field is there only if an estimator needs it."""
+    """Measurements of one trace with K usable samples. Each is there only if an estimator needs it.
+
+    Every signal is an attribute, under its own name. The built-in ones are listed here for type checkers.
+    """
 
     question: str
     answer: str
@@ -80,6 +58,8 @@ class Evidence:
     fields: list[Field]
     tool_calls: list[Field]
     sentences: list[Claim]
+    grounding: dict[tuple[int, int], float]
+    """For the span of each sentence, how far the documents support it."""
 
     def __init__(self, **measured: Any) -> None:
         vars(self).update(measured)
@@ -87,18 +67,5 @@ class Evidence:
     def __repr__(self) -> str:
         return f"Evidence({', '.join(vars(self))})"
 
-
-class _NotMeasured:
-    """Stands behind each field, so that reading one that was not asked for says what to do."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __get__(self, instance: object, owner: type) -> "_NotMeasured":
-        if instance is None:
-            return self
-        raise AttributeError(f"{self._name} was not measured; add it to the needs of the estimator")
-
-
-for _need in NEEDS:
-    setattr(Evidence, _need, _NotMeasured(_need))
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"{name} was not measured; add it to the needs of the estimator")

@@ -1,4 +1,4 @@
-"""Tells a reply that is JSON from prose."""
+"""JSON as text: telling it from prose, and writing it for the wire."""
 
 import json
 import re
@@ -15,3 +15,8 @@ def is_json(text: str) -> bool:
         return text[DECODER.raw_decode(text, opening.end())[1] :].strip() in ("", "```")
     except (RecursionError, ValueError):
         return False
+
+
+def to_json(value: object) -> bytes:
+    """In ASCII, which can hold half a surrogate pair too."""
+    return json.dumps(value, separators=(",", ":")).encode()

@@ -3,6 +3,7 @@
 import json
 import math
 import operator
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 from uuid import uuid4
@@ -19,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from sar_guard.core.errors import ScoringError
 from sar_guard.core.limits import MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS
 
 VERDICT_VERSION = 1
@@ -49,6 +51,10 @@ def checked_id(value: object) -> str | int:
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise ValueError("must be a string or an integer")
     return _checked_text(value) if isinstance(value, str) else value
+
+
+def new_id() -> str:
+    return uuid4().hex
 
 
 def _checked_text(text: str) -> str:
@@ -97,6 +103,14 @@ class Generation(_Record):
             raise ValueError(f"{len(self.tokens or [])} tokens but {len(self.logprobs)} logprobs")
         return self
 
+    @property
+    def calls(self) -> list[Mapping[str, Any]]:
+        """Its `tool_calls`, each with `name` and `args`."""
+        calls = (self.model_extra or {}).get("tool_calls") or []
+        if not isinstance(calls, list) or not all(isinstance(call, Mapping) and "name" in call for call in calls):
+            raise ScoringError("tool_calls: it must be a list of objects with a name and args")
+        return calls
+
 
 class Trace(_Record):
     """A question, the answer to judge, and further samples. Other keys are kept."""
@@ -112,6 +126,10 @@ class Trace(_Record):
     temperature: float | None = None
     answers: list[str] | None = None
     correct: bool | None = None
+
+    def extra(self, key: str) -> Any:
+        """One of the other keys, or None."""
+        return (self.model_extra or {}).get(key)
 
 
 class ExplainedToken(_Record):
@@ -158,7 +176,7 @@ class Verdict(_Record):
     """What the guard found and did. `docs/formats.md` explains each field."""
 
     version: int = VERDICT_VERSION
-    id: _Id = Field(default_factory=lambda: uuid4().hex)
+    id: _Id = Field(default_factory=new_id)
     status: Status
     action: str
     reason: str | None = None

@@ -8,14 +8,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, NamedTuple
 
-from langchain_core.runnables import Runnable
-
 from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import Steps, Wait
-from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.engine import Engine
 from sar_guard.engine.judgement import Judgement
-from sar_guard.engine.rewrite import mend
-from sar_guard.policy.actions import Abstain, Flag, Mend, Raise, Reroute, Review, UncertainAnswer, UncertainAnswerError
+from sar_guard.engine.rewrite import rewrite
+from sar_guard.policy.actions import (
+    Abstain,
+    Flag,
+    Raise,
+    Reroute,
+    Review,
+    Rewrite,
+    UncertainAnswer,
+    UncertainAnswerError,
+)
 
 
 class Served(NamedTuple):
@@ -28,6 +35,7 @@ class Outlet(ABC):
 
     input: Any
     draft: Any
+    error: type[UncertainAnswerError] = UncertainAnswerError
 
     @property
     @abstractmethod
@@ -42,46 +50,49 @@ class Outlet(ABC):
     @abstractmethod
     def from_text(self, text: str) -> Any: ...
 
-    @abstractmethod
     def from_custom(self, value: Any) -> Any:
         """What to serve, given what the user's function returned."""
+        return self.from_text(value) if isinstance(value, str) else value
 
-    @abstractmethod
-    def reroute(self, target: Runnable[Any, Any]) -> Steps[tuple[Any, Verdict | None]]:
+    def reroute(self, target: Any) -> Steps[tuple[Any, Verdict | None]]:
         """The target's answer, and its verdict if it is guarded."""
+        raise TypeError("Reroute cannot be used through this way in")
 
 
-def act(pipeline: Pipeline, judgement: Judgement, outlet: Outlet) -> Steps[Served]:
-    if pipeline.shadow:
-        return Served(outlet.draft, (yield from pipeline.report(judgement.verdict)))
-    if isinstance(mending := judgement.action, Mend):
+def act(engine: Engine, judgement: Judgement, outlet: Outlet) -> Steps[Served]:
+    if engine.shadow:
+        return Served(outlet.draft, (yield from engine.report(judgement.verdict)))
+    if isinstance(rewriting := judgement.action, Rewrite):
         hidden = judgement._replace(verdict=withheld(judgement.verdict))
-        if outlet.prose and (mended := (yield from mend(pipeline, mending, hidden, outlet.prose))):
-            text, verdict = mended
-            yield from pipeline.report(verdict if verdict.previous is None else hidden.verdict)
+        if outlet.prose and (rewritten := (yield from rewrite(engine, rewriting, hidden, outlet.prose))):
+            text, verdict = rewritten
+            yield from engine.report(verdict if verdict.previous is None else hidden.verdict)
             return Served(outlet.from_text(text), verdict)
-        judgement = judgement.acting(mending.otherwise)
+        judgement = judgement.acting(rewriting.otherwise)
     if isinstance(judgement.action, Abstain | Review) and not outlet.takes_text:
         judgement = judgement.acting(Raise())
-    full, action, _ = judgement
+    full, action = judgement.verdict, judgement.action
     if action is None or isinstance(action, Flag):
-        yield from pipeline.report(full)
+        yield from engine.report(full)
         return Served(outlet.draft, full)
 
     verdict = withheld(full)
-    yield from pipeline.report(verdict)
+    yield from engine.report(verdict)
     if isinstance(action, Raise):
-        raise UncertainAnswerError(verdict)
+        raise outlet.error(verdict)
     if isinstance(action, Abstain):
         return Served(outlet.from_text(action.text), verdict)
     if isinstance(action, Reroute):
         try:
             output, of_target = yield from outlet.reroute(action.runnable)
         except UncertainAnswerError as error:
-            raise UncertainAnswerError(_after(verdict, error.verdict)) from None
+            raise outlet.error(_after(verdict, error.verdict)) from None
         return Served(output, _rerouted(verdict, of_target))
     assert callable(action)  # The middleware has made a function of `Review`.
-    value = yield from _call(action, UncertainAnswer(outlet.input, outlet.draft, full))
+    try:
+        value = yield from _call(action, UncertainAnswer(outlet.input, outlet.draft, full))
+    except UncertainAnswerError as error:
+        raise outlet.error(error.verdict) if type(error) is UncertainAnswerError else error from None
     return Served(outlet.from_custom(value), verdict)
 
 

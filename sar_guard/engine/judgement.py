@@ -1,17 +1,17 @@
-"""What the pipeline knows of one call while it runs, and what it hands on."""
+"""What `judge` finds of one reply, and the one place where that becomes a verdict."""
 
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pydantic import ValidationError
-
-from sar_guard.core.errors import ScoringError, describe_error, describe_invalid
-from sar_guard.core.records import Trace, Verdict, checked_id
-from sar_guard.policy import decision
+from sar_guard.core.backend import Receipt
+from sar_guard.core.records import Explanation, Trace, Verdict, new_id
+from sar_guard.engine.plan import Plan
 from sar_guard.policy.actions import Action, action_name
+from sar_guard.policy.bands import Decision
+from sar_guard.policy.decision import Ruling, on_failure
+from sar_guard.scoring.combiner import Score
+from sar_guard.scoring.early_stopping import Guess
 
 
 class Judgement(NamedTuple):
@@ -20,45 +20,69 @@ class Judgement(NamedTuple):
     """None lets the answer pass."""
     trace: Trace | None = None
     """What was scored, for an action that makes another answer of it."""
+    stages: Sequence[Guess] = ()
+    """The forecasts that early stopping made, in order."""
 
     def acting(self, action: Action) -> "Judgement":
         """The same finding, where the way in cannot carry out the policy's own action."""
-        return Judgement(self.verdict.model_copy(update={"action": action_name(action)}), action, self.trace)
+        return self._replace(verdict=self.verdict.model_copy(update={"action": action_name(action)}), action=action)
 
 
 @dataclass
-class Progress:
-    """What is known so far of one call. It goes into the verdict whether or not a score follows."""
+class Findings:
+    """What is known so far. It goes into the verdict whether or not a score follows."""
 
-    fields: dict[str, Any] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    timings: dict[str, float] = field(default_factory=dict)
-    texts: list[str] = field(default_factory=list)
-    """What no reason may quote."""
-    found: decision.Findings = field(default_factory=decision.Findings)
+    id: str | int | None = None
     trace: Trace | None = None
-
-    @contextmanager
-    def timing(self, step: str) -> Iterator[None]:
-        start = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.timings[step] = round(self.timings.get(step, 0) + time.perf_counter() - start, 6)
-
-
-def id_of(trace: object) -> dict[str, Any]:
-    """A trace that is otherwise invalid keeps its id, so that its verdict can be joined back to it."""
-    if not isinstance(trace, Trace | Mapping):
-        raise ScoringError(f"a trace is an object with question, answer and samples, not a {type(trace).__name__}")
-    value = trace.id if isinstance(trace, Trace) else trace.get("id")
-    try:
-        return {"id": checked_id(value)}
-    except ValueError:
-        return {}
+    samples: int = 0
+    empty_samples: int = 0
+    scores: Sequence[Score] = ()
+    stopped_early: bool = False
+    stages: Sequence[Guess] = ()
+    explanation: Explanation | None = None
+    warnings: Sequence[str] = ()
+    scoring_seconds: float | None = None
+    receipt: Receipt | None = None
+    previous: Verdict | None = field(default=None, repr=False)
 
 
-def reason_for(error: Exception, texts: list[str]) -> str:
-    if isinstance(error, ValidationError) and error.title == Trace.__name__:
-        return describe_invalid(error)
-    return describe_error(error, texts)
+def concluded(plan: Plan, ruling: Ruling, found: Findings) -> Judgement:
+    status, action, threshold = ruling.decision
+    receipt = found.receipt or Receipt()
+    seconds = {"sampling": receipt.seconds, "scoring": found.scoring_seconds}
+    is_scored = ruling.score is not None
+    verdict = Verdict(
+        id=new_id() if found.id is None else found.id,
+        status=status,
+        action=action_name(action),
+        reason=ruling.reason,
+        estimator=plan.decider.name,
+        score=ruling.score,
+        confidence=ruling.confidence,
+        p_correct=float(plan.profile.p_correct(ruling.confidence)) if plan.profile and is_scored else None,
+        scores={score.estimator: score.value for score in found.scores if is_scored},
+        threshold=threshold,
+        server=receipt.server,
+        samples=found.samples,
+        empty_samples=found.empty_samples,
+        stopped_early=found.stopped_early,
+        fields=ruling.fields,
+        weak_fields=ruling.weak_fields,
+        sentences=ruling.sentences,
+        grounding=ruling.grounding,
+        grounding_threshold=ruling.grounding_threshold,
+        warnings=list(dict.fromkeys([*receipt.warnings, *found.warnings])),
+        timings={step: round(spent, 6) for step, spent in seconds.items() if spent is not None},
+        usage=found.receipt.usage if found.receipt else None,
+        explanation=found.explanation,
+        previous=found.previous,
+    )
+    return Judgement(verdict, action, found.trace, found.stages)
+
+
+def failed(plan: Plan, reason: str, found: Findings | None = None) -> Judgement:
+    return concluded(plan, on_failure(plan.policy, reason), found or Findings())
+
+
+def skipped(plan: Plan, reason: str, found: Findings | None = None) -> Judgement:
+    return concluded(plan, Ruling(Decision("skipped", None, plan.policy.threshold), reason), found or Findings())

@@ -1,102 +1,149 @@
-"""Hands a finished LangChain call to the pipeline."""
+"""One guarded call to a model. An adapter makes the call itself, and hands the reply or the error to this."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from dataclasses import replace
+from typing import Generic, Self, TypeVar
 
-from langchain_core.messages import BaseMessage
-
-from sar_guard.adapters.langchain.chain_parts import Guarded
-from sar_guard.adapters.langchain.messages import get_verdict
-from sar_guard.adapters.langchain.model_call import ModelCall
+from sar_guard.backends.client import Client
 from sar_guard.backends.faults import Fault
-from sar_guard.backends.live import ChatSampler
-from sar_guard.backends.reply import tool_calls_of
-from sar_guard.core.waiting import Steps, run
-from sar_guard.engine.engine import Pipeline
-from sar_guard.engine.judgement import Judgement
-from sar_guard.engine.question import Around, asked
+from sar_guard.backends.live import LiveBackend
+from sar_guard.backends.reply import Reply, without_thoughts
+from sar_guard.backends.servers.base import Server
+from sar_guard.core.records import Generation, Trace
+from sar_guard.core.waiting import Deadline, Steps, run
+from sar_guard.engine.engine import Engine, reason_for
+from sar_guard.engine.judge import check_before_sampling, judge, load_models
+from sar_guard.engine.judgement import Judgement, failed
+from sar_guard.engine.plan import Plan, plan
+from sar_guard.engine.question import Around, documents_of, question_of
 from sar_guard.policy.actions import Raise
+from sar_guard.scoring.kinds import Skip
+from sar_guard.signals.signal import Input
 
+C = TypeVar("C", bound=Client)
+
+# The rest of the timeout is kept for scoring the samples that did arrive.
+_SAMPLING_SHARE = 0.8
 _NOTHING = Around()
 
 
-def sampler_for(pipeline: Pipeline, call: ModelCall) -> ChatSampler:
-    call = replace(call, reads_tool_calls=True) if pipeline.settings.policy.tool_calls else call
-    return ChatSampler(unguarded(call), pipeline.sample_request(), pipeline.endpoints)
+class LiveCall(Generic[C]):
+    """A context manager: leaving it ends whatever the call still has under way."""
 
+    def __init__(self, engine: Engine, client: C) -> None:
+        self.engine, self.client = engine, client
+        deadline = Deadline(engine.settings.timeout * _SAMPLING_SHARE, "sampling")
+        self.backend = LiveBackend(client, engine.endpoints, deadline)
 
-def judge(pipeline: Pipeline, sampler: ChatSampler, draft: BaseMessage, around: Around = _NOTHING) -> Steps[Judgement]:
-    if pipeline.shadow:
-        reason = pipeline.shadow.offer(lambda: _for_later(pipeline, sampler.call, draft, around))
-        return pipeline.skipped(reason, get_verdict(draft))
-    _note(pipeline, sampler.call)
-    sampler.answered(draft)
-    inner, call, policy = get_verdict(draft), sampler.call, pipeline.settings.policy
-    if inner and inner.action not in ("pass", "flag"):
-        return pipeline.failed("an inner guard replaced the model's answer, so there is none to score", inner)
-    called = [tool_call["name"] for tool_call in tool_calls_of(draft)]
-    may_be_a_call = call.structured and sampler.client.response_format(call) is None
-    to_run = [name for name in called if not may_be_a_call or name in call.plain_tools]
-    if any(map(policy.for_tool, to_run)):
-        pipeline = pipeline.for_tool_calls(structures=set(called) - set(to_run))
-    elif called and called == to_run:
-        unscored = "that has no threshold in tool_calls" if policy.tool_calls else "and tool_calls is not set"
-        return pipeline.skipped(f"the turn calls a tool, {unscored}, so it was not scored")
-    elif sampler.gave_a_structure():
-        pipeline = pipeline.for_structure()
-    if not sampler.request.count:  # Parts need samples, even where prose does not.
-        sampler.request = replace(sampler.request, count=pipeline.sample_request().count)
-    judgement = yield from pipeline.judge_call(sampler, lambda: asked(pipeline, call, around))
-    return _with_spans_in(str(draft.text), judgement)
+    def __enter__(self) -> Self:
+        return self
 
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
-def failed_to_answer(pipeline: Pipeline, sampler: ChatSampler, error: Exception) -> tuple[Judgement, Fault]:
-    _note(pipeline, sampler.call)
-    fault = sampler.unanswered(error)
-    return pipeline.failed(f"the model gave no answer: {fault.description}"), fault
+    def close(self) -> None:
+        planned = self.engine.text_plan
+        self.backend.close(answer_may_suffice=planned.stops_early or not planned.request.count)
 
+    @property
+    def server(self) -> Server | None:
+        return self.backend.endpoint.server
 
-def judge_unanswered(pipeline: Pipeline, sampler: ChatSampler, error: Exception) -> Steps[Judgement]:
-    """In an outage, `on_error` acts. A wrong request is the app's to see, and `Flag` has nothing to serve."""
-    judgement, fault = failed_to_answer(pipeline, sampler, error)
-    if fault.outage and pipeline.acts_in_outages and pipeline.settings.policy.fails_closed:
-        return judgement
-    yield from pipeline.report(judgement.acting(Raise()).verdict)
-    raise error
+    def begin(self) -> Steps[None]:
+        """Before the call itself. It may start the samples, or raise as if the call had."""
+        engine = self.engine
+        if engine.settings.policy.fails_closed:
+            self.backend.admit()  # While the server is down, a draft would only be withheld.
+        if not engine.shadow and not engine.text_plan.stops_early:
+            yield from self.backend.start_early(engine.text_plan.request)
 
+    def judge(self, draft: Reply, around: Around = _NOTHING) -> Steps[Judgement]:
+        engine = self.engine
+        if engine.shadow:
+            return engine.skipped(engine.shadow.offer(lambda: self._for_later(draft, around)), draft.verdict)
+        if draft.verdict and draft.verdict.action not in ("pass", "flag"):
+            self._note(engine)
+            self.backend.answered(draft)
+            reason = "an inner guard replaced the model's answer, so there is none to score"
+            return engine.failed(reason, draft.verdict)
+        return (yield from self._judge(engine, draft, around))
 
-def unguarded(call: ModelCall) -> ModelCall:
-    """The same call to the model behind any guards."""
-    while isinstance(guarded := call.model, Guarded):
-        kwargs = {**guarded.bound_kwargs, **call.kwargs}
-        for_model = {name: value for name, value in kwargs.items() if name != "stop" and not name.startswith("sar_")}
-        call = replace(call, model=guarded.model, stop=call.stop or kwargs.get("stop"), kwargs=for_model)
-    return call
+    def judge_part(self, part: Reply) -> Steps[Judgement]:
+        """Some sentences of a draft that is still being written, against the same samples as the whole."""
+        return self._judge(self.engine.aside(explain=False), part, _NOTHING)
 
+    def failed_to_answer(self, error: Exception) -> tuple[Judgement, Fault]:
+        self._note(self.engine)
+        fault = self.backend.unanswered(error)
+        return self.engine.failed(f"the model gave no answer: {fault.description}"), fault
 
-def _note(pipeline: Pipeline, call: ModelCall) -> None:
-    pipeline.origin.made_under, pipeline.origin.messages = call.made_under, call.messages
+    def judge_unanswered(self, error: Exception) -> Steps[Judgement]:
+        """In an outage, `on_error` acts. A wrong request is the app's to see, and `Flag` has nothing to serve."""
+        judgement, fault = self.failed_to_answer(error)
+        if fault.outage and self.engine.acts_in_outages and self.engine.settings.policy.fails_closed:
+            return judgement
+        yield from self.engine.report(judgement.acting(Raise()).verdict)
+        raise error
 
+    def _judge(self, engine: Engine, draft: Reply, around: Around) -> Steps[Judgement]:
+        self._note(engine)
+        self.backend.answered(draft)
+        planned = engine.text_plan
+        try:
+            outline = self._outline(engine, draft)
+            if isinstance(chosen := plan(engine.settings, outline), Skip):
+                return engine.skipped(chosen.reason)
+            planned = chosen
+            trace = self._completed(outline, engine, planned, around)
+            check_before_sampling(planned, trace)
+            yield from load_models(engine.models, planned.wanted)  # Before the clocks start.
+        except Exception as error:
+            return failed(planned, reason_for(error, draft.text))
+        deadline = Deadline(engine.settings.timeout, "sampling and scoring").start()
+        self.backend.deadline.start()
+        return _with_spans_in(draft.text, (yield from judge(planned, trace, self.backend, engine.models, deadline)))
 
-def _for_later(pipeline: Pipeline, call: ModelCall, draft: BaseMessage, around: Around) -> Callable[[], None]:
-    """With copies, since the application goes on to change its history and its answer."""
-    pipeline = replace(pipeline, shadow=None, origin=replace(pipeline.origin))
-    call = replace(call, messages=[message.model_copy() for message in call.messages])
-    draft = draft.model_copy(update={"response_metadata": dict(draft.response_metadata)})
-    around = around._replace(input=dict(around.input)) if isinstance(around.input, Mapping) else around
+    def _outline(self, engine: Engine, draft: Reply) -> Trace:
+        """All that `plan` reads. It is not checked, since a turn that is skipped must not fail for the rest."""
+        client = self.client
+        return Trace.model_construct(
+            question="",
+            answer=Generation.model_construct(text=without_thoughts(draft.text), tool_calls=list(draft.tool_calls)),
+            samples=[],
+            messages=[{"role": turn.role, "content": turn.text} for turn in engine.origin.turns],
+            schema=(client.schema() or {}) if client.forces_tokens() else None,
+            tools=client.tools(),
+            answer_tools=client.answer_tools(call["name"] for call in draft.tool_calls),
+            **engine.origin.made_under,
+        )
 
-    def judge_and_report() -> None:
-        with closing(sampler_for(pipeline, call)) as sampler:
-            verdict = run(judge(pipeline, sampler, draft, around)).verdict
-        run(pipeline.report(verdict))
+    def _completed(self, outline: Trace, engine: Engine, planned: Plan, around: Around) -> Trace:
+        answer = self.backend.answer(logprobs=Input.ANSWER_LOGPROBS in planned.required)
+        question = question_of(engine, self.client, around)
+        documents = documents_of(engine, self.client, around, question) if Input.DOCUMENTS in planned.required else None
+        trace = Trace.model_validate(dict(outline, question=question, answer=answer, documents=documents))
+        engine.origin.question, engine.origin.answer = question, answer.text
+        return trace
 
-    return judge_and_report
+    def _note(self, engine: Engine) -> None:
+        engine.origin.made_under, engine.origin.turns = self.client.made_under(), self.client.turns()
+
+    def _for_later(self, draft: Reply, around: Around) -> Callable[[], None]:
+        """With copies, since the application goes on to change its history and its input."""
+        engine, client = replace(self.engine, shadow=None, origin=replace(self.engine.origin)), self.client.snapshot()
+        around = around._replace(input=dict(around.input)) if isinstance(around.input, Mapping) else around
+
+        def judge_and_report() -> None:
+            with LiveCall(engine, client) as call:
+                verdict = run(call.judge(draft, around)).verdict
+            run(engine.report(verdict))
+
+        return judge_and_report
 
 
 def _with_spans_in(text: str, judgement: Judgement) -> Judgement:
-    """Reasoning before the answer is not scored, but it is in the message."""
-    verdict, _, trace = judgement
+    """Reasoning before the answer is not scored, but it is in the reply."""
+    verdict, trace = judgement.verdict, judgement.trace
     if not verdict.sentences or not trace or not (shift := len(text) - len(trace.answer.text)):
         return judgement
     moved = [

@@ -1,19 +1,14 @@
 """Lets the sentences of a streamed draft out one by one, each once it has been judged."""
 
-from dataclasses import replace
+from typing import Any
 
-from langchain_core.messages import AIMessageChunk, BaseMessage
-from langchain_core.messages.ai import add_ai_message_chunks
-
-from sar_guard.backends.live import ChatSampler
+from sar_guard.backends.reply import Reply
 from sar_guard.core.records import Sentence
 from sar_guard.core.waiting import Steps
-from sar_guard.engine.engine import Pipeline
-from sar_guard.engine.live_call import judge
+from sar_guard.engine.live_call import LiveCall
 from sar_guard.policy.actions import Mark, Trim
 from sar_guard.policy.sentence_edits import edited
 from sar_guard.signals.text.sentence_spans import sentences_of
-from sar_guard.telemetry.origin import Origin
 
 _ENDINGS = frozenset(".!?\n\u2026\u3002\uff01\uff1f\u0964")
 
@@ -21,17 +16,16 @@ _ENDINGS = frozenset(".!?\n\u2026\u3002\uff01\uff1f\u0964")
 class SentenceGate:
     """Where a sentence cannot be judged or must end the answer, it closes, and the whole draft's verdict decides."""
 
-    def __init__(self, pipeline: Pipeline, sampler: ChatSampler) -> None:
-        self._pipeline = replace(pipeline, origin=Origin(), settings=replace(pipeline.settings, explain=False))
-        self._sampler = sampler
-        action = pipeline.settings.policy.reject().action
+    def __init__(self, call: LiveCall[Any]) -> None:
+        self._call = call
+        action = call.engine.settings.policy.reject().action
         self._editor = action if isinstance(action, Trim | Mark) else None
         self._text = self._released = ""
         self._judged: list[Sentence] = []
-        self._pending: list[AIMessageChunk] = []
+        self._pending: list[Reply] = []
         self._is_open = True
 
-    def admit(self, chunk: AIMessageChunk) -> Steps[str]:
+    def admit(self, chunk: Reply) -> Steps[str]:
         """What may go out, now that this chunk has come."""
         self._text += chunk.text
         self._pending.append(chunk)
@@ -40,8 +34,8 @@ class SentenceGate:
         self._is_open = self._is_open and "think>" not in rest
         if not self._is_open or _ENDINGS.isdisjoint(rest) or len(spans := sentences_of(rest)) < 2:
             return ""
-        piece = add_ai_message_chunks(*self._pending).model_copy(update={"content": rest})
-        verdict = (yield from judge(self._pipeline, self._sampler, piece)).verdict
+        entries = [entry for each in self._pending for entry in each.entries]
+        verdict = (yield from self._call.judge_part(Reply(rest, entries, fingerprint=chunk.fingerprint))).verdict
         self._is_open = len(verdict.sentences) == len(spans)
         for sentence in verdict.sentences[:-1]:
             self._is_open = self._is_open and not (sentence.weak and self._editor is None)
@@ -53,13 +47,11 @@ class SentenceGate:
         before, self._released = self._released, edited(self._text, self._judged, self._editor or Trim())[0]
         return self._released[len(before) :]
 
-    def rest_of(self, served: BaseMessage) -> BaseMessage:
-        """What is served in the end goes on from the released text, or else follows it."""
+    def rest_of(self, served: str) -> str | None:
+        """What is served in the end goes on from the released text, or else follows it. None if none was released."""
         if not self._released:
-            return served
-        text = str(served.text)
-        rest = text[len(self._released) :] if text.startswith(self._released) else f" {text}"
-        return served.model_copy(update={"content": rest, "id": None})
+            return None
+        return served[len(self._released) :] if served.startswith(self._released) else f" {served}"
 
     def _forget_judged_chunks(self) -> None:
         unjudged = len(self._text) - (self._judged[-1].end if self._judged else 0)

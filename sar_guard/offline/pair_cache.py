@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from sar_guard.core.errors import logger
-from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.engine import Engine
 from sar_guard.models.similarity.protocol import Pair, PairModel
 from sar_guard.models.similarity.registry import LazyModel
 from sar_guard.signals.pair_table import checked_scores
+from sar_guard.signals.signal import Models
 
 _WAIT_FOR_WRITER_SECONDS = 60
 _CREATE = "CREATE TABLE IF NOT EXISTS pairs (key BLOB PRIMARY KEY, score REAL, seconds REAL) WITHOUT ROWID"
@@ -130,9 +131,6 @@ def cached(model: LazyModel, store: PairStore, meter: Meter) -> LazyModel:
     return wrapped
 
 
-def with_cached_models(pipeline: Pipeline, store: PairStore, meter: Meter) -> Pipeline:
-    similarity, entailment = (
-        cached(model, store, meter) if model in pipeline.models else model
-        for model in (pipeline.similarity, pipeline.entailment)
-    )
-    return replace(pipeline, similarity=similarity, entailment=entailment)
+def with_cached_models(engine: Engine, store: PairStore, meter: Meter) -> Engine:
+    models = (cached(model, store, meter) if model in engine.needed_models else model for model in engine.models)
+    return replace(engine, models=Models(*models))

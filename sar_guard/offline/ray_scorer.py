@@ -11,7 +11,7 @@ from itertools import chain, islice
 from typing import Any
 
 from sar_guard.core.errors import ModelLoadError
-from sar_guard.guard import SARGuard
+from sar_guard.guard import SARGuard, engine_of
 from sar_guard.offline.trace_file import Row
 
 Judge = Callable[[SARGuard, Row], dict[str, Any]]
@@ -29,7 +29,7 @@ class _Scorer:
 
     def __call__(self, block: Mapping[str, Any]) -> dict[str, list[str]]:
         try:
-            for load in self._guard._pipeline.models:
+            for load in engine_of(self._guard).needed_models:
                 load()
         except ModelLoadError as error:
             return {"verdict": [""], "problem": [str(error)]}
@@ -70,7 +70,7 @@ def _wants_gpu(settings: Mapping[str, Any], *, has_one: bool) -> bool:
     device = settings["device"]
     if device.startswith("cuda") and not has_one:
         raise ClusterError("the Ray cluster has no GPU")
-    runs_a_model = any(not model.is_remote for model in SARGuard(**settings)._pipeline.models)
+    runs_a_model = any(not model.is_remote for model in engine_of(SARGuard(**settings)).needed_models)
     return has_one and runs_a_model and device != "cpu"
 
 

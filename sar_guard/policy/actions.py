@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
-
-from langchain_core.exceptions import ModelError
+from typing import Any, Protocol, runtime_checkable
 
 from sar_guard.core.records import Verdict
 
-if TYPE_CHECKING:
-    from langchain_core.runnables import Runnable
+
+@runtime_checkable
+class Invocable(Protocol):
+    """A chat model or a chain, as far as the core knows one."""
+
+    def invoke(self, input: Any) -> Any: ...
+
+    async def ainvoke(self, input: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,10 @@ class Abstain:
 class Reroute:
     """Serve the answer of another model or chain, which may itself be guarded."""
 
-    runnable: "Runnable[Any, Any]"
+    runnable: Invocable
 
     def __post_init__(self) -> None:
-        from langchain_core.runnables import Runnable
-
-        if not isinstance(self.runnable, Runnable):
+        if not isinstance(self.runnable, Invocable) or isinstance(self.runnable, type):
             raise TypeError(f"Reroute takes a chat model or another Runnable, not {type(self.runnable).__name__}")
 
 
@@ -62,23 +64,23 @@ class Review:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mend:
+class Rewrite:
     """An action that makes a better answer out of the draft or the samples. Where it cannot, `otherwise` acts."""
 
     otherwise: "Action" = field(default_factory=Abstain)
 
     def __post_init__(self) -> None:
-        if isinstance(checked_action("otherwise", self.otherwise), Review | Mend):
+        if isinstance(checked_action("otherwise", self.otherwise), Review | Rewrite):
             raise TypeError("otherwise must be Flag(), Abstain(), Reroute(runnable), Raise() or a function")
 
 
 @dataclass(frozen=True)
-class Trim(Mend):
+class Trim(Rewrite):
     """Serve the answer without its weak sentences. If none is left, `otherwise` acts, by default `Abstain()`."""
 
 
 @dataclass(frozen=True)
-class Mark(Mend):
+class Mark(Rewrite):
     """Serve the answer with `before` and `after` around each weak sentence."""
 
     before: str = ""
@@ -91,7 +93,7 @@ class Mark(Mend):
 
 
 @dataclass(frozen=True)
-class Clarify(Mend):
+class Clarify(Rewrite):
     """Where the samples split between two to `most` answers, serve `text` and a list of them. Else `otherwise` acts."""
 
     text: str = "I am not sure. It may be one of these:"
@@ -104,7 +106,7 @@ class Clarify(Mend):
 
 
 @dataclass(frozen=True)
-class Consensus(Mend):
+class Consensus(Rewrite):
     """Where most samples agree against the draft, serve their answer if it passes the guard. Else `otherwise` acts."""
 
 
@@ -121,8 +123,11 @@ class UncertainAnswer:
     verdict: Verdict
 
 
-class UncertainAnswerError(ModelError):
-    """An answer was withheld. `verdict` says why, and holds nothing of the answer."""
+class UncertainAnswerError(Exception):
+    """An answer was withheld. `verdict` says why, and holds nothing of the answer.
+
+    What a LangChain call raises is also a `ModelError`, which LangChain's retries leave alone.
+    """
 
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(verdict)
@@ -138,7 +143,7 @@ class UncertainAnswerError(ModelError):
         return f"the answer's confidence, {verdict.confidence:.3f}, is below the threshold {verdict.threshold}{weak}"
 
 
-Action = Flag | Abstain | Reroute | Raise | Review | Mend | Callable[[UncertainAnswer], Any]
+Action = Flag | Abstain | Reroute | Raise | Review | Rewrite | Callable[[UncertainAnswer], Any]
 
 _NAMES: dict[type, str] = {Flag: "flag", Abstain: "abstain", Reroute: "reroute", Raise: "raise", Review: "review"}
 _NAMES |= {Trim: "trim", Mark: "mark", Clarify: "clarify", Consensus: "consensus"}

@@ -1,12 +1,12 @@
 """From a confidence to a status and an action."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import NamedTuple
 
 from sar_guard.core.records import Status
-from sar_guard.policy.actions import Action, Flag, Mend, Raise, Review, checked_action
+from sar_guard.policy.actions import Action, Flag, Raise, Review, Rewrite, checked_action
 from sar_guard.policy.refusals import Refusals, recogniser
 
 ANY_TOOL = "*"
@@ -82,6 +82,12 @@ class Policy:
             raise ValueError("sar_threshold cannot be used with several bands: it would not say which one moves")
         return replace(self, bands=(Band(_checked_threshold("sar_threshold", threshold), self._lowest_action),))
 
+    def with_answer_tools(self, names: Sequence[str]) -> "Policy":
+        """A call that stands for the answer's structure has the answer's threshold."""
+        if isinstance(self.tool_calls, bool):
+            return self
+        return replace(self, tool_calls={**self.tool_calls, **dict.fromkeys(names, self.threshold)})
+
     def for_tool(self, name: str) -> "Policy | None":
         """None if its calls are not scored."""
         if isinstance(self.tool_calls, bool):
@@ -118,7 +124,7 @@ class Policy:
     @property
     def named_actions(self) -> list[Action]:
         named = [self.on_error or Flag(), self.without_bands, *(band.action for band in self.bands)]
-        return named + [action.otherwise for action in named if isinstance(action, Mend)]
+        return named + [action.otherwise for action in named if isinstance(action, Rewrite)]
 
     @property
     def _actions(self) -> list[Action]:

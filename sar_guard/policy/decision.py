@@ -1,79 +1,94 @@
-"""From what was measured of an answer's parts to the decision, and to the verdict's account of them."""
+"""From the scores of an answer and of its parts to the decision, and to the verdict's account of the parts."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
-from sar_guard.core.evidence import Claim, Field
 from sar_guard.core.records import Sentence
 from sar_guard.policy.bands import Decision, Policy
-from sar_guard.scoring.weakest_part import doubt
+from sar_guard.scoring.combiner import FieldScore, Score, SentenceScore
 
 UNGROUNDED = "the documents do not support the answer"
 REFUSED = "the model says that it does not know"
 
-
-@dataclass
-class Findings:
-    fields: Sequence[Field] = ()
-    claims: Sequence[Claim] = ()
-    parts_decide: bool = False
-    """Else another estimator does, and the thresholds are not on the parts' scale."""
-    grounding: Mapping[tuple[int, int], float] = field(default_factory=dict)
-    is_refusal: bool = False
+Grounding = Mapping[tuple[int, int], float]
 
 
-def decide(policy: Policy, confidence: float | None, findings: Findings) -> tuple[Decision, dict[str, Any]]:
-    if confidence is None:
-        return policy.decide(None), {}
-    if findings.is_refusal:
-        return policy.reject(), {"reason": REFUSED}
-    if findings.fields and findings.fields[0].tool is not None and findings.parts_decide:
-        return _of_tool_calls(policy, findings.fields)
-    decision = policy.decide(confidence)
-    if findings.fields:
-        return decision, _fields(
-            findings.fields, [policy.threshold if findings.parts_decide else None] * len(findings.fields)
-        )
-    sentences = _sentences(policy, findings, decision)
-    if not findings.grounding:
-        return decision, {"sentences": sentences}
-    grounding, least = min(findings.grounding.values()), policy.grounding_threshold or 0
-    account = {"sentences": sentences, "grounding": grounding, "grounding_threshold": least}
-    if grounding < least:
-        return policy.reject(), account | {"reason": UNGROUNDED}
-    return decision._replace(status="confident") if least and decision.status == "scored" else decision, account
+@dataclass(frozen=True)
+class Ruling:
+    """A decision, with its grounds."""
+
+    decision: Decision
+    reason: str | None = None
+    score: float | None = None
+    confidence: float | None = None
+    fields: dict[str, float] = field(default_factory=dict)
+    weak_fields: list[str] = field(default_factory=list)
+    sentences: list[Sentence] = field(default_factory=list)
+    grounding: float | None = None
+    grounding_threshold: float | None = None
 
 
-def _of_tool_calls(policy: Policy, fields: Sequence[Field]) -> tuple[Decision, dict[str, Any]]:
+def on_failure(policy: Policy, reason: str) -> Ruling:
+    return Ruling(policy.decide(None), reason)
+
+
+def on_refusal(policy: Policy) -> Ruling:
+    return Ruling(policy.reject(), REFUSED, confidence=0.0)
+
+
+def on_scores(policy: Policy, scores: Sequence[Score], confidence: float, grounding: Grounding) -> Ruling:
+    """The first score decides, and `confidence` is its own. Unless it has parts, no threshold is on their scale."""
+    deciding = scores[0]
+    by_parts = next((score for score in scores if score.fields or score.sentences), deciding)
+    if deciding.fields and deciding.fields[0].tool is not None:
+        return _of_tool_calls(policy, deciding.fields)
+    ruling = Ruling(policy.decide(confidence), score=deciding.value, confidence=confidence)
+    least = (policy.threshold or 0) if by_parts is deciding else None
+    if by_parts.fields:
+        return _with_fields(ruling, [(part, least) for part in by_parts.fields])
+    return _with_sentences(ruling, policy, by_parts.sentences, least if by_parts.sentences else None, grounding)
+
+
+def _of_tool_calls(policy: Policy, fields: Sequence[FieldScore]) -> Ruling:
     """The value that lies farthest below its own tool's threshold decides."""
     policies = {part.tool: policy.for_tool(part.tool or "") for part in fields}
     judged = [(part, own) for part in fields if (own := policies[part.tool])] or [(part, policy) for part in fields]
     part, deciding = min(judged, key=lambda each: _confidence(each[0]) - (each[1].threshold or 0))
-    account = _fields([part for part, _ in judged], [own.threshold for _, own in judged])
-    whole = {"confidence": _confidence(part), "score": doubt(part) + 0.0}
-    return deciding.decide(_confidence(part)), account | whole
+    ruling = Ruling(deciding.decide(_confidence(part)), score=part.doubt, confidence=_confidence(part))
+    return _with_fields(ruling, [(part, own.threshold) for part, own in judged])
 
 
-def _fields(fields: Sequence[Field], thresholds: Sequence[float | None]) -> dict[str, Any]:
-    found = {part.path: _confidence(part) for part in fields}
-    weak = [part.path for part, least in zip(fields, thresholds, strict=True) if _confidence(part) < (least or 0)]
-    return {"fields": found, "weak_fields": sorted(weak, key=found.__getitem__)}
+def _with_fields(ruling: Ruling, with_thresholds: Sequence[tuple[FieldScore, float | None]]) -> Ruling:
+    found = {part.path: _confidence(part) for part, _ in with_thresholds}
+    weak = [part.path for part, least in with_thresholds if _confidence(part) < (least or 0)]
+    return replace(ruling, fields=found, weak_fields=sorted(weak, key=found.__getitem__))
 
 
-def _sentences(policy: Policy, findings: Findings, decision: Decision) -> list[Sentence]:
-    confidences = {(claim.start, claim.end): _confidence(claim) for claim in findings.claims}
+def _with_sentences(
+    ruling: Ruling, policy: Policy, scored: Sequence[SentenceScore], least: float | None, grounding: Grounding
+) -> Ruling:
+    """With no `least` of their own, the sentences are as unsure as the whole."""
+    confidences = {(each.start, each.end): _confidence(each) for each in scored}
+    decision, least_grounding = ruling.decision, policy.grounding_threshold or 0
     sentences = []
-    for span in confidences or findings.grounding:
-        confidence, grounding = confidences.get(span), findings.grounding.get(span)
-        is_unsure = decision.status == "uncertain"
-        if findings.parts_decide:
-            is_unsure = confidences[span] < (policy.threshold or 0)
-        is_weak = is_unsure or (grounding is not None and grounding < (policy.grounding_threshold or 0))
-        sentences.append(Sentence(start=span[0], end=span[1], confidence=confidence, grounding=grounding, weak=is_weak))
-    return sentences
+    for span in confidences or grounding:
+        is_unsure = decision.status == "uncertain" if least is None else confidences[span] < least
+        support = grounding.get(span)
+        is_weak = is_unsure or (support is not None and support < least_grounding)
+        sentences.append(
+            Sentence(start=span[0], end=span[1], confidence=confidences.get(span), grounding=support, weak=is_weak)
+        )
+    if not grounding:
+        return replace(ruling, sentences=sentences)
+    weakest = min(grounding.values())
+    ruling = replace(ruling, sentences=sentences, grounding=weakest, grounding_threshold=least_grounding)
+    if weakest < least_grounding:
+        return replace(ruling, decision=policy.reject(), reason=UNGROUNDED)
+    if least_grounding and decision.status == "scored":
+        return replace(ruling, decision=decision._replace(status="confident"))
+    return ruling
 
 
-def _confidence(part: Field | Claim) -> float:
-    return min(1.0, math.exp(-doubt(part)))
+def _confidence(part: FieldScore | SentenceScore) -> float:
+    return min(1.0, math.exp(-part.doubt))

@@ -1,6 +1,7 @@
 """A calibrated policy, with the conditions under which it holds."""
 
 import json
+import operator
 import os
 from itertools import pairwise
 from pathlib import Path
@@ -65,6 +66,8 @@ class Profile(_Part):
     measured: dict[str, int | float | None] = {}
     p_correct: Curve
     spread: Spread
+    holds_for_structures: bool = Field(default=False, exclude_if=operator.not_)
+    """Without it, the threshold may have been certified on the fields' score, under another estimator's name."""
 
     @model_validator(mode="after")
     def _bands_rise(self) -> Self:
@@ -112,10 +115,14 @@ class Profile(_Part):
 
 def made_under(trace: Trace) -> dict[str, Any]:
     """Those of the `Conditions` that a trace can state."""
-    server, answered_at = getattr(trace, "server", None), getattr(trace, "answer_temperature", None)
+    server, answered_at = trace.extra("server"), trace.extra("answer_temperature")
     return {
         "model": trace.model,
         "server": server if isinstance(server, str) else None,
-        "answer_temperature": float(answered_at) if isinstance(answered_at, int | float) else None,
+        "answer_temperature": answered_at if answered_at == "default" else _as_float(answered_at),
         "temperature": trace.temperature,
     }
+
+
+def _as_float(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) else None

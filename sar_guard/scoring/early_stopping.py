@@ -1,8 +1,14 @@
 """Forecasts the confidence that all samples would give. Where it is far from every threshold, no more are drawn."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sar_guard.core.evidence import Floats
+
+Bounds = float | Floats
 
 FIRST_SAMPLES = 2
 FITTED_TEMPERATURE = 0.5
@@ -18,8 +24,14 @@ class Guess(NamedTuple):
     low: float
     high: float
 
-    def settles(self, thresholds: Iterable[float]) -> bool:
-        return not any(self.low <= threshold <= self.high for threshold in thresholds)
+
+def settles(low: Bounds, high: Bounds, thresholds: Sequence[float]) -> Any:
+    """Whether a forecast is clear of every threshold. With none, nothing is settled.
+
+    Calibration asks this of whole columns, where NaN stands for no forecast.
+    """
+    is_clear = [np.logical_or(level < low, level > high) for level in thresholds]
+    return np.all(is_clear, axis=0) & bool(thresholds)
 
 
 class _Forecast(NamedTuple):
@@ -49,8 +61,10 @@ RULES: dict[str, tuple[_Forecast, _Forecast]] = {
 }
 
 
-def obstacle(logprobs: Sequence[float] | None) -> str | None:
+def obstacle(logprobs: Sequence[float] | None, *, is_scaled: bool) -> str | None:
     """Why no forecast can be made for an answer, if so."""
+    if is_scaled:
+        return "the server scales the answer's log-probabilities by its temperature"
     if not logprobs:
         return "the answer has no log-probabilities"
     return f"the answer has over {_LONGEST_ANSWER} tokens" if len(logprobs) > _LONGEST_ANSWER else None

@@ -7,6 +7,8 @@ from sar_guard.core.evidence import Evidence
 from sar_guard.core.records import ExplainedToken, Explanation, Generation, SampleCount
 from sar_guard.models.similarity.protocol import UNSPACED
 
+EXPLAINING_SIGNALS = frozenset({"samples", "answer_relevance"})
+
 
 def explain(answer: Generation, evidence: Evidence) -> Explanation:
     tokens = []

@@ -23,10 +23,10 @@ def check_answer(answer: Generation, *, logprobs: bool) -> None:
         raise ScoringError(f"answer.logprobs: the answer has no log-probabilities; {CURE}")
 
 
-def select(trace: Trace, count: int, *, logprobs: bool) -> Selection:
-    """Keep those of the first `count` samples that are not empty."""
+def select(trace: Trace, count: int, *, logprobs: bool, tool_calls: bool = False) -> Selection:
+    """Keep those of the first `count` samples that have text. A call to a tool is text only with `tool_calls`."""
     first = trace.samples[:count]
-    usable = {index: sample for index, sample in enumerate(first) if sample.text.strip()}
+    usable = {index: sample for index, sample in enumerate(first) if has_text(sample, tool_calls=tool_calls)}
     empty = len(first) - len(usable)
     if len(usable) < min(count, MIN_SAMPLES):
         raise ScoringError(f"samples: {MIN_SAMPLES} usable samples are needed; found {len(usable)}, and {empty} empty")
@@ -43,6 +43,10 @@ def select(trace: Trace, count: int, *, logprobs: bool) -> Selection:
         warnings.append(f"{cut} of {len(first)} samples were cut off at the token limit, and scored as they stand")
     whole = {"answer": _whole_characters(trace.answer), "samples": list(map(_whole_characters, usable.values()))}
     return Selection(trace.model_copy(update=whole), empty, warnings)
+
+
+def has_text(sample: Generation, *, tool_calls: bool) -> bool:
+    return bool(sample.text.strip()) and (tool_calls or not sample.calls)
 
 
 def _whole_characters(generation: Generation) -> Generation:

@@ -20,7 +20,7 @@ _HUNG_UP = 499
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
-class Door:
+class Admission:
     def __init__(self, app: ASGIApp, options: Options, registry: CollectorRegistry, routes: Collection[str]) -> None:
         self._app, self._options, self._routes = app, options, routes
         self._slots = asyncio.Semaphore(options.max_concurrent)

@@ -15,13 +15,13 @@ from starlette.exceptions import HTTPException
 from sar_guard.adapters.proxy import chat_request
 from sar_guard.adapters.proxy.exchange import Exchange, upstream_failure
 from sar_guard.adapters.proxy.http_replies import RequestError, headers_of, json_object, json_reply
-from sar_guard.adapters.proxy.upstream import FAILURES, Upstream
-from sar_guard.backends.http_link import Link, StatusError
+from sar_guard.backends.http_client import HttpClient
+from sar_guard.backends.http_link import FAILURES, Link, StatusError
 from sar_guard.core.errors import describe_invalid
 from sar_guard.core.records import Trace
 from sar_guard.core.waiting import Deadline, arun
-from sar_guard.guard import SARGuard
-from sar_guard.server.admission import Door, bearer_of
+from sar_guard.guard import SARGuard, engine_of
+from sar_guard.server.admission import Admission, bearer_of
 from sar_guard.server.options import Options, checked_options
 from sar_guard.server.similarity_service import PairService
 from sar_guard.telemetry.origin import Origin
@@ -60,7 +60,7 @@ def create_app(settings: Mapping[str, Any] | None = None) -> FastAPI:
         app.add_route(path, endpoint, [method])
     for kind in (RequestError, HTTPException):
         app.add_exception_handler(kind, _refusal)
-    app.add_middleware(Door, options=options, registry=registry, routes=routes.keys())
+    app.add_middleware(Admission, options=options, registry=registry, routes=routes.keys())
     return app
 
 
@@ -72,37 +72,41 @@ class _AfterTheReply(Reporter):
 class Service:
     def __init__(self, options: Options, guard: SARGuard, registry: CollectorRegistry) -> None:
         self._options, self._guard, self._registry = options, guard, registry
-        reporter = _AfterTheReply(guard._pipeline.reporter.sinks, guard._pipeline.profile, in_shadow=False)
-        self._pipeline = replace(guard._pipeline, reporter=reporter)
-        self._server = Upstream(link=Link(options.base_url, options.upstream_timeout)) if options.base_url else None
+        engine = engine_of(guard)
+        reporter = _AfterTheReply(engine.reporter.sinks, engine.settings.profile, in_shadow=False)
+        self._engine = replace(engine, reporter=reporter)
+        self._server = Link(options.base_url, options.upstream_timeout) if options.base_url else None
         self._upstream_key = os.environ.get("OPENAI_API_KEY", "").strip()
-        self._pairs = PairService(self._pipeline.similarity, options.timeout, options.max_body)
+        self._pairs = PairService(self._engine.models.similarity, options.timeout, options.max_body)
         self._probe: asyncio.Task[bool] | None = None
         guard.warm_up()
         if self._server is None:
-            self._pipeline.similarity()
+            self._engine.models.similarity()
 
     @asynccontextmanager
     async def lifespan(self, _: FastAPI) -> AsyncIterator[None]:
         yield
         if self._server:
-            await self._server.link.close()
+            await self._server.close()
         await asyncio.to_thread(self._guard.close)
 
     async def chat(self, request: Request) -> Response:
         upstream, body, options = self._upstream(), json_object(await request.body()), self._options
         own = chat_request.own_settings(
             body.pop("sar", None),
-            self._pipeline,
+            self._engine,
             allow_overrides=options.allow_overrides,
             max_samples=options.max_samples,
         )
-        return await Exchange(self._pipeline, upstream, self._key_for(request), body, own).reply()
+        chat_request.check(body)
+        return await Exchange(
+            self._engine.for_call(own, Origin()), HttpClient(upstream, self._key_for(request), body)
+        ).reply()
 
     async def models(self, request: Request) -> Response:
         key = self._key_for(request)
         try:
-            return json_reply(await self._upstream().link.ask("models", None, key))
+            return json_reply(await self._upstream().ask("models", None, key))
         except FAILURES as error:
             return upstream_failure(error, key)
 
@@ -114,9 +118,9 @@ class Service:
             trace = Trace.model_validate(body)
         except ValidationError as error:
             raise RequestError(422, describe_invalid(error)) from None
-        pipeline, deadline = replace(self._pipeline, origin=Origin()), Deadline(self._options.timeout, "scoring")
-        verdict = (await arun(pipeline.judge_trace(trace, deadline.start()))).verdict
-        await arun(pipeline.report(verdict))
+        engine, deadline = replace(self._engine, origin=Origin()), Deadline(self._options.timeout, "scoring")
+        verdict = (await arun(engine.judge_trace(trace, deadline.start()))).verdict
+        await arun(engine.report(verdict))
         return json_reply(verdict.model_dump(mode="json"), headers=headers_of(verdict))
 
     async def predict(self, request: Request) -> Response:
@@ -144,12 +148,12 @@ class Service:
     async def _upstream_answers(self) -> bool:
         try:
             if self._server:
-                await self._server.link.ask("models", None, self._upstream_key, _READY_SECONDS)
+                await self._server.ask("models", None, self._upstream_key, _READY_SECONDS)
         except FAILURES as error:
             return isinstance(error, StatusError) and error.status_code < 500
         return True
 
-    def _upstream(self) -> Upstream:
+    def _upstream(self) -> Link:
         if self._server is None:
             raise RequestError(404, "this service only scores: it was started without --base-url")
         return self._server

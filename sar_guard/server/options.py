@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from sar_guard.core.errors import describe_invalid
 from sar_guard.core.limits import MAX_SAMPLES, MIN_SAMPLES
 from sar_guard.core.urls import checked_url
-from sar_guard.guard import SARGuard
+from sar_guard.guard import SARGuard, engine_of
 from sar_guard.policy.actions import Abstain, Action, Flag
 from sar_guard.telemetry.json_lines import JsonLinesSink
 from sar_guard.telemetry.sinks import Sink
@@ -102,7 +102,7 @@ class Options(BaseModel):
             max_in_flight=self.max_concurrent,
             sinks=[*sinks, *([JsonLinesSink(self.log)] if self.log else [])],
         )
-        if (samples := guard._pipeline.settings.samples) > self.max_samples:
+        if (samples := engine_of(guard).settings.samples) > self.max_samples:
             raise ValueError(f"samples is {samples}, over max_samples")
         return guard
 

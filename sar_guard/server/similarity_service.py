@@ -5,8 +5,8 @@ from importlib.metadata import version
 from itertools import accumulate
 from typing import Any
 
-from sar_guard.adapters.proxy.completions import Json
 from sar_guard.adapters.proxy.http_replies import RequestError
+from sar_guard.backends.chat_completions import Json
 from sar_guard.core.errors import ModelLoadError, ScoringError, describe_error
 from sar_guard.core.limits import MAX_PAIRS, MAX_TEXT_CHARACTERS
 from sar_guard.core.waiting import Deadline, OutOfTimeError, Wait

@@ -12,10 +12,11 @@ from sar_guard.core.evidence import Field
 from sar_guard.core.json_text import is_json
 from sar_guard.core.records import Generation, Trace
 from sar_guard.core.waiting import stop_if_abandoned
+from sar_guard.signals.signal import Models, signal
 from sar_guard.signals.structure import values
-from sar_guard.signals.structure.json_tree import Call, Tree, Value, calls_of, read_calls, read_json
+from sar_guard.signals.structure.json_tree import Call, Tree, Value, read_calls, read_json
 from sar_guard.signals.structure.schema import Shape
-from sar_guard.signals.text.token_spans import Spelling
+from sar_guard.signals.text.token_spans import TokenSpans
 
 _MOVED = 0.5  # The order of a list may matter, or may not.
 _FARTHEST_MOVE = 8  # Keeps the cost of a long list linear.
@@ -29,24 +30,31 @@ class _Other(NamedTuple):
 
 
 def is_structure(generation: Generation) -> bool:
-    calls = calls_of(generation)
+    calls = generation.calls
     return all(isinstance(call.get("args", {}), Mapping) for call in calls) if calls else is_json(generation.text)
 
 
-def compare_fields(trace: Trace, *, by_samples: bool | None) -> list[Field]:
-    """`by_samples` says whose log-probabilities count: the samples', the answer's, or for None nobody's."""
+def answer_tools(trace: Trace) -> list[str]:
+    """The tools that only stand for the answer's structure, and are never run."""
+    return [str(name) for name in listed] if isinstance(listed := trace.extra("answer_tools"), list) else []
+
+
+@signal()
+def fields(trace: Trace, _: Models) -> list[Field]:
+    """From whichever samples and log-probabilities the trace has."""
     if not is_structure(trace.answer):
         raise ScoringError("answer.text: the answer is not a JSON object or list")
-    tools, called = _tools(trace), [call["name"] for call in calls_of(trace.answer)]
-    name = next(filter(tools.__contains__, called), called[0]) if called else None
+    tools, called = _tools(trace), [call["name"] for call in trace.answer.calls]
+    name = next(filter((answer_tools(trace) or tools).__contains__, called), called[0]) if called else None
     own, *others = (_structure(generation, name) for generation in [trace.answer, *trace.samples])
     assert own is not None
-    schema = tools.get(name) if name else _extra(trace, "schema")
-    walk = _Walk(trace, by_samples, tool=None)
+    schema = tools.get(name) if name else trace.extra("schema")
+    walk = _Walk(trace, tool=None)
     return list(walk.fields("", own, list(map(_Other, others)), Shape(schema, prompt=_prompt(trace))))
 
 
-def compare_tool_calls(trace: Trace, *, by_samples: bool | None) -> list[Field]:
+@signal()
+def tool_calls(trace: Trace, _: Models) -> list[Field]:
     """For each call, the choice of the tool and then its arguments. Calls that are made together have no order."""
     if not (own := read_calls(trace.answer)):
         raise ScoringError("answer.tool_calls: the answer calls no tool")
@@ -61,7 +69,7 @@ def compare_tool_calls(trace: Trace, *, by_samples: bool | None) -> list[Field]:
         path = name if name in tools or not tools else f"#{number}"
         path += f"[{seen[name]}]" if seen[name] else ""
         seen[name] += 1
-        walk, shape = _Walk(trace, by_samples, tool=name), Shape(tools.get(name), prompt=prompt)
+        walk, shape = _Walk(trace, tool=name), Shape(tools.get(name), prompt=prompt)
         twins = [walk.take_closest(call, calls) for calls in left]
         names = [_Other(twin and twin.name) for twin in twins]
         found += walk.fields(path, call.name, names, Shape({"enum": [*tools]} if tools else {}))
@@ -71,9 +79,9 @@ def compare_tool_calls(trace: Trace, *, by_samples: bool | None) -> list[Field]:
 
 
 class _Walk:
-    def __init__(self, trace: Trace, by_samples: bool | None, tool: str | None) -> None:
-        self._own, *self._spellings = map(Spelling, [trace.answer, *trace.samples])
-        self._by_samples, self._tool = by_samples, tool
+    def __init__(self, trace: Trace, tool: str | None) -> None:
+        self._own, *self._of_samples = map(TokenSpans, [trace.answer, *trace.samples])
+        self._tool = tool
 
     def fields(self, path: str, own: Tree, others: Sequence[_Other], shape: Shape) -> Iterator[Field]:
         stop_if_abandoned()
@@ -93,10 +101,13 @@ class _Walk:
     def _value(self, path: str, own: Value, others: Sequence[_Other], shape: Shape) -> Field:
         choices = [True, False] if isinstance(own.value, bool) and not shape.choices else shape.choices
         support = [weight * self._agreement(own, tree, bool(choices)) for tree, weight in others]
-        written = list(zip((tree for tree, _ in others), self._spellings, strict=True)) if self._by_samples else []
-        written = [(own, self._own)] if self._by_samples is False else written
-        found = [values.surprise(value, spelling, choices) for value, spelling in written if isinstance(value, Value)]
-        return Field(path, float(np.mean(found)) if found else 0.0, np.array(support), self._tool)
+        in_samples = [
+            values.surprise(tree, spans, choices)
+            for (tree, _), spans in zip(others, self._of_samples, strict=True)
+            if isinstance(tree, Value)
+        ]
+        mean = float(np.mean(in_samples)) if in_samples else 0.0
+        return Field(path, values.surprise(own, self._own, choices), mean, np.array(support), self._tool)
 
     def _object(self, path: str, own: dict[str, Tree], others: Sequence[_Other], shape: Shape) -> Iterator[Field]:
         theirs = [tree if isinstance(tree, dict) else None for tree, _ in others]
@@ -156,7 +167,7 @@ class _Walk:
         return values.agreement(own, other, is_choice=is_choice, is_argument=self._tool is not None)
 
     def _votes(self, path: str, votes: list[bool]) -> Field:
-        return Field(path or "$", 0.0, np.array(votes, dtype=float), self._tool)
+        return Field(path or "$", 0.0, 0.0, np.array(votes, dtype=float), self._tool)
 
 
 def _structure(generation: Generation, tool: str | None) -> Tree | None:
@@ -177,13 +188,9 @@ def _joined(path: str, key: str | None, number: int) -> str:
     return f"{path}.{key or f'#{number}'}".removeprefix(".")
 
 
-def _extra(trace: Trace, key: str) -> Any:
-    return (trace.model_extra or {}).get(key)
-
-
 def _tools(trace: Trace) -> dict[str, Any]:
     """Each tool's schema, from OpenAI's form of its declaration."""
-    declared = [tool.get("function", tool) for tool in _extra(trace, "tools") or () if isinstance(tool, Mapping)]
+    declared = [tool.get("function", tool) for tool in trace.extra("tools") or () if isinstance(tool, Mapping)]
     return {tool["name"]: tool.get("parameters") or tool.get("input_schema") for tool in declared if "name" in tool}
 
 

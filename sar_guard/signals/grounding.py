@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from sar_guard.core.errors import ScoringError
 from sar_guard.core.limits import MAX_DOCUMENT_CHARACTERS
 from sar_guard.core.records import Trace
-from sar_guard.models.similarity.protocol import PairModel
 from sar_guard.signals.pair_table import checked_scores
 from sar_guard.signals.sentences import SentenceIndex, content_of
+from sar_guard.signals.signal import Input, Models, signal
 from sar_guard.signals.text.pieces import Cutter
 from sar_guard.signals.text.sentence_spans import Span, is_aside, sentences_of
 
@@ -15,8 +15,10 @@ _PASSAGES = 3
 _WITHOUT_ENTAILMENT = 1 / 3  # A small entailment model often misses a paraphrase, so the words alone count a little.
 
 
-def ground(trace: Trace, model: PairModel) -> dict[Span, float]:
+@signal(Input.DOCUMENTS, Input.ENTAILMENT_MODEL)
+def grounding(trace: Trace, models: Models) -> dict[Span, float]:
     """For each sentence, the share of its words that the documents have, discounted unless a passage entails it."""
+    model = models.entailment()
     cutter, text = Cutter(model, ""), trace.answer.text
     passages = [passage for document in _documents(trace) for passage in _passages(document, cutter)]
     index = SentenceIndex(passages)
@@ -30,18 +32,18 @@ def ground(trace: Trace, model: PairModel) -> dict[Span, float]:
                 rows[start, end].append([pairs.setdefault((passages[at], piece), len(pairs)) for at in closest])
     scores = checked_scores(model(list(pairs)), len(pairs)).clip(min=0).tolist() if pairs else []
     known = frozenset[str]().union(*index.words)
-    grounding = {}
+    support = {}
     for (start, end), pieces in rows.items():
         entailed = min((max((scores[row] for row in piece), default=0.0) for piece in pieces), default=1.0)
         words = frozenset(term.key for term in content_of(text[start:end]))
         share = len(words & known) / len(words) if words else 1.0
-        grounding[start, end] = share * (1 - (1 - _WITHOUT_ENTAILMENT) * (1 - entailed))
-    asides = [(start, end) for start, end in grounding if is_aside(text[start:end])]
-    return grounding | dict.fromkeys(asides, 1.0) if len(asides) < len(grounding) else grounding
+        support[start, end] = share * (1 - (1 - _WITHOUT_ENTAILMENT) * (1 - entailed))
+    asides = [(start, end) for start, end in support if is_aside(text[start:end])]
+    return support | dict.fromkeys(asides, 1.0) if len(asides) < len(support) else support
 
 
 def _documents(trace: Trace) -> Sequence[str]:
-    documents = getattr(trace, "documents", None)
+    documents = trace.extra("documents")
     if not isinstance(documents, list) or not all(isinstance(document, str) for document in documents):
         raise ScoringError("documents: a list of texts is needed, to check the answer against")
     if sum(map(len, documents)) > MAX_DOCUMENT_CHARACTERS:

@@ -9,16 +9,17 @@ import numpy as np
 from sar_guard.core.evidence import Claim
 from sar_guard.core.records import Trace
 from sar_guard.core.waiting import stop_if_abandoned
+from sar_guard.signals.signal import Models, signal
 from sar_guard.signals.text.sentence_spans import sentences_of
 from sar_guard.signals.text.terms import NOT, Term, asked_words, terms_of
-from sar_guard.signals.text.token_spans import Spelling
+from sar_guard.signals.text.token_spans import TokenSpans
 
 _COMMON = 16  # A word in more sentences than this points to none of them, and would make the cost quadratic.
 
 
 class SentenceIndex:
-    def __init__(self, sentences: Iterable[str]) -> None:
-        self.words = [frozenset(term.key for term in content_of(sentence)) for sentence in sentences]
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.words = [frozenset(term.key for term in content_of(sentence)) for sentence in texts]
         self._with_word: dict[str, list[int]] = defaultdict(list)
         self._first = {words: number for number, words in reversed(list(enumerate(self.words)))}
         for words, number in self._first.items():
@@ -38,9 +39,10 @@ def content_of(sentence: str) -> list[Term]:
     return [term for term in terms if not term.is_filler] or terms
 
 
-def compare_sentences(trace: Trace) -> list[Claim]:
+@signal()
+def sentences(trace: Trace, _: Models) -> list[Claim]:
     """No sentence's result depends on another sentence of the answer, so a stream can be judged as it comes."""
-    text, spelling, given = trace.answer.text, Spelling(trace.answer), asked_words(trace.question)
+    text, spelling, given = trace.answer.text, TokenSpans(trace.answer), asked_words(trace.question)
     samples = [SentenceIndex(each.text[a:b] for a, b in sentences_of(each.text)) for each in trace.samples]
     claims = []
     for start, end in sentences_of(text):

@@ -1,25 +1,11 @@
-"""Rouge-L between samples, in any script."""
-
-import numpy as np
-import regex
-from rapidfuzz.distance import LCSseq
+"""How many words each two samples share, in order."""
 
 from sar_guard.core.evidence import Floats
-from sar_guard.models.similarity.protocol import UNSPACED
-
-# Unlike re, regex counts the vowel signs of Indic scripts as part of a word.
-_WORD = regex.compile(rf"[{UNSPACED}]|[^\W_{UNSPACED}]+")
-
-
-def word_overlap(texts: list[str]) -> Floats:
-    words = [words_of(text) for text in texts]
-    return np.array([[rouge_l(a, b) for b in words] for a in words])
+from sar_guard.core.records import Trace
+from sar_guard.signals.signal import Input, Models, signal
+from sar_guard.signals.text.rouge import rouge_l_of_all
 
 
-def words_of(text: str) -> list[str]:
-    # A text with no word, such as "+", is compared whole.
-    return _WORD.findall(text.casefold()) or [text]
-
-
-def rouge_l(first: list[str], second: list[str]) -> float:
-    return 2 * LCSseq.similarity(first, second) / (len(first) + len(second))
+@signal(Input.SAMPLES)
+def word_overlap(trace: Trace, _: Models) -> Floats:
+    return rouge_l_of_all([sample.text.strip() for sample in trace.samples])

@@ -9,10 +9,11 @@ from itertools import islice
 from typing import Any
 
 from sar_guard.core.records import Conditions, Record, Verdict
+from sar_guard.core.turns import Turn
 
-_LANGCHAINS_OWN = ("ls_", "lc_", "sar_target")
 # What a server or an exception says after its name may repeat the prompt.
 _QUOTED_ERROR = re.compile(r"(HTTP \d+|raised \w+|\b[A-Z]\w*(?:Error|Exception)\b).*", re.DOTALL)
+_OF_THE_CALL = Record.model_fields.keys() - Verdict.model_fields.keys()
 _MOST_ITEMS = 64
 _MOST_CHARACTERS = 1000
 
@@ -26,31 +27,28 @@ class Origin:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     made_under: Mapping[str, Any] = field(default_factory=dict)
     """Those of the `Conditions` that the model or the stored trace sets."""
-    messages: Sequence[Any] = ()
+    turns: Sequence[Turn] = ()
     question: str | None = None
     answer: str | None = None
 
-    def record(self, verdict: Verdict, conditions: Conditions | None = None, **state: Any) -> Record:
-        own = {key: value for key, value in self.metadata.items() if not str(key).startswith(_LANGCHAINS_OWN)}
-        prompt = [{"role": message.type, "content": str(message.text)} for message in self.messages]
-        added = {
-            "time": datetime.now(UTC),
-            "run_id": None if self.run_id is None else str(self.run_id),
-            "model": self.made_under.get("model"),
-            "tags": [_text(tag) for tag in self.tags if not str(tag).startswith(("seq:step:", "map:key:"))],
-            "metadata": _plain(own),
-            "conditions": conditions,
-            "prompt": prompt or None,
-            "question": self.question,
-            "answer": self.answer,
-        }
-        return Record(**verdict.model_dump() | added | state)
-
-
-def origin_of(run: object) -> Origin:
-    """From LangChain's manager of a run, or the keywords of its start."""
-    fields = run if isinstance(run, Mapping) else getattr(run, "__dict__", {})
-    return Origin(fields.get("run_id"), tuple(fields.get("tags") or ()), dict(fields.get("metadata") or {}))
+    def record(
+        self, verdict: Verdict, conditions: Conditions | None = None, *, shadow: bool = False, drift: bool | None = None
+    ) -> Record:
+        prompt = [{"role": turn.role, "content": turn.text} for turn in self.turns]
+        return Record(
+            **verdict.model_dump(exclude=_OF_THE_CALL),
+            time=datetime.now(UTC),
+            run_id=None if self.run_id is None else str(self.run_id),
+            model=self.made_under.get("model"),
+            tags=list(map(_text, self.tags)),
+            metadata=_plain(self.metadata),
+            shadow=shadow,
+            drift=drift,
+            conditions=conditions,
+            prompt=prompt or None,
+            question=self.question,
+            answer=self.answer,
+        )
 
 
 def without_texts(record: Record) -> Record:

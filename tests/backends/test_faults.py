@@ -288,7 +288,9 @@ def test_many_threads_share_the_bound():
 
 @pytest.mark.parametrize("name", ["other", "tgi"])
 async def test_samples_that_arrived_before_the_deadline_are_scored(name, monkeypatch):
-    monkeypatch.setattr("sar_guard.engine.engine._SAMPLING_SHARE", 1 / 60)  # Leaves scoring all the time that it needs.
+    monkeypatch.setattr(
+        "sar_guard.engine.live_call._SAMPLING_SHARE", 1 / 60
+    )  # Leaves scoring all the time that it needs.
     server = Stuck(free=3, most_choices=1)
 
     verdict = get_verdict(await through_model(server.model(), server=name).ainvoke("Capital?"))

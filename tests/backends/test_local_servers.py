@@ -3,7 +3,6 @@
 import json
 import threading
 import time
-from contextlib import closing
 
 import pytest
 import torch
@@ -13,15 +12,17 @@ from langchain_openai import ChatOpenAI
 from typer.testing import CliRunner
 
 from sar_guard import Abstain, LocalChatModel, SARGuard, get_verdict
+from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.cli import app
 from sar_guard.cli.diagnosis import _TO_COPY
 from sar_guard.core.waiting import run
-from sar_guard.engine.live_call import sampler_for
+from sar_guard.engine.live_call import LiveCall
+from sar_guard.guard import engine_of
 from tests.backends.test_live_server import EASY, asking
 from tests.support import servers
 from tests.support.apps import ABSTENTION
-from tests.support.local import assert_raw_logprobs, engine_of
+from tests.support.local import assert_raw_logprobs, decoder_of
 
 pytestmark = pytest.mark.models
 
@@ -41,7 +42,7 @@ def local():
 
 def rescored(local, turns, sample):
     """The same tokens, with the log-probabilities that the model in process gives them."""
-    engine = engine_of(local)
+    engine = decoder_of(local)
     prompt = engine.encode([{"role": role, "content": text} for role, text in turns])
     tokens = [token for text in sample.tokens for token in engine.tokenizer.encode(text)]
     with torch.inference_mode():
@@ -55,9 +56,8 @@ def test_for_the_same_texts_logprobs_and_scores_agree_with_the_model_in_process(
     question = "Who painted the Mona Lisa?"
     guard, turns = SARGuard(timeout=300, estimator=["sar", "sent_sar", "token_sar", "ln_pe"]), asking(question)
     call = ModelCall(served(request.getfixturevalue(server) + route), convert_to_messages(turns))
-    with closing(sampler_for(guard._pipeline, call)) as sampler:
-        run(sampler.draw())
-    theirs = sampler.drawn.samples
+    with LiveCall(engine_of(guard), client_of(call)) as live:
+        theirs = run(live.backend.generate(live.engine.text_plan.request))
     ours = [rescored(local, turns, sample) for sample in theirs]
 
     gaps = [abs(a - b) for x, y in zip(theirs, ours, strict=True) for a, b in zip(x.logprobs, y.logprobs, strict=True)]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from sar_guard import Verdict
 from tests.support import servers
 
 pytestmark = pytest.mark.models
@@ -85,7 +86,7 @@ def test_page(page, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     verdicts, namespace = [], {"__name__": "__main__"}
-    monkeypatch.setattr("sar_guard.engine.engine.Pipeline._decide", recording(verdicts))
+    monkeypatch.setattr("sar_guard.engine.judgement.Verdict", recording(verdicts))
 
     for kind, code in blocks_of(page):
         if SERVER in code:
@@ -100,14 +101,9 @@ def test_page(page, request, tmp_path, monkeypatch):
 
 
 def recording(verdicts):
-    from sar_guard.engine.engine import Pipeline
-
-    decide = Pipeline._decide
-
-    def record(*arguments, **keywords):
-        judgement = decide(*arguments, **keywords)
-        verdicts.append(judgement.verdict)
-        return judgement
+    def record(**fields):
+        verdicts.append(Verdict(**fields))
+        return verdicts[-1]
 
     return record
 

@@ -10,7 +10,7 @@ from sar_guard.models.similarity import by_name
 from sar_guard.models.similarity.registry import LazyModel
 from sar_guard.models.similarity.transformer_models import EncoderSimilarity
 from tests.support.apps import every_way
-from tests.support.local import assert_raw_logprobs, engine_of
+from tests.support.local import assert_raw_logprobs, decoder_of
 from tests.support.tiny_models import save_encoder, save_language_model
 from tests.support.traces import generation, trace
 
@@ -53,7 +53,7 @@ def test_the_language_model_takes_the_gpu_and_its_logprobs_are_raw(language_mode
     llm = LocalChatModel(language_model, precision=precision)
 
     assert_raw_logprobs(llm, tolerance)
-    assert next(engine_of(llm).model.parameters()).device.type == KIND
+    assert next(decoder_of(llm).model.parameters()).device.type == KIND
 
 
 @every_way
@@ -82,7 +82,7 @@ def test_a_cross_encoder_takes_our_own_forward_pass(tmp_path):
 @cuda_only
 def test_decoding_does_not_wait_for_the_gpu_at_each_token(tmp_path):
     llm = LocalChatModel(save_language_model(tmp_path), max_tokens=64)
-    engine_of(llm)._end_ids = set()
+    decoder_of(llm)._end_ids = set()
     with warnings.catch_warnings(record=True) as waits:
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")

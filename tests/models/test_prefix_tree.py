@@ -12,7 +12,7 @@ from langchain_core.messages import HumanMessage
 from sar_guard import LocalChatModel, SARGuard, get_verdict
 from sar_guard.models.cpu_kernels import pack_linears
 from sar_guard.models.generation import prefix_tree
-from tests.support.local import assert_raw_logprobs, engine_of, entries_of, forward_shapes
+from tests.support.local import assert_raw_logprobs, decoder_of, entries_of, forward_shapes
 from tests.support.tiny_models import save_language_model
 
 QUESTIONS = ["Hello", "Hello there", "Help", "Hello", "x" * 600]
@@ -33,7 +33,7 @@ def on_the_plain_path(folder):
     llm = LocalChatModel(folder, device="cpu")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("sar_guard.models.generation.decoder.can_share_passes", lambda model: False)
-        engine_of(llm)
+        decoder_of(llm)
     return llm
 
 
@@ -60,7 +60,7 @@ def test_one_seed_gives_the_plain_paths_samples_whatever_was_asked_before(llm, p
 
 def test_calls_at_the_same_time_share_passes_and_do_not_mix(llm, plain):
     together = []
-    engine_of(llm).model.register_forward_pre_hook(
+    decoder_of(llm).model.register_forward_pre_hook(
         lambda _, __, kw: together.append(len(kw["steps"])), with_kwargs=True
     )
     with ThreadPoolExecutor(len(QUESTIONS)) as pool:
@@ -92,7 +92,7 @@ def test_a_failed_pass_fails_its_calls_and_no_later_one(llm, plain):
         if broken.is_set():
             raise MemoryError("no room")
 
-    engine_of(llm).model.model.layers[1].register_forward_pre_hook(fail)
+    decoder_of(llm).model.model.layers[1].register_forward_pre_hook(fail)
     broken.set()
     with ThreadPoolExecutor(4) as pool:
         calls = [pool.submit(draw, llm, question) for question in QUESTIONS]
@@ -102,10 +102,10 @@ def test_a_failed_pass_fails_its_calls_and_no_later_one(llm, plain):
 
 
 def test_one_calls_fault_is_not_shared(llm, plain):
-    engine = engine_of(llm)
-    engine.tokenizer.add_tokens(["<unembedded>"])
+    decoder = decoder_of(llm)
+    decoder.tokenizer.add_tokens(["<unembedded>"])
     with ThreadPoolExecutor(8) as pool:
-        with engine._model_lock:  # So that the steps pile up, and meet in a pass.
+        with decoder._model_lock:  # So that the steps pile up, and meet in a pass.
             calls = [pool.submit(draw, llm, question) for question in ["Hello", "<unembedded>", "Help"] * 2]
             time.sleep(0.2)
         assert [type(call.exception()) for call in calls] == [type(None), IndexError, type(None)] * 2
@@ -124,16 +124,16 @@ def test_a_packed_layer_gives_the_same_product_and_still_shows_its_weight():
 @pytest.mark.parametrize("path", ["tree", "plain"])
 def test_samples_follow_the_models_own_distribution(folder, llm, path):
     llm = llm if path == "tree" else on_the_plain_path(folder)
-    engine, texts = engine_of(llm), Counter()
+    decoder, texts = decoder_of(llm), Counter()
     for seed in range(16):
         result = llm.generate([[HumanMessage("Hello")]], n=128, temperature=0.5, max_tokens=2, seed=seed)
         texts.update(each.text for each in result.generations[0])
-    prompt = engine.encode([{"role": "user", "content": "Hello"}])
+    prompt = decoder.encode([{"role": "user", "content": "Hello"}])
 
     for text, count in [item for item in texts.most_common(8) if len(item[0]) == 2]:
-        tokens = engine.tokenizer.encode(text, add_special_tokens=False)
+        tokens = decoder.tokenizer.encode(text, add_special_tokens=False)
         with torch.inference_mode():
-            table = (engine.model(torch.tensor([prompt + tokens])).logits[0, -3:-1] / 0.5).softmax(-1)
+            table = (decoder.model(torch.tensor([prompt + tokens])).logits[0, -3:-1] / 0.5).softmax(-1)
         expected = texts.total() * float(table[0, tokens[0]] * table[1, tokens[1]])
         assert abs(count - expected) < 4.5 * expected**0.5
 
@@ -148,11 +148,11 @@ def test_a_guarded_call_reads_its_prompt_once(llm):
 
 def test_reading_tokens_back_in_eights_as_on_a_gpu_changes_no_reply(folder, monkeypatch):
     llm, reads = on_the_plain_path(folder), []
-    engine = engine_of(llm)
+    decoder = decoder_of(llm)
     expected = draw(llm, "Hello", temperature=0, max_tokens=40)
-    read = engine._read
-    monkeypatch.setattr(engine, "_read", lambda drawn, *rest: reads.append(len(drawn[0])) or read(drawn, *rest))
-    engine._most_unread = 8
+    read = decoder._read
+    monkeypatch.setattr(decoder, "_read", lambda drawn, *rest: reads.append(len(drawn[0])) or read(drawn, *rest))
+    decoder._most_unread = 8
 
     assert draw(llm, "Hello", temperature=0, max_tokens=40) == close_to(expected)
     assert reads[:5] == [1, 1, 2, 4, 8]
@@ -167,7 +167,7 @@ def test_samples_are_drawn_in_smaller_batches_when_memory_runs_out(folder, caplo
             raise torch.OutOfMemoryError("CUDA out of memory")
 
     expected = draw(llm, "Hello", temperature=0, max_tokens=6)
-    engine_of(llm).model.register_forward_pre_hook(allocate, with_kwargs=True)
+    decoder_of(llm).model.register_forward_pre_hook(allocate, with_kwargs=True)
 
     assert draw(llm, "Hello", temperature=0, max_tokens=6) == close_to(expected)
     assert "drawing 2 at a time" in caplog.text

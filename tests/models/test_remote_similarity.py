@@ -8,6 +8,7 @@ import pytest
 from starlette.responses import JSONResponse, PlainTextResponse
 
 from sar_guard import Abstain, SARGuard, calibrate, get_verdict
+from sar_guard.guard import engine_of
 from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
 from sar_guard.server import create_app
 from tests.support.apps import leaks, sure
@@ -41,9 +42,9 @@ def test_the_service_gives_the_local_scores(hosted):
     local = SARGuard(estimator=["sar", "cocoa"])
     for each in (SHORT, LONG):
         found = remote.score(each)
-        local._pipeline.similarity().memory._scores.clear()
+        engine_of(local).models.similarity().memory._scores.clear()
         assert found.scores == pytest.approx(local.score(each).scores, abs=0.001)
-    assert remote._pipeline.conditions(None).similarity == DEFAULT_SIMILARITY
+    assert engine_of(remote).conditions(None).similarity == DEFAULT_SIMILARITY
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +68,7 @@ def test_other_services_give_the_local_scores(hosted, real_model, kind):
 
 @pytest.mark.models
 def test_requests_that_wait_together_share_a_batch(hosted, monkeypatch):
-    url, model = hosted(create_app()), SARGuard()._pipeline.similarity()
+    url, model = hosted(create_app()), engine_of(SARGuard()).models.similarity()
     forward, sizes, go = model._forward, [], threading.Event()
     monkeypatch.setattr(model, "_forward", lambda rows: (sizes.append(len(rows)), go.wait(60), forward(rows))[-1])
     pairs = [(f"Batch {number} is ready.", "It is ready" + " now" * number) for number in range(6)]
@@ -95,7 +96,7 @@ def test_the_sigmoid_is_applied_once_and_the_order_kept(hosted, kind, paths, end
 
 def test_entailment_is_picked_by_its_label(hosted):
     scorer = TEI(lambda pairs: [{"neutral": 1.0, "entailment": 1.0, "contradiction": 2.0}] * len(pairs))
-    model = SARGuard(entailment=hosted(scorer.app(*ONLY_PREDICT)))._pipeline.entailment()
+    model = engine_of(SARGuard(entailment=hosted(scorer.app(*ONLY_PREDICT)))).models.entailment()
     assert model([("a", "b")]) == pytest.approx([0.21194], abs=1e-5)
 
 
@@ -103,7 +104,7 @@ def test_entailment_is_picked_by_its_label(hosted):
 def test_batches_keep_within_the_limit_and_pass_through_an_overload(hosted, most, monkeypatch):
     monkeypatch.setenv("SAR_GUARD_SIMILARITY_KEY", "sesame")
     scorer, pairs = TEI(by_length), [("a" * length, "b") for length in range(100)]
-    model = SARGuard(similarity=hosted(scorer.app("/info", "/predict")))._pipeline.similarity()
+    model = engine_of(SARGuard(similarity=hosted(scorer.app("/info", "/predict")))).models.similarity()
     scorer.most, scorer.faults = most, [JSONResponse({}, 429), JSONResponse({}, 503)]
 
     assert model(pairs) == pytest.approx(list(map(sigmoid, by_length(pairs))))
@@ -138,7 +139,7 @@ def test_a_service_that_is_away_is_named_without_its_password():
     guard = SARGuard(similarity=f"http://user:sesame@127.0.0.1:{(port := free_port())}")
     with pytest.raises(OSError, match=f"at http://127.0.0.1:{port}: .* did not answer"):
         guard.warm_up()
-    assert (guard.score(SHORT).status, "sesame" in repr(guard._pipeline.conditions(None))) == ("failed", False)
+    assert (guard.score(SHORT).status, "sesame" in repr(engine_of(guard).conditions(None))) == ("failed", False)
     with pytest.raises(ValueError, match="http or https URL"):
         SARGuard(similarity="http://")
 

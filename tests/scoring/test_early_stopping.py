@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from sar_guard import Abstain, Flag, get_verdict, register_estimator
 from sar_guard.cli import app
-from sar_guard.scoring.estimators import BUILT_IN_NAMES, find_estimator
+from sar_guard.scoring.estimators import FORMULA_NAMES, find_estimator
 from sar_guard.testing import ScriptedSimilarity
 from tests.support.apps import ABSTENTION, PROMPT, every_way, guessing, leaks, make_guard, sample_calls, sure
 from tests.support.traces import generation, trace
@@ -102,7 +102,7 @@ def test_an_answer_decided_alone_runs_no_model_unless_it_is_explained():
     assert len(adaptive(explain=True).score(row).explanation.tokens) == 3
 
 
-@pytest.mark.parametrize("name", BUILT_IN_NAMES)
+@pytest.mark.parametrize("name", FORMULA_NAMES)
 @given(logprobs=st.lists(st.floats(-60, 0), min_size=1, max_size=8), threshold=st.floats(0, 1))
 def test_score_confidence_and_status_agree(name, logprobs, threshold):
     row = trace(*[generation(" w" * len(logprobs), logprobs)] * 5)

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sar_guard import Abstain, SARGuard, register_estimator
-from sar_guard.scoring import estimators
 from sar_guard.testing import ScriptedChatModel
 from tests.support.traces import generation, trace
 
@@ -135,7 +134,7 @@ def test_a_live_guard_withholds_an_answer_that_its_samples_do_not_support():
     assert guard.wrap(ScriptedChatModel(answer="Paris")).invoke("Where?").text == "Paris"
 
 
-def test_a_program_that_registers_its_own_sar_plus_keeps_working(monkeypatch):
-    monkeypatch.setattr(estimators, "_registered", {})
-    register_estimator("sar_plus", lambda evidence: len(evidence.samples), needs=["samples"])
-    assert SARGuard(estimator="sar_plus").score(trace()).score == 5
+@pytest.mark.parametrize("name", ["sar_plus", "fields", "sentence_nll", "tool_calls:pe"])
+def test_no_built_in_name_can_be_taken(name):
+    with pytest.raises(ValueError, match="built-in estimator"):
+        register_estimator(name, lambda evidence: len(evidence.samples), needs=["samples"])

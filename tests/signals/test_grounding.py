@@ -6,6 +6,7 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnablePassthrough
 
 from sar_guard import Abstain, Raise, SARGuard, Trim, UncertainAnswerError, get_verdict, questions
+from sar_guard.guard import engine_of
 from tests.support.apps import every_way, make_guard, sample_calls, sure
 
 FACTS = "The Skarv lighthouse was built in 1871 by Edda Holm. It is made of granite. Its lamp burned whale oil."
@@ -198,7 +199,7 @@ def test_a_follow_up_gets_the_exchange_before_it():
 
     guard.wrap(sure("In 1871")).invoke([*chat, ("user", "And when?")])
 
-    assert guard._pipeline.similarity._source.pairs[0][0].startswith("Who built it? Edda Holm. And when? In")
+    assert engine_of(guard).models.similarity._source.pairs[0][0].startswith("Who built it? Edda Holm. And when? In")
     assert questions.with_history(convert_to_messages(chat[:2]), {"question": "Hello"}) == "Hello"
 
 

@@ -7,11 +7,11 @@ import pytest
 import torch
 from langchain_core.messages import HumanMessage
 
-from sar_guard.models.generation.growing_reply import Reply
+from sar_guard.models.generation.growing_reply import GrowingReply
 
 
-def engine_of(llm):
-    return llm._engines.get(llm.model, llm.device, llm.precision)
+def decoder_of(llm):
+    return llm._decoders.get(llm.model, llm.device, llm.precision)
 
 
 def entries_of(message):
@@ -21,7 +21,7 @@ def entries_of(message):
 @contextmanager
 def forward_shapes(llm):
     shapes = []
-    hook = engine_of(llm).model.register_forward_pre_hook(
+    hook = decoder_of(llm).model.register_forward_pre_hook(
         lambda model, args, kwargs: shapes.append(tuple(kwargs["input_ids"].shape)), with_kwargs=True
     )
     yield shapes
@@ -30,19 +30,19 @@ def forward_shapes(llm):
 
 def assert_raw_logprobs(llm, tolerance, question="Hello", max_tokens=10):
     """Each sample's log-probability is what one plain pass over its tokens gives. Returns their lengths."""
-    engine, drawn, add = engine_of(llm), {}, Reply.add
+    decoder, drawn, add = decoder_of(llm), {}, GrowingReply.add
 
     def recording(reply, token, logprob):
         drawn.setdefault(reply, []).append(token)
         add(reply, token, logprob)
 
-    with patch.object(Reply, "add", recording):
+    with patch.object(GrowingReply, "add", recording):
         llm.generate([[HumanMessage(question)]], n=8, temperature=0.5, max_tokens=max_tokens, seed=1)
-    prompt = engine.encode([{"role": "user", "content": question}])
+    prompt = decoder.encode([{"role": "user", "content": question}])
     for reply, tokens in drawn.items():
-        ids = torch.tensor([prompt + tokens], device=engine.device)
+        ids = torch.tensor([prompt + tokens], device=decoder.device)
         with torch.inference_mode():
-            table = engine.model(ids).logits[0, len(prompt) - 1 : -1].float().log_softmax(-1)
+            table = decoder.model(ids).logits[0, len(prompt) - 1 : -1].float().log_softmax(-1)
         expected = table.gather(1, ids[0, len(prompt) :, None]).sum().item()
         assert sum(entry.logprob for entry in reply.entries) == pytest.approx(expected, abs=tolerance)
     return [len(tokens) for tokens in drawn.values()]

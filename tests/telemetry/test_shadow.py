@@ -7,6 +7,7 @@ import pytest
 from langchain_core.messages import HumanMessage
 
 from sar_guard import Abstain, BackgroundSink, Raise, get_verdict
+from sar_guard.guard import engine_of
 from sar_guard.telemetry.backlog import dropped_by_queue
 from tests.support.apps import DRAFT, PROMPT, every_way, guessing, make_guard, sample_calls, sure
 from tests.support.wire import FakeOpenAI
@@ -73,7 +74,7 @@ def test_a_full_queue_drops_and_counts(monkeypatch):
 
 def test_what_the_app_changes_afterwards_is_not_judged():
     records, history = [], [HumanMessage("Capital?")]
-    with shadow(records) as guard, guard._pipeline.shadow.backlog._changed:  # Holds the queue's threads back.
+    with shadow(records) as guard, engine_of(guard).shadow.backlog._changed:  # Holds the queue's threads back.
         message = guard.wrap(sure()).invoke(history)
         history[0].content = message.content = "changed"
 

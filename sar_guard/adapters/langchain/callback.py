@@ -1,7 +1,6 @@
 """The callback: it observes a run, and reports on its answer when the run ends."""
 
 import threading
-from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
@@ -12,16 +11,18 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables import Runnable, ensure_config
 
 from sar_guard.adapters.langchain.call_log import CallLog
+from sar_guard.adapters.langchain.clients.registry import client_of
+from sar_guard.adapters.langchain.errors import UncertainAnswerError
 from sar_guard.adapters.langchain.known_models import KnownModels
+from sar_guard.adapters.langchain.run_origin import origin_of
 from sar_guard.adapters.langchain.wrap import models_in
 from sar_guard.core.errors import logger
 from sar_guard.core.waiting import run
 from sar_guard.engine.act import withheld
-from sar_guard.engine.engine import Pipeline
-from sar_guard.engine.live_call import failed_to_answer, judge, sampler_for
+from sar_guard.engine.engine import Engine
+from sar_guard.engine.live_call import LiveCall
 from sar_guard.engine.question import Around
-from sar_guard.policy.actions import Flag, Raise, UncertainAnswerError
-from sar_guard.telemetry.origin import origin_of
+from sar_guard.policy.actions import Flag, Raise
 
 # When a handler raises at the end of one run of a batch, LangChain never ends the others.
 _MOST_OPEN_RUNS = 20_000
@@ -34,7 +35,7 @@ class _Watched:
     id: UUID
     input: Any
     log: CallLog
-    pipelines: dict[UUID, Pipeline] = field(default_factory=dict)
+    engines: dict[UUID, Engine] = field(default_factory=dict)
     """For each model call."""
 
 
@@ -42,20 +43,20 @@ class GuardCallback(BaseCallbackHandler):
     # LangChain only logs a handler's exception without this, and always does for an async handler on a sync call.
     raise_error = True
 
-    def __init__(self, pipeline: Pipeline, model: Runnable[Any, Any]) -> None:
-        self._pipeline = pipeline
-        self._models = KnownModels(models_in(pipeline, model))
+    def __init__(self, engine: Engine, model: Runnable[Any, Any]) -> None:
+        self._engine = engine
+        self._models = KnownModels(models_in(engine, model))
         self._runs: dict[UUID, _Watched] = {}
         self._lock = threading.Lock()
-        if not pipeline.reporter.sinks and not pipeline.settings.policy.can_raise:
+        if not engine.reporter.sinks and not engine.settings.policy.can_raise:
             logger.warning("sar-guard: this callback reports nowhere; give the guard sinks=[...]")
 
     def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **event: Any) -> None:
         # A handler is given `metadata` but not `configurable`, which it finds only where a chain made it ambient.
         configurable = {**ensure_config().get("configurable", {}), **(event.get("metadata") or {})}
-        pipeline = self._pipeline.for_call(configurable, origin_of(event))
+        engine = self._engine.for_call(configurable, origin_of(event))
         watched = self._enter(event)
-        watched.pipelines[event["run_id"]] = pipeline
+        watched.engines[event["run_id"]] = engine
         watched.log.on_chat_model_start(serialized, messages, **event)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **event: Any) -> None:
@@ -119,22 +120,22 @@ def _report(watched: _Watched, chain_input: Any, *, answered: bool) -> None:
     for recorded in candidates:
         if recorded.call is None:
             continue
-        pipeline = watched.pipelines[recorded.run_id]
-        with closing(sampler_for(pipeline, recorded.call)) as sampler:
+        engine = watched.engines[recorded.run_id]
+        with LiveCall(engine, client_of(recorded.call)) as call:
             if isinstance(recorded.error, Exception):
-                judgement = failed_to_answer(pipeline, sampler, recorded.error)[0].acting(Flag())
+                judgement = call.failed_to_answer(recorded.error)[0].acting(Flag())
             elif answered and recorded.reply:
                 # Calls that ran side by side do not all answer the chain's one input.
                 around = Around(chain_input, watched.log.retrieved) if len(candidates) == 1 else Around()
-                judgement = run(judge(pipeline, sampler, recorded.reply, around))
+                judgement = run(call.judge(call.client.read(recorded.reply), around))
             else:
                 continue
-        if pipeline.shadow:
+        if engine.shadow:
             verdict = judgement.verdict
         elif isinstance(judgement.action, Raise):
             raised.append(verdict := withheld(judgement.verdict))
         else:
             verdict = judgement.acting(Flag()).verdict if judgement.action else judgement.verdict
-        run(pipeline.report(verdict))
+        run(engine.report(verdict))
     if raised:
         raise UncertainAnswerError(raised[0])

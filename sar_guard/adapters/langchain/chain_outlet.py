@@ -7,9 +7,9 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableSequence
 
 from sar_guard.adapters.langchain.call_log import MARK, RecordedCall
 from sar_guard.adapters.langchain.chain_parts import acts_as_chat_model, find_models, unbind
-from sar_guard.adapters.langchain.messages import get_verdict, in_place_of
+from sar_guard.adapters.langchain.errors import UncertainAnswerError
+from sar_guard.adapters.langchain.messages import get_verdict, in_place_of, tool_calls_of
 from sar_guard.adapters.langchain.reroute import ask_model, ask_runnable
-from sar_guard.backends.reply import tool_calls_of
 from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import Steps, Wait
 from sar_guard.engine.act import Outlet
@@ -17,6 +17,8 @@ from sar_guard.engine.settings import CALL_KEYS
 
 
 class ChainOutlet(Outlet):
+    error = UncertainAnswerError
+
     def __init__(
         self, chain: Runnable[Any, Any], value: Any, output: Any, judged: RecordedCall | None, config: RunnableConfig
     ) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from sar_guard.adapters.langchain.messages import get_verdict
+from sar_guard.scoring.estimators import scores_tool_calls
 
 
 def route_by_verdict(state: Any) -> Literal["confident", "uncertain", "tools", "skipped"]:
@@ -22,7 +23,7 @@ def route_by_verdict(state: Any) -> Literal["confident", "uncertain", "tools", "
     last = messages[-1] if isinstance(messages, Sequence) and messages else None
     if (verdict := get_verdict(last)) is None:
         raise ValueError("the last message has no verdict; let the node call guard.wrap(llm) and return its message")
-    if verdict.estimator.startswith("tool_calls") and verdict.status in ("confident", "scored"):
+    if scores_tool_calls(verdict.estimator) and verdict.status in ("confident", "scored"):
         return "tools"
     if verdict.status == "scored":
         raise ValueError("the guard has no threshold, so no answer is confident or uncertain")

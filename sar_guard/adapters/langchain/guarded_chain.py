@@ -1,7 +1,6 @@
 """The wrapper for any Runnable: the chain runs once, and its judged model call is sampled again."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import closing
 from contextvars import Context, copy_context
 from copy import copy
 from typing import Any, cast
@@ -14,6 +13,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 from pydantic import BaseModel
 
+from sar_guard.adapters.langchain import _private
 from sar_guard.adapters.langchain.call_log import CallLog, RecordedCall
 from sar_guard.adapters.langchain.chain_outlet import ChainOutlet
 from sar_guard.adapters.langchain.chain_parts import Unbound, replace_models
@@ -23,40 +23,31 @@ from sar_guard.adapters.langchain.known_models import KnownModels
 from sar_guard.adapters.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.reroute import ReportsVerdict
+from sar_guard.adapters.langchain.run_origin import origin_of
 from sar_guard.backends.server_detection import endpoint_of
 from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import Steps, Wait, arun, run
 from sar_guard.engine.act import act
-from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.engine import Engine
 from sar_guard.engine.judgement import Judgement
-from sar_guard.engine.live_call import judge, judge_unanswered, sampler_for, unguarded
+from sar_guard.engine.live_call import LiveCall
 from sar_guard.engine.question import Around
 from sar_guard.policy.actions import UncertainAnswerError
-from sar_guard.telemetry.origin import origin_of
-
-_STREAMING_HANDLERS: tuple[type, ...]
-_V3_HANDLERS: tuple[type, ...]
-try:
-    from langchain_core.tracers._streaming import _StreamingCallbackHandler, _V2StreamingCallbackHandler
-
-    _STREAMING_HANDLERS = (_StreamingCallbackHandler, _V2StreamingCallbackHandler)
-    _V3_HANDLERS = (_V2StreamingCallbackHandler,)
-except ImportError:  # They are private. Without them every handler is dropped, which loses tracing but leaks nothing.
-    _STREAMING_HANDLERS, _V3_HANDLERS = (object,), ()
+from sar_guard.signals.signal import Input
 
 
-class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
+class GuardedRunnable(_private.TracedRunnable, ReportsVerdict):
     def __init__(
         self,
         chain: Runnable[Any, Any],
-        pipeline: Pipeline,
+        engine: Engine,
         models: Sequence[Unbound],
         *,
         named_model: bool,
         include_verdict: bool,
     ) -> None:
         self.chain = chain
-        self.pipeline = pipeline
+        self.engine = engine
         self.models = KnownModels(models)
         self.named_model = named_model
         self.include_verdict = include_verdict
@@ -86,16 +77,16 @@ class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
         def answer(value: Any, run_manager: object, config: RunnableConfig) -> Any:
             return run(_Run(self, value, run_manager, config, kwargs).answer())
 
-        return self._call_with_config(answer, input, config)
+        return self.call_as_run(answer, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         async def answer(value: Any, run_manager: object, config: RunnableConfig) -> Any:
             return await arun(_Run(self, value, run_manager, config, kwargs).answer())
 
-        return await self._acall_with_config(answer, input, config)
+        return await self.acall_as_run(answer, input, config)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        if self.pipeline.settings.policy.can_block:
+        if self.engine.settings.policy.can_block:
             yield self.invoke(input, config, **kwargs)
             return
 
@@ -107,15 +98,12 @@ class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
                 run(this.unanswered(error))  # Reports it, and raises it again.
             yield from run(this.last_chunks())
 
-        yield from self._transform_stream_with_config(iter([input]), pass_on, config)
+        yield from self.stream_as_run(pass_on, input, config)
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
-        if self.pipeline.settings.policy.can_block:
+        if self.engine.settings.policy.can_block:
             yield await self.ainvoke(input, config, **kwargs)
             return
-
-        async def inputs() -> AsyncIterator[Any]:
-            yield input
 
         async def pass_on(_: AsyncIterator[Any], run_manager: object, config: RunnableConfig) -> AsyncIterator[Any]:
             this = _Run(self, input, run_manager, config, kwargs)
@@ -127,7 +115,7 @@ class GuardedRunnable(Runnable[Any, Any], ReportsVerdict):
             for chunk in await arun(this.last_chunks()):
                 yield chunk
 
-        async for chunk in self._atransform_stream_with_config(inputs(), pass_on, config):
+        async for chunk in self.astream_as_run(pass_on, input, config):
             yield chunk
 
 
@@ -138,19 +126,19 @@ class _Run:
         self, wrapper: GuardedRunnable, value: Any, run_manager: object, config: RunnableConfig, kwargs: dict[str, Any]
     ) -> None:
         self._wrapper, self._value, self._config, self._kwargs = wrapper, value, config, kwargs
-        self._pipeline = wrapper.pipeline.for_call(config.get("configurable", {}), origin_of(run_manager))
+        self._engine = wrapper.engine.for_call(config.get("configurable", {}), origin_of(run_manager))
         self._log = CallLog(wrapper.models)
         self._last_chunk: Any = None
 
-        settings = self._pipeline.settings
+        planned = self._engine.text_plan
         self.chain = wrapper.chain
-        if settings.wants_answer_logprobs:
+        if planned.wants_answer_logprobs:
             self.chain = replace_models(wrapper.chain, self._with_logprobs)
         manager = cast(BaseCallbackManager, config["callbacks"]).copy()
         # A v3 event stream keeps the log-probabilities of its last chunk only.
-        unwanted = _V3_HANDLERS if settings.needs_answer_logprobs or settings.stops_early else ()
+        unwanted = _private.V3_HANDLERS if Input.ANSWER_LOGPROBS in planned.required or planned.stops_early else ()
         for handler in list(manager.handlers):
-            if isinstance(handler, _STREAMING_HANDLERS if settings.policy.can_block else unwanted):
+            if isinstance(handler, _private.STREAMING_HANDLERS if planned.policy.can_block else unwanted):
                 manager.remove_handler(handler)
         manager.add_handler(self._log, inherit=True)
         self.chain_config: RunnableConfig = {**config, "callbacks": manager}
@@ -169,7 +157,7 @@ class _Run:
             judgement, judged = yield from self._judge()
         outlet = ChainOutlet(self._wrapper.chain, value, output, judged, self._config)
         try:
-            output, verdict = yield from act(self._pipeline, judgement, outlet)
+            output, verdict = yield from act(self._engine, judgement, outlet)
         except UncertainAnswerError as error:
             yield from self._show_in_traces(error.verdict)
             raise
@@ -185,8 +173,8 @@ class _Run:
         # Where every fallback fails, the chain raises the first model's error, not the last call's.
         if failed is None or failed.call is None or not self._log.raised(error):
             raise error
-        with closing(sampler_for(self._pipeline, failed.call)) as sampler:
-            return (yield from judge_unanswered(self._pipeline, sampler, error)), failed
+        with LiveCall(self._engine, client_of(failed.call)) as call:
+            return (yield from call.judge_unanswered(error)), failed
 
     def pass_on(self, chunk: Any) -> Any:
         self._last_chunk = chunk
@@ -196,7 +184,7 @@ class _Run:
 
     def last_chunks(self) -> Steps[list[Any]]:
         judgement, _ = yield from self._judge()
-        verdict = yield from self._pipeline.report(judgement.verdict)
+        verdict = yield from self._engine.report(judgement.verdict)
         yield from self._show_in_traces(verdict)
         last = self._last_chunk
         chunks: list[Any] = [verdict_chunk(verdict, last.id)] if isinstance(last, AIMessage) else []
@@ -223,17 +211,16 @@ class _Run:
             problem = "the call to judge raised, and the chain went on without its answer"
         else:
             around = Around(self._value, self._log.retrieved)
-            with closing(sampler_for(self._pipeline, candidates[0].call)) as sampler:
-                return (yield from judge(self._pipeline, sampler, candidates[0].reply, around)), candidates[0]
-        return self._pipeline.failed(problem), candidates[0] if len(candidates) == 1 else None
+            with LiveCall(self._engine, client_of(candidates[0].call)) as call:
+                return (yield from call.judge(call.client.read(candidates[0].reply), around)), candidates[0]
+        return self._engine.failed(problem), candidates[0] if len(candidates) == 1 else None
 
     def _with_logprobs(self, model: BaseChatModel) -> Runnable[Any, Any]:
-        bare = unguarded(ModelCall(model, []))
-        if bare.setting("logprobs") or model not in self._wrapper.models:
+        client = client_of(ModelCall(model, []))
+        if client.call.setting("logprobs") or model not in self._wrapper.models:
             return model
-        _ = model._serialized  # Caches the description, which a copy then shares, and is known by.
-        server = endpoint_of(bare, self._pipeline.endpoints).server
-        asking = client_of(bare.model).with_logprobs(ModelCall(model, []), server)
+        _private.cache_description(model)  # A copy then shares it, and is known by it.
+        asking = client.with_logprobs(ModelCall(model, []), endpoint_of(client, self._engine.endpoints).server)
         return asking.model.bind(**asking.kwargs)
 
 

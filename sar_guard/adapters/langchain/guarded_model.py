@@ -1,8 +1,7 @@
 """The chat-model wrapper. It is the one way in that keeps a withheld draft from every observer."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import aclosing, closing, contextmanager
-from contextvars import ContextVar
+from contextlib import aclosing, closing
 from typing import Any
 from uuid import uuid4
 
@@ -15,34 +14,34 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableParallel,
 from langchain_core.tools import BaseTool
 from pydantic import Field, InstanceOf
 
+from sar_guard.adapters.langchain import _private
 from sar_guard.adapters.langchain.chain_parts import Guarded, Unbound, unbind
 from sar_guard.adapters.langchain.model_call import ModelCall
-from sar_guard.adapters.langchain.model_run import Turn
+from sar_guard.adapters.langchain.model_run import ModelRun
 from sar_guard.adapters.langchain.reroute import STRUCTURED
+from sar_guard.adapters.langchain.run_origin import origin_of
 from sar_guard.core.waiting import arun, run
-from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.engine import Engine
 from sar_guard.engine.settings import CALL_KEYS
-from sar_guard.telemetry.origin import origin_of
 
 # `_stream` is seldom given its run. Under `stream` it is told by an argument, and under `invoke`, where that
 # would become part of a cache's key, by the context.
 _RUN = "sar_run"
-_current_run: ContextVar[object] = ContextVar("sar_guard_run", default=None)
 
 
-class GuardedChatModel(Guarded):
-    pipeline: InstanceOf[Pipeline] = Field(exclude=True, repr=False)
+class GuardedChatModel(Guarded, _private.TracedChatModel):
+    engine: InstanceOf[Engine] = Field(exclude=True, repr=False)
     streaming: bool = False
     identity: str = Field(default_factory=lambda: uuid4().hex)
     """A policy may hold functions, so no description could tell two apart in a cache key."""
 
     @classmethod
-    def around(cls, unbound: Unbound, pipeline: Pipeline) -> "GuardedChatModel":
+    def around(cls, unbound: Unbound, engine: Engine) -> "GuardedChatModel":
         model = unbound.runnable
         # The model's own callbacks move out here, where they see what is served and never a draft.
         taken = {name: getattr(model, name) for name in ("callbacks", "tags", "metadata", "profile", "output_version")}
         taken |= {"streaming": True} if getattr(model, "streaming", None) is True else {}
-        return cls(model=model, bound_kwargs=dict(unbound.kwargs), pipeline=pipeline, cache=False, **taken)
+        return cls(model=model, bound_kwargs=dict(unbound.kwargs), engine=engine, cache=False, **taken)
 
     @property
     def _llm_type(self) -> str:
@@ -50,10 +49,12 @@ class GuardedChatModel(Guarded):
 
     @property
     def _identifying_params(self) -> dict[str, Any]:
-        return {"model_name": self._get_ls_params().get("ls_model_name"), "guard": self.identity}
+        return {"model_name": self.tracing_params(None, {}).get("ls_model_name"), "guard": self.identity}
 
-    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
-        return self.model._get_ls_params(**{**self.bound_kwargs, **({"stop": stop} if stop else {}), **kwargs})
+    def tracing_params(self, stop: list[str] | None, arguments: dict[str, Any]) -> LangSmithParams:
+        return _private.tracing_params(
+            self.model, **{**self.bound_kwargs, **({"stop": stop} if stop else {}), **arguments}
+        )
 
     def get_token_ids(self, text: str) -> list[int]:
         return self.model.get_token_ids(text)
@@ -92,24 +93,12 @@ class GuardedChatModel(Guarded):
 
     def _with_its_run(self, config: RunnableConfig | None, kwargs: dict[str, Any]) -> dict[str, Any]:
         kwargs = _with_call_settings(config, kwargs)
-        if not self.pipeline.reporter.sinks:
+        if not self.engine.reporter.sinks:
             return {"config": config, **kwargs}
         config = ensure_config(config)
         config["run_id"] = config.get("run_id") or uuid4()
         run = {"run_id": str(config["run_id"]), "tags": [*config["tags"], *(self.tags or ())]}
         return {"config": config, _RUN: run | {"metadata": config["metadata"] | (self.metadata or {})}, **kwargs}
-
-    def _generate_with_cache(
-        self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
-    ) -> ChatResult:
-        with _as_current(run_manager):
-            return super()._generate_with_cache(messages, stop, run_manager, **kwargs)
-
-    async def _agenerate_with_cache(
-        self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
-    ) -> ChatResult:
-        with _as_current(run_manager):
-            return await super()._agenerate_with_cache(messages, stop, run_manager, **kwargs)
 
     def _generate(
         self,
@@ -118,8 +107,8 @@ class GuardedChatModel(Guarded):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        with self._turn(messages, stop, run_manager, kwargs) as turn:
-            message = run(turn.answer())
+        with self._run(messages, stop, run_manager, kwargs) as this:
+            message = run(this.answer())
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     async def _agenerate(
@@ -129,8 +118,8 @@ class GuardedChatModel(Guarded):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        with self._turn(messages, stop, run_manager, kwargs) as turn:
-            message = await arun(turn.answer())
+        with self._run(messages, stop, run_manager, kwargs) as this:
+            message = await arun(this.answer())
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     def _stream(
@@ -140,16 +129,16 @@ class GuardedChatModel(Guarded):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        with self._turn(messages, stop, run_manager, kwargs) as turn:
-            if turn.streams:
+        with self._run(messages, stop, run_manager, kwargs) as this:
+            if this.streams:
                 try:
-                    run(turn.begin())
-                    with closing(turn.stream()) as chunks:
+                    run(this.begin())
+                    with closing(this.stream()) as chunks:
                         for chunk in chunks:
-                            yield from run(turn.pass_on(chunk))
+                            yield from run(this.pass_on(chunk))
                 except Exception as error:
-                    run(turn.broke_off(error))
-            yield run(turn.last_chunk())
+                    run(this.broke_off(error))
+            yield run(this.last_chunk())
 
     async def _astream(
         self,
@@ -158,24 +147,24 @@ class GuardedChatModel(Guarded):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        with self._turn(messages, stop, run_manager, kwargs) as turn:
-            if turn.streams:
+        with self._run(messages, stop, run_manager, kwargs) as this:
+            if this.streams:
                 try:
-                    await arun(turn.begin())
-                    async with aclosing(turn.astream()) as chunks:
+                    await arun(this.begin())
+                    async with aclosing(this.astream()) as chunks:
                         async for chunk in chunks:
-                            for released in await arun(turn.pass_on(chunk)):
+                            for released in await arun(this.pass_on(chunk)):
                                 yield released
                 except Exception as error:
-                    await arun(turn.broke_off(error))
-            yield await arun(turn.last_chunk())
+                    await arun(this.broke_off(error))
+            yield await arun(this.last_chunk())
 
-    def _turn(
+    def _run(
         self, messages: list[BaseMessage], stop: list[str] | None, run_manager: object, kwargs: dict[str, Any]
-    ) -> Turn:
+    ) -> ModelRun:
         kwargs = {**self.bound_kwargs, **kwargs}
-        origin = origin_of(kwargs.pop(_RUN, None) or run_manager or _current_run.get())
-        return Turn(self.pipeline, ModelCall(self.model, messages, stop, kwargs), origin)
+        origin = origin_of(kwargs.pop(_RUN, None) or run_manager or _private.current_run.get())
+        return ModelRun(self.engine, ModelCall(self.model, messages, stop, kwargs), origin)
 
     def bind_tools(
         self, tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool], **kwargs: Any
@@ -198,15 +187,6 @@ class GuardedChatModel(Guarded):
             )
         guarded = self.bind(**{**binding.kwargs, STRUCTURED: True})
         return RunnableSequence(RunnableParallel(raw=guarded) if with_raw else guarded, *rest)
-
-
-@contextmanager
-def _as_current(run_manager: object) -> Iterator[None]:
-    token = _current_run.set(run_manager)
-    try:
-        yield
-    finally:
-        _current_run.reset(token)
 
 
 def _with_call_settings(config: RunnableConfig | None, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from langchain_core.language_models import BaseChatModel
 from langsmith import tracing_context
 
+from sar_guard.adapters.langchain import _private
 from sar_guard.core.waiting import Deadline, Wait, current_deadline
 
 T = TypeVar("T")
@@ -17,7 +18,7 @@ def quiet_copy(model: BaseChatModel, **settings: Any) -> BaseChatModel:
     """A copy that shares the model's client. Through a cache, K samples would be one text K times."""
     copy = model.model_copy(update={"cache": False, "callbacks": None, "verbose": False, **settings})
     # No handler will read its description, and each copy would build one, under a lock that all models share.
-    vars(copy)["_serialized"] = {"lc": 1, "type": "not_implemented", "id": [type(model).__name__]}
+    _private.set_description(copy, {"lc": 1, "type": "not_implemented", "id": [type(model).__name__]})
     return copy
 
 

@@ -8,10 +8,10 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.load import dumpd
 from langchain_core.messages import BaseMessage
 
+from sar_guard.adapters.langchain import _private
 from sar_guard.adapters.langchain.chain_parts import Unbound
 from sar_guard.adapters.langchain.model_call import ModelCall
 
-_DESCRIPTION = "_serialized"  # Where a model caches the description that it gives to handlers.
 _NOT_REPLAYED = ("_type", "stream", "stop")
 
 
@@ -31,14 +31,14 @@ class KnownModels:
             kwargs = _arguments(model, event.get("invocation_params") or {})
             # A copy under another name still carries its original's description.
             named = {**kwargs, **found.kwargs}
-            if "model_name" not in kwargs and model._get_ls_params(**named).get("ls_model_name") == name:
+            if "model_name" not in kwargs and _private.tracing_params(model, **named).get("ls_model_name") == name:
                 structured = bool(options.get("ls_structured_output_format"))
                 return ModelCall(model, messages, options.get("stop"), kwargs, structured)
         return None
 
     def _described_by(self, serialized: dict[str, Any]) -> list[Unbound]:
         """The very model if it is known, else its twins."""
-        if same := [found for found, _ in self._models if vars(found.runnable).get(_DESCRIPTION) is serialized]:
+        if same := [found for found, _ in self._models if _private.cached_description(found.runnable) is serialized]:
             return same
         description = _comparable(serialized)
         return [found for found, own in self._models if own == description]
@@ -46,7 +46,7 @@ class KnownModels:
 
 def _arguments(model: BaseChatModel, params: Mapping[str, Any]) -> dict[str, Any]:
     """A handler gets the call's arguments mixed with the model's settings, so those are taken out."""
-    own = model._get_invocation_params()
+    own = model.asdict()
     return {
         name: value
         for name, value in params.items()
@@ -62,7 +62,7 @@ def _comparable(serialized: Mapping[str, Any]) -> Any:
 
 def _forget_inherited_descriptions(models: list[BaseChatModel]) -> None:
     """`model_copy` copies that cache too, which makes two models look like one. Each computes its own anew."""
-    cached = [(model, vars(model)[_DESCRIPTION]) for model in models if _DESCRIPTION in vars(model)]
+    cached = [(model, description) for model in models if (description := _private.cached_description(model))]
     for model, description in cached:
         if any(other is not model and its is description for other, its in cached):
-            vars(model).pop(_DESCRIPTION, None)
+            _private.forget_description(model)

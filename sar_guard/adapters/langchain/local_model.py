@@ -1,4 +1,4 @@
-"""`LocalChatModel`: the in-process engine as a LangChain chat model."""
+"""`LocalChatModel`: the in-process decoder as a LangChain chat model."""
 
 import os
 import threading
@@ -13,33 +13,33 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from pydantic import AfterValidator, AliasChoices, ConfigDict, Field, PrivateAttr
 
 from sar_guard.core.alignment import Entry
-from sar_guard.models.generation.growing_reply import Reply
+from sar_guard.models.generation.growing_reply import GrowingReply
 from sar_guard.models.generation.options import Options
 from sar_guard.models.loading import checked_device, checked_precision
 
 if TYPE_CHECKING:
-    from sar_guard.models.generation.decoder import Engine
+    from sar_guard.models.generation.decoder import Decoder
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "HumanMessageChunk": "user"}
 
 
-class _Engines:
+class _Decoders:
     """Shared by all copies of a model, so that its weights are loaded once."""
 
     def __init__(self) -> None:
-        self._loaded: dict[tuple[str, str, str], Engine] = {}
+        self._loaded: dict[tuple[str, str, str], Decoder] = {}
         self._lock = threading.Lock()
 
-    def get(self, name: str, device: str, precision: str) -> "Engine":
+    def get(self, name: str, device: str, precision: str) -> "Decoder":
         with self._lock:
-            from sar_guard.models.generation.decoder import Engine
+            from sar_guard.models.generation.decoder import Decoder
 
             if (key := (name, device, precision)) not in self._loaded:
-                self._loaded[key] = Engine(*key)
+                self._loaded[key] = Decoder(*key)
             return self._loaded[key]
 
-    def __reduce__(self) -> tuple[type["_Engines"], tuple[()]]:
-        return _Engines, ()  # A pickled or deep-copied model loads its weights anew.
+    def __reduce__(self) -> tuple[type["_Decoders"], tuple[()]]:
+        return _Decoders, ()  # A pickled or deep-copied model loads its weights anew.
 
 
 class LocalChatModel(BaseChatModel):
@@ -72,7 +72,7 @@ class LocalChatModel(BaseChatModel):
     precision: Annotated[str, AfterValidator(checked_precision)] = "auto"
     """auto is the checkpoint's own on a GPU, and float32 on a CPU."""
 
-    _engines: _Engines = PrivateAttr(default_factory=_Engines)
+    _decoders: _Decoders = PrivateAttr(default_factory=_Decoders)
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
         fields: dict[str, Any] = {"model": os.fspath(model), **settings}
@@ -134,15 +134,17 @@ class LocalChatModel(BaseChatModel):
 
     def _start(
         self, messages: list[BaseMessage], stop: list[str] | None, options: Options
-    ) -> tuple[int, Iterator[list[Reply]]]:
+    ) -> tuple[int, Iterator[list[GrowingReply]]]:
         turns = [_turn(message) for message in messages]
         if not turns:
             raise ValueError("there are no messages to answer")
-        engine = self._engines.get(self.model, self.device, self.precision)
-        prompt = engine.encode(turns)
-        return len(prompt), engine.decode(prompt, [stop] if isinstance(stop, str) else stop or self.stop or [], options)
+        decoder = self._decoders.get(self.model, self.device, self.precision)
+        prompt = decoder.encode(turns)
+        return len(prompt), decoder.decode(
+            prompt, [stop] if isinstance(stop, str) else stop or self.stop or [], options
+        )
 
-    def _ending(self, reply: Reply) -> dict[str, Any]:
+    def _ending(self, reply: GrowingReply) -> dict[str, Any]:
         return {"finish_reason": reply.finish_reason, "model_name": self.model}
 
 
@@ -158,7 +160,7 @@ def _content(entries: list[Entry], options: Options) -> tuple[str, dict[str, Any
     return "".join(entry.token for entry in entries), metadata
 
 
-def _usage(prompt_tokens: int, reply: Reply) -> UsageMetadata:
+def _usage(prompt_tokens: int, reply: GrowingReply) -> UsageMetadata:
     return UsageMetadata(
         input_tokens=prompt_tokens, output_tokens=reply.token_count, total_tokens=prompt_tokens + reply.token_count
     )

@@ -7,17 +7,18 @@ from langchain_core.runnables import Runnable
 
 from sar_guard.adapters.langchain.chain_parts import acts_as_chat_model
 from sar_guard.adapters.langchain.clients.registry import client_of
-from sar_guard.adapters.langchain.messages import get_verdict, in_place_of
+from sar_guard.adapters.langchain.errors import UncertainAnswerError
+from sar_guard.adapters.langchain.messages import get_verdict, in_place_of, tool_calls_of
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.reroute import ask_model, ask_runnable, with_parsed
-from sar_guard.backends.reply import tool_calls_of
 from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import Steps
 from sar_guard.engine.act import Outlet
-from sar_guard.engine.live_call import unguarded
 
 
 class MessageOutlet(Outlet):
+    error = UncertainAnswerError
+
     def __init__(self, call: ModelCall, draft: BaseMessage | None) -> None:
         self.input = call.messages
         self.draft = draft
@@ -25,8 +26,7 @@ class MessageOutlet(Outlet):
 
     @property
     def takes_text(self) -> bool:
-        call = unguarded(self._call)
-        return not call.structured and client_of(call.model).response_format(call) is None
+        return not self._call.structured and client_of(self._call).response_format() is None
 
     @property
     def prose(self) -> str | None:

@@ -1,13 +1,15 @@
-"""Puts verdicts on LangChain messages, and reads them back."""
+"""Between LangChain's messages and the engine's turns, replies and verdicts."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
 from langchain_core.messages.tool import tool_call_chunk
 
+from sar_guard.backends.reply import Reply, entries_in
 from sar_guard.core.records import Verdict
+from sar_guard.core.turns import Turn
 
 Message = TypeVar("Message", bound=BaseMessage)
 
@@ -22,6 +24,38 @@ def get_verdict(output: object) -> Verdict | None:
     elif isinstance(output, Mapping) and isinstance(output.get("verdict"), Verdict):
         found = output["verdict"]
     return None if found is None else Verdict.model_validate(found)
+
+
+def is_from_user(message: BaseMessage) -> bool:
+    return isinstance(message, HumanMessage) or getattr(message, "role", None) == "user"
+
+
+def turns_of(messages: Iterable[BaseMessage]) -> list[Turn]:
+    return [Turn(_role_of(message), str(message.text)) for message in messages]
+
+
+def _role_of(message: BaseMessage) -> str:
+    if isinstance(message, AIMessage) or getattr(message, "role", None) == "assistant":
+        return "ai"
+    return "human" if is_from_user(message) else message.type.removesuffix("MessageChunk").lower()
+
+
+def tool_calls_of(message: BaseMessage) -> list[Any]:
+    return [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
+
+
+def reply_of(message: BaseMessage) -> Reply:
+    metadata, usage = message.response_metadata, getattr(message, "usage_metadata", None) or {}
+    return Reply(
+        str(message.text),
+        entries_in(metadata.get("logprobs")),
+        [{"name": call["name"], "args": call["args"]} for call in tool_calls_of(message)],
+        finish_reason=metadata.get("finish_reason") or metadata.get("done_reason"),
+        fingerprint=metadata.get("system_fingerprint"),
+        input_tokens=usage.get("input_tokens", 0),
+        output_tokens=usage.get("output_tokens"),
+        verdict=get_verdict(message),
+    )
 
 
 def with_verdict(message: Message, verdict: Verdict) -> Message:

@@ -10,21 +10,21 @@ from langchain_core.language_models import BaseChatModel
 from sar_guard.adapters.langchain.chain_parts import unbind
 from sar_guard.adapters.langchain.reroute import PLAIN_TOOLS, STRUCTURED
 from sar_guard.adapters.langchain.wrap import guard_model
-from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.engine import Engine
 
 
 class GuardMiddleware(AgentMiddleware[Any, Any]):
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = replace(pipeline, acts_in_outages=False)  # Or no retry or fallback would see one.
+    def __init__(self, engine: Engine) -> None:
+        self._engine = replace(engine, acts_in_outages=False)  # Or no retry or fallback would see one.
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
-        return handler(guarded(request, self._pipeline))
+        return handler(guarded(request, self._engine))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        return await handler(guarded(request, self._pipeline))
+        return await handler(guarded(request, self._engine))
 
 
-def guarded(request: ModelRequest[Any], pipeline: Pipeline) -> ModelRequest[Any]:
+def guarded(request: ModelRequest[Any], engine: Engine) -> ModelRequest[Any]:
     unbound = unbind(request.model)
     if not isinstance(unbound.runnable, BaseChatModel):
         raise TypeError(
@@ -37,5 +37,5 @@ def guarded(request: ModelRequest[Any], pipeline: Pipeline) -> ModelRequest[Any]
             tool.get("function", tool).get("name") if isinstance(tool, dict) else tool.name for tool in request.tools
         ]
         unbound = replace(unbound, kwargs={**unbound.kwargs, STRUCTURED: True, PLAIN_TOOLS: names})
-    model: Any = guard_model(pipeline, unbound)
+    model: Any = guard_model(engine, unbound)
     return request.override(model=model)

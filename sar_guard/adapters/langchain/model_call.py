@@ -1,11 +1,13 @@
 """One request to a LangChain chat model."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
+
+from sar_guard.adapters.langchain.chain_parts import Guarded
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,6 @@ class ModelCall:
     """The caller parses the reply against a schema, so a tool call in it is the answer itself."""
     plain_tools: Collection[str] = ()
     """But for a call to one of these."""
-    reads_tool_calls: bool = False
-    """A tool call is what is judged, so its reply's text is the call as the model wrote it."""
 
     def setting(self, *names: str) -> Any:
         """The first of these settings that the call gives, else the first that its model does."""
@@ -30,19 +30,11 @@ class ModelCall:
                     return value
         return None
 
-    @property
-    def model_name(self) -> str | None:
-        name = self.setting("model", "model_name")
-        return name if isinstance(name, str) else None
 
-    @property
-    def made_under(self) -> dict[str, Any]:
-        return {"model": self.model_name, "answer_temperature": self._temperature()}
-
-    def _temperature(self) -> float | Literal["default"] | None:
-        """Where it is unset, it is the server's default. None is for a model that has no such setting."""
-        nested = (source.get("temperature") for name in ("extra_body", "options") if (source := self.setting(name)))
-        for value in (*nested, self.setting("temperature")):
-            if isinstance(value, int | float):
-                return float(value)
-        return "default" if "temperature" in vars(self.model) else None
+def unguarded(call: ModelCall) -> ModelCall:
+    """The same call to the model behind any guards."""
+    while isinstance(guarded := call.model, Guarded):
+        kwargs = {**guarded.bound_kwargs, **call.kwargs}
+        for_model = {name: value for name, value in kwargs.items() if name != "stop" and not name.startswith("sar_")}
+        call = replace(call, model=guarded.model, stop=call.stop or kwargs.get("stop"), kwargs=for_model)
+    return call

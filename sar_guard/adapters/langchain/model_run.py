@@ -1,4 +1,4 @@
-"""One call to the chat-model wrapper, or to the service."""
+"""One call to the chat-model wrapper."""
 
 from collections.abc import AsyncGenerator, Generator
 from dataclasses import replace
@@ -9,29 +9,28 @@ from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGenerationChunk
 
 from sar_guard.adapters.langchain.chain_parts import Guarded
+from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.isolation import isolated, isolated_astream, isolated_stream, quiet_copy
 from sar_guard.adapters.langchain.message_outlet import MessageOutlet
 from sar_guard.adapters.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.reroute import PLAIN_TOOLS, STRUCTURED
 from sar_guard.core.waiting import Steps
-from sar_guard.engine.act import Served, act
-from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.act import act
+from sar_guard.engine.engine import Engine
 from sar_guard.engine.judgement import Judgement
-from sar_guard.engine.live_call import judge, judge_unanswered, sampler_for
+from sar_guard.engine.live_call import LiveCall
 from sar_guard.engine.sentence_gate import SentenceGate
 from sar_guard.engine.settings import CALL_KEYS
 from sar_guard.telemetry.origin import Origin
 
 
-class Turn:
+class ModelRun:
     """A context manager: leaving it ends whatever the call still has under way."""
 
-    outlet = MessageOutlet
-
-    def __init__(self, pipeline: Pipeline, call: ModelCall, origin: Origin) -> None:
+    def __init__(self, engine: Engine, call: ModelCall, origin: Origin) -> None:
         kwargs = dict(call.kwargs)
-        self._pipeline = pipeline.for_call({key: kwargs.pop(key, None) for key in CALL_KEYS}, origin)
+        self._engine = engine.for_call({key: kwargs.pop(key, None) for key in CALL_KEYS}, origin)
         bound_stop = kwargs.pop("stop", None)
         kwargs.pop("stream", None)
         structured = kwargs.pop(STRUCTURED, False) | bool(kwargs.pop("ls_structured_output_format", None))
@@ -39,19 +38,21 @@ class Turn:
         self._call = replace(
             call, stop=call.stop or bound_stop, kwargs=kwargs, structured=structured, plain_tools=plain_tools
         )
-        self._sampler = sampler = sampler_for(self._pipeline, self._call)
-        sampler.client.check(sampler.call, logprobs=self._pipeline.settings.needs_logprobs)
+        self._client = client = client_of(self._call)
+        client.check(logprobs=self._engine.text_plan.needs_logprobs)
+        self._live = LiveCall(self._engine, client)
         self._chunks: list[AIMessageChunk] = []
         self._unanswered: Judgement | None = None
-        settings = self._pipeline.settings
+        settings = self._engine.settings
         by_sentence = settings.stream_sentences and settings.policy.can_block and not isinstance(call.model, Guarded)
-        is_prose = by_sentence and not sampler.client.forces_tokens(sampler.call) and not sampler.call.setting("tools")
-        self._gate = SentenceGate(self._pipeline, sampler) if is_prose else None
+        self._gate = (
+            SentenceGate(self._live) if by_sentence and not client.forces_tokens() and not client.tools() else None
+        )
 
         draft_call = replace(self._call, model=quiet_copy(call.model))
         self._hidden = [VERDICT_KEY]
-        if self._pipeline.settings.wants_answer_logprobs and not sampler.call.setting("logprobs"):
-            draft_call = sampler.client.with_logprobs(draft_call, sampler.endpoint.server)
+        if self._engine.text_plan.wants_answer_logprobs and not client.call.setting("logprobs"):
+            draft_call = client.with_logprobs(draft_call, self._live.server)
             self._hidden.append("logprobs")
         for_inner_guard: dict[str, Any] = (
             {STRUCTURED: True, PLAIN_TOOLS: plain_tools} if structured and isinstance(call.model, Guarded) else {}
@@ -63,27 +64,17 @@ class Turn:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._sampler.close()
+        self._live.close()
 
     @property
     def streams(self) -> bool:
-        return self._gate is not None or not self._pipeline.settings.policy.can_block
+        return self._gate is not None or not self._engine.settings.policy.can_block
 
     def answer(self) -> Steps[BaseMessage]:
-        message: BaseMessage = with_verdict(*(yield from self.served()))
-        return message
-
-    def served(self) -> Steps[Served]:
         return (yield from self._serve(*(yield from self._judged_draft())))
 
     def begin(self) -> Steps[None]:
-        if self._pipeline.settings.policy.fails_closed:
-            self._sampler.admit()  # While the server is down, a draft would only be withheld.
-        if not self._pipeline.shadow:
-            yield from self._sampler.start_early()
-
-    def unanswered(self, error: Exception) -> Steps[Judgement]:
-        return judge_unanswered(self._pipeline, self._sampler, error)
+        return self._live.begin()
 
     def stream(self) -> Generator[AIMessage, None, None]:
         return isolated_stream(lambda: self._draft_model.stream(self._call.messages, **self._draft_kwargs))
@@ -96,29 +87,32 @@ class Turn:
         self._chunks.append(chunk)
         if self._gate is None:
             return [ChatGenerationChunk(message=without_metadata(chunk, *self._hidden))]
-        text = yield from self._gate.admit(chunk)
+        text = yield from self._gate.admit(self._client.read(chunk))
         return [ChatGenerationChunk(message=AIMessageChunk(content=text))] if text else []
 
     def broke_off(self, error: Exception) -> Steps[None]:
         """Unless `on_error` is to act, this reports the error and raises it again."""
-        self._unanswered = yield from self.unanswered(error)
+        self._unanswered = yield from self._live.judge_unanswered(error)
 
     def last_chunk(self) -> Steps[ChatGenerationChunk]:
         """The verdict on what was streamed, with all that is still to be served."""
         if not self.streams:
             return ChatGenerationChunk(message=as_chunk((yield from self.answer()), chunk_position="last"))
         draft = add_ai_message_chunks(*self._chunks, AIMessageChunk(content="", chunk_position="last"))
-        judgement = self._unanswered or (yield from judge(self._pipeline, self._sampler, draft))
+        judgement = self._unanswered or (yield from self._live.judge(self._client.read(draft)))
         if self._gate:
             shown = None if self._unanswered else without_metadata(draft, *self._hidden)
-            served = with_verdict(*(yield from self._serve(shown, judgement)))
-            return ChatGenerationChunk(message=as_chunk(self._gate.rest_of(served), chunk_position="last"))
-        self._sampler.close()
-        return ChatGenerationChunk(message=verdict_chunk((yield from self._pipeline.report(judgement.verdict))))
+            served = yield from self._serve(shown, judgement)
+            if (rest := self._gate.rest_of(str(served.text))) is not None:
+                served = served.model_copy(update={"content": rest, "id": None})
+            return ChatGenerationChunk(message=as_chunk(served, chunk_position="last"))
+        self._live.close()
+        return ChatGenerationChunk(message=verdict_chunk((yield from self._engine.report(judgement.verdict))))
 
-    def _serve(self, draft: BaseMessage | None, judgement: Judgement) -> Steps[Served]:
-        self._sampler.close()  # An action may take long.
-        return (yield from act(self._pipeline, judgement, self.outlet(self._call, draft)))
+    def _serve(self, draft: BaseMessage | None, judgement: Judgement) -> Steps[BaseMessage]:
+        self._live.close()  # An action may take long.
+        served: BaseMessage = with_verdict(*(yield from act(self._engine, judgement, MessageOutlet(self._call, draft))))
+        return served
 
     def _judged_draft(self) -> Steps[tuple[BaseMessage | None, Judgement]]:
         model, messages, kwargs = self._draft_model, self._call.messages, self._draft_kwargs
@@ -128,5 +122,5 @@ class Turn:
                 lambda: model.invoke(messages, **kwargs), lambda: model.ainvoke(messages, **kwargs)
             )
         except Exception as error:
-            return None, (yield from self.unanswered(error))
-        return without_metadata(draft, *self._hidden), (yield from judge(self._pipeline, self._sampler, draft))
+            return None, (yield from self._live.judge_unanswered(error))
+        return without_metadata(draft, *self._hidden), (yield from self._live.judge(self._client.read(draft)))

@@ -11,15 +11,14 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from sar_guard.adapters.langchain.call_log import CallLog
 from sar_guard.adapters.langchain.chain_parts import replace_models, unbind
+from sar_guard.adapters.langchain.clients.base import response_format_as_json
 from sar_guard.adapters.langchain.clients.ollama import OllamaClient
-from sar_guard.adapters.langchain.clients.openai import response_format_as_json
 from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.isolation import isolated
 from sar_guard.adapters.langchain.messages import get_verdict
-from sar_guard.adapters.langchain.model_call import ModelCall
+from sar_guard.adapters.langchain.model_call import ModelCall, unguarded
 from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import Steps, Wait
-from sar_guard.engine.live_call import unguarded
 
 STRUCTURED = "sar_structured"
 PLAIN_TOOLS = "sar_plain_tools"
@@ -75,12 +74,13 @@ def _invoke(runnable: Runnable[Any, Any], value: Any, config: RunnableConfig | N
 
 
 def _with_tools_and_schema(model: BaseChatModel, call: ModelCall) -> Runnable[Any, Any]:
-    bare = unguarded(ModelCall(model, [])).model
+    client = client_of(ModelCall(model, []))
+    bare = client.call.model
     kwargs = {name: call.kwargs[name] for name in _TOOL_SETTINGS if call.kwargs.get(name) is not None}
     if kwargs.get("tools") and type(bare) is not type(call.model):
         kwargs = dict(unbind(model.bind_tools(kwargs.pop("tools"), **kwargs)).kwargs)
-    if (response_format := client_of(call.model).response_format(call)) is not None:
-        is_ollama = isinstance(client_of(bare), OllamaClient)
+    if (response_format := client_of(call).response_format()) is not None:
+        is_ollama = isinstance(client, OllamaClient)
         kwargs["response_format"] = response_format_as_json(response_format) if is_ollama else response_format
     if call.structured and bare is not model:
         kwargs |= {STRUCTURED: True, PLAIN_TOOLS: call.plain_tools}

@@ -90,9 +90,9 @@ class ReviewMiddleware(GuardMiddleware):
         def hold(action: Action) -> Action:
             return _Holding(action.placeholder, action.rejection, held=held) if isinstance(action, Review) else action
 
-        settings = self._pipeline.settings
+        settings = self._engine.settings
         return guarded(
-            request, replace(self._pipeline, settings=replace(settings, policy=settings.policy.swapping(hold)))
+            request, replace(self._engine, settings=replace(settings, policy=settings.policy.swapping(hold)))
         )
 
 

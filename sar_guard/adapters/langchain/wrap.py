@@ -12,52 +12,51 @@ from sar_guard.adapters.langchain.guarded_chain import GuardedRunnable
 from sar_guard.adapters.langchain.guarded_model import GuardedChatModel
 from sar_guard.adapters.langchain.messages import get_verdict
 from sar_guard.adapters.langchain.model_call import ModelCall
-from sar_guard.engine.engine import Pipeline
-from sar_guard.engine.live_call import unguarded
+from sar_guard.engine.engine import Engine
 from sar_guard.engine.profile_settings import refuse_mismatch
 
 
 def wrap(
-    pipeline: Pipeline, runnable: Runnable[Any, Any], model: Runnable[Any, Any] | None, include_verdict: bool
+    engine: Engine, runnable: Runnable[Any, Any], model: Runnable[Any, Any] | None, include_verdict: bool
 ) -> Runnable[Any, Any]:
     if not isinstance(runnable, Runnable):
         raise TypeError(f"wrap takes a chat model or another Runnable, not a {type(runnable).__name__}")
-    if pipeline.settings.policy.can_review:
+    if engine.settings.policy.can_review:
         raise ValueError("Review() pauses an agent, so it needs create_agent(..., middleware=[guard.middleware()])")
     unbound = unbind(runnable)
     if unbound.is_chat_model:
         if model is not None and unbind(model).runnable is not unbound.runnable:
             raise ValueError("model= names the model inside a chain; a chat model is sampled itself")
-        guarded = guard_model(pipeline, unbound)
+        guarded = guard_model(engine, unbound)
         return guarded | RunnableGenerator(_beside_verdict, _abeside_verdict) if include_verdict else guarded
-    models = find_models(runnable) if model is None else models_in(pipeline, model)
+    models = find_models(runnable) if model is None else models_in(engine, model)
     if not models:
         raise ValueError("no chat model was found in this Runnable; name it: guard.wrap(chain, model=llm)")
     if len({id(found.runnable) for found in models}) == 1:  # Of several, only the judged one must be fit to sample.
-        _check(pipeline, models[0])
-    return GuardedRunnable(runnable, pipeline, models, named_model=model is not None, include_verdict=include_verdict)
+        _check(engine, models[0])
+    return GuardedRunnable(runnable, engine, models, named_model=model is not None, include_verdict=include_verdict)
 
 
-def guard_model(pipeline: Pipeline, unbound: Unbound) -> Runnable[Any, Any]:
-    _check(pipeline, unbound)
-    return unbound.configured(GuardedChatModel.around(unbound, pipeline))
+def guard_model(engine: Engine, unbound: Unbound) -> Runnable[Any, Any]:
+    _check(engine, unbound)
+    return unbound.configured(GuardedChatModel.around(unbound, engine))
 
 
-def models_in(pipeline: Pipeline, model: Runnable[Any, Any]) -> list[Unbound]:
+def models_in(engine: Engine, model: Runnable[Any, Any]) -> list[Unbound]:
     """What the user named as the model: it may have bindings, retries or fallbacks."""
     models = find_models(model) if isinstance(model, Runnable) else []
     if not models:
         raise TypeError(f"the model must be a LangChain chat model, not a {type(model).__name__}")
     for found in models:
-        _check(pipeline, found)
+        _check(engine, found)
     return models
 
 
-def _check(pipeline: Pipeline, model: Unbound) -> None:
-    call = unguarded(ModelCall(model.runnable, [], kwargs=model.kwargs))
-    client_of(call.model).check(call, logprobs=pipeline.settings.needs_logprobs)
-    if pipeline.profile:
-        refuse_mismatch(pipeline.profile, **call.made_under)
+def _check(engine: Engine, model: Unbound) -> None:
+    client = client_of(ModelCall(model.runnable, [], kwargs=model.kwargs))
+    client.check(logprobs=engine.text_plan.needs_logprobs)
+    if profile := engine.settings.profile:
+        refuse_mismatch(profile, **client.made_under())
 
 
 def _with_its_verdict(message: BaseMessage) -> AddableDict:

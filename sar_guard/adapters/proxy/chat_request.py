@@ -3,10 +3,10 @@
 from numbers import Real
 from typing import Any
 
-from sar_guard.adapters.proxy.completions import Json
 from sar_guard.adapters.proxy.http_replies import RequestError
+from sar_guard.backends.chat_completions import Json
 from sar_guard.core.limits import MIN_SAMPLES
-from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.engine import Engine
 
 _OWN_SETTINGS = ("threshold", "estimator", "samples")
 _NAMES_OF_N = ("n", "n_cmpl")
@@ -25,8 +25,7 @@ _LONGEST_MODEL_NAME = 512
 _HOTTEST = 1000
 
 
-def call_kwargs(body: Json) -> Json:
-    """The request as the arguments of a model call."""
+def check(body: Json) -> None:
     for name, kind in _READ_BY_THE_GUARD.items():
         if body.get(name) is not None and not isinstance(body[name], kind):
             raise RequestError(422, f"{name} cannot be a {type(body[name]).__name__}")
@@ -41,10 +40,16 @@ def call_kwargs(body: Json) -> Json:
         raise RequestError(422, "functions is not supported; use tools")
     if named := [name for name in _ADDRESSES if name in body]:
         raise RequestError(403, f"{named[0]} is not allowed: a request cannot choose the upstream server")
-    return {name: body.get(name) for name in ("model", "tools", "logprobs", "top_logprobs")} | {"extra_body": body}
+    turns = body.get("messages")
+    if not isinstance(turns, list) or not turns or not all(isinstance(turn, dict) and "role" in turn for turn in turns):
+        raise RequestError(422, "messages must be a list of objects, each with a role")
 
 
-def own_settings(asked: object, pipeline: Pipeline, *, allow_overrides: bool, max_samples: int) -> Json:
+def wants_usage(body: Json) -> bool:
+    return isinstance(options := body.get("stream_options"), dict) and bool(options.get("include_usage"))
+
+
+def own_settings(asked: object, engine: Engine, *, allow_overrides: bool, max_samples: int) -> Json:
     """From the request's `sar` field, in the form of LangChain's `configurable`."""
     if asked is None:
         return {}
@@ -54,7 +59,7 @@ def own_settings(asked: object, pipeline: Pipeline, *, allow_overrides: bool, ma
         raise RequestError(422, f"sar.samples must be from {MIN_SAMPLES} to {max_samples}")
     configurable = {f"sar_{name}": value for name, value in asked.items()}
     try:
-        own, wanted = pipeline.settings, pipeline.for_call(configurable, pipeline.origin).settings
+        own, wanted = engine.settings, engine.for_call(configurable, engine.origin).settings
     except (OverflowError, TypeError, ValueError) as error:
         raise RequestError(422, str(error).replace("sar_threshold", "sar.threshold")[:500]) from None
     is_looser = (wanted.policy.threshold or 0) < (own.policy.threshold or 0)

@@ -1,52 +1,74 @@
-"""A guarded chat completion: the same `Turn` as in the chat-model wrapper, between two wires."""
+"""One guarded chat completion, between a client and the upstream server."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager
+from dataclasses import replace
 
-from pydantic import SecretStr
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from sar_guard.adapters.langchain.message_outlet import MessageOutlet
-from sar_guard.adapters.langchain.messages import get_verdict
-from sar_guard.adapters.langchain.model_call import ModelCall
-from sar_guard.adapters.langchain.model_run import Turn
-from sar_guard.adapters.proxy import chat_request, completions
-from sar_guard.adapters.proxy.completions import Json
-from sar_guard.adapters.proxy.http_replies import RequestError, headers_of, json_reply, to_json
-from sar_guard.adapters.proxy.upstream import NoAnswerError, Upstream, wants_usage
+from sar_guard.adapters.proxy import completions
+from sar_guard.adapters.proxy.chat_request import wants_usage
+from sar_guard.adapters.proxy.http_replies import RequestError, headers_of, json_reply
+from sar_guard.backends.chat_completions import Json, StreamedChoice
 from sar_guard.backends.faults import quotes_output, remove_secrets
-from sar_guard.backends.http_link import StatusError
+from sar_guard.backends.http_client import HttpClient
+from sar_guard.backends.http_link import FAILURES, StatusError
+from sar_guard.backends.reply import Reply
+from sar_guard.core.json_text import to_json
 from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import arun
-from sar_guard.engine.engine import Pipeline
-from sar_guard.telemetry.origin import Origin
+from sar_guard.engine.act import Outlet, act
+from sar_guard.engine.engine import Engine
+from sar_guard.engine.live_call import LiveCall
 
 _DONE = b"data: [DONE]\n\n"
 _SHORTEST_SECRET = 5  # "none" and "x" stand in for a key.
 _STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
-class _Turn(Turn):
-    class outlet(MessageOutlet):
-        takes_text = True
+class NoAnswerError(Exception):
+    """The client's own request failed. It is the client's to see and to retry, so the guard takes it for no outage."""
+
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(str(cause) if isinstance(cause, StatusError) else type(cause).__name__)
+        self.cause = cause
+
+
+class _CompletionOutlet(Outlet):
+    takes_text = True
+
+    def __init__(self, client: HttpClient, completion: Json | None, reply: Reply | None) -> None:
+        self.input, self.draft = client.body, completion
+        self._client, self._reply = client, reply
+
+    @property
+    def prose(self) -> str | None:
+        is_prose = self._reply and not self._reply.tool_calls and self._client.response_format() is None
+        return self._reply.text if self._reply and is_prose else None
+
+    def from_text(self, text: str) -> Json:
+        # A sentence would not fit a schema, and `refusal` is where clients look for why nothing came.
+        field = "content" if self._client.response_format() is None else "refusal"
+        return completions.in_place_of(self.draft or {}, self._client.model_name(), {field: text})
 
 
 class Exchange:
-    def __init__(self, pipeline: Pipeline, upstream: Upstream, key: str, body: Json, own_settings: Json) -> None:
-        self._pipeline, self._body, self._key = pipeline, body, key
-        self._upstream = upstream.model_copy(update={"key": SecretStr(key), "received": []})
-        kwargs = chat_request.call_kwargs(body) | own_settings
-        self._call = ModelCall(self._upstream, completions.prompt_of(body.get("messages")), kwargs=kwargs)
+    def __init__(self, engine: Engine, client: HttpClient) -> None:
+        self._engine, self._client, self._body = engine, client, client.body
+        self._adds_logprobs = engine.text_plan.wants_answer_logprobs and not client.body.get("logprobs")
+        added = {"logprobs": True, "top_logprobs": client.body.get("top_logprobs") or 1}
+        self._drafting = replace(client, body=client.body | added) if self._adds_logprobs else client
 
     async def reply(self) -> Response:
+        can_block = self._engine.settings.policy.can_block
         try:
-            if self._body.get("stream") and not self._pipeline.settings.policy.can_block:
+            if self._body.get("stream") and not can_block:
                 events = self._as_they_come()
                 return EventStream(await anext(events), events)  # Until the first, an error can keep its status.
             completion, verdict = await self._whole()
         except NoAnswerError as error:
-            return upstream_failure(error.cause, self._key, hides_drafts=self._pipeline.settings.policy.can_block)
+            return upstream_failure(error.cause, self._client.key, hides_drafts=can_block)
         told, headers = {"sar": verdict.model_dump(mode="json")}, headers_of(verdict)
         if not self._body.get("stream"):
             return json_reply(completion | told, headers=headers)
@@ -54,28 +76,31 @@ class Exchange:
         return Response(stream, headers=headers | _STREAM_HEADERS)
 
     async def _whole(self) -> tuple[Json, Verdict]:
-        with _Turn(self._pipeline, self._call, Origin()) as turn:
-            message, verdict = await arun(turn.served())
-        draft = next(iter(self._upstream.received), {})
-        if verdict.action in ("pass", "flag"):
-            return self._as_asked(draft), verdict
-        # A sentence would not fit a schema, and `refusal` is where clients look for why nothing came.
-        field = "content" if MessageOutlet(self._call, None).takes_text else "refusal"
-        return completions.in_place_of(draft, self._body.get("model"), {field: str(message.text)}), verdict
+        completion = draft = None
+        with LiveCall(self._engine, self._client) as call:
+            try:
+                await arun(call.begin())
+                with _as_no_answer():
+                    completion, draft = await self._drafting.complete()
+            except Exception as error:
+                judgement = await arun(call.judge_unanswered(error))
+            else:
+                judgement = await arun(call.judge(draft))
+        outlet = _CompletionOutlet(self._client, completion and self._as_asked(completion), draft)
+        return await arun(act(self._engine, judgement, outlet))
 
     async def _as_they_come(self) -> AsyncGenerator[bytes, None]:
         """The finish waits for the verdict, so that a client which stops there has seen it."""
         ending: list[Json] = []
-        with _Turn(self._pipeline, self._call, Origin()) as turn:
+        draft = StreamedChoice()
+        with LiveCall(self._engine, self._client) as call:
             try:
-                await arun(turn.begin())
-                async with aclosing(turn.astream()) as chunks:
-                    async for chunk in chunks:
-                        await arun(turn.pass_on(chunk))
-                        event = self._as_asked(self._upstream.received.pop())
+                await arun(call.begin())
+                async with aclosing(self._events(call, draft)) as events:
+                    async for event in events:
                         if ending:
                             ending.append(event)
-                        elif "finish_reason" in chunk.response_metadata:
+                        elif draft.finish_reason:
                             *last_words, finish = completions.with_the_finish_apart(event)
                             ending.append(finish)
                             for words in last_words:
@@ -83,13 +108,36 @@ class Exchange:
                         else:
                             yield _event(event)
             except NoAnswerError as error:
-                await arun(turn.broke_off(error))
-            verdict = get_verdict((await arun(turn.last_chunk())).message)
-        assert verdict
-        yield _ending(ending, verdict)
+                await arun(call.judge_unanswered(error))  # Reports it, and raises it again.
+            judgement = await arun(call.judge(draft.reply()))
+        yield _ending(ending, await arun(self._engine.report(judgement.verdict)))
+
+    async def _events(self, call: LiveCall[HttpClient], draft: StreamedChoice) -> AsyncGenerator[Json, None]:
+        with _as_no_answer():
+            if (
+                self._adds_logprobs
+                and self._client.tools()
+                and not (call.server and call.server.streams_logprobs_with_tools)
+            ):
+                completion, _ = await self._drafting.complete()
+                for event in completions.events_of(completion, with_usage=wants_usage(self._body)):
+                    draft.add(event)
+                    yield self._as_asked(event)
+                return
+            async with aclosing(self._drafting.stream(draft)) as events:
+                async for event in events:
+                    yield self._as_asked(event)
 
     def _as_asked(self, reply: Json) -> Json:
         return reply if self._body.get("logprobs") else completions.without_logprobs(reply)
+
+
+@contextmanager
+def _as_no_answer() -> Iterator[None]:
+    try:
+        yield
+    except FAILURES as error:
+        raise NoAnswerError(error) from None
 
 
 class EventStream(Response):

@@ -6,6 +6,7 @@ from typing import Any
 
 from starlette.responses import Response
 
+from sar_guard.core.json_text import to_json
 from sar_guard.core.records import Verdict
 
 _KINDS = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
@@ -23,11 +24,6 @@ class RequestError(Exception):
 
     def reply(self) -> Response:
         return json_reply(self.body, self.status, self.headers)
-
-
-def to_json(value: object) -> bytes:
-    """In ASCII, which can hold half a surrogate pair too."""
-    return json.dumps(value, separators=(",", ":")).encode()
 
 
 def json_reply(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -38,6 +38,10 @@ class Server:
     scaling_cure: ClassVar[str] = "have the server report raw log-probabilities"
     choices_cure: ClassVar[str | None] = None
 
+    def scales(self, temperature: object) -> bool:
+        """Whether the log-probabilities of a reply at this temperature are other than the model's own."""
+        return self.scaled_logprobs is not None and temperature not in (0, 1)
+
     def lists(self, model: Mapping[str, Any]) -> bool:
         """Whether an item of `GET /models` comes from this kind of server."""
         return self.owner is not None and model.get("owned_by") == self.owner

@@ -4,8 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from langchain_core.messages import AIMessage
-
+from sar_guard.backends.reply import Reply, entries_in
 from sar_guard.backends.servers.base import Server
 
 NO_TRUNCATION = {"truncate": False, "shift": False}
@@ -75,13 +74,16 @@ def _native_messages(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return native
 
 
-def native_reply(reply: Mapping[str, Any]) -> AIMessage:
+def native_reply(reply: Mapping[str, Any]) -> Reply:
     message = reply["message"]
     functions = [call["function"] for call in message.get("tool_calls") or ()]
-    read, written = reply.get("prompt_eval_count", 0), reply.get("eval_count", 0)
-    return AIMessage(
+    if not isinstance(message["content"], str):
+        raise TypeError
+    return Reply(
         message["content"],
-        tool_calls=[{"name": function["name"], "args": function["arguments"], "id": None} for function in functions],
-        response_metadata={"logprobs": reply.get("logprobs"), "finish_reason": reply.get("done_reason")},
-        usage_metadata={"input_tokens": read, "output_tokens": written, "total_tokens": read + written},
+        entries_in(reply.get("logprobs")),
+        [{"name": function["name"], "args": dict(function["arguments"])} for function in functions],
+        finish_reason=reply.get("done_reason"),
+        input_tokens=int(reply.get("prompt_eval_count", 0)),
+        output_tokens=int(reply.get("eval_count", 0)),
     )

@@ -17,7 +17,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from sar_guard.core.errors import logger
 from sar_guard.core.waiting import stop_if_abandoned
 from sar_guard.models.cpu_kernels import pack_linears
-from sar_guard.models.generation.growing_reply import Reply
+from sar_guard.models.generation.growing_reply import GrowingReply
 from sar_guard.models.generation.options import Options
 from sar_guard.models.generation.plain_batch import PlainBatch
 from sar_guard.models.generation.prefix_tree import PrefixTree, RecentPrompts
@@ -30,7 +30,7 @@ _MOST_BATCH_TOKENS = 65_536  # Bounds the cache of keys and values in a plain ba
 _MOST_UNREAD_ON_A_GPU = 8  # Steps between two waits for the device.
 
 
-class Engine:
+class Decoder:
     def __init__(self, name: str, device: str, precision: str) -> None:
         self.device = pick_device(device)
         if precision == "auto" and self.device == "cpu":
@@ -64,12 +64,12 @@ class Engine:
             raise ValueError(f"the prompt has {len(prompt)} tokens, but the model's context holds {self._positions}")
         return prompt
 
-    def decode(self, prompt: list[int], stops: Sequence[str], options: Options) -> Iterator[list[Reply]]:
+    def decode(self, prompt: list[int], stops: Sequence[str], options: Options) -> Iterator[list[GrowingReply]]:
         """Yield the same replies after each step, until all have finished."""
         spell = partial(self.tokenizer.decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         if not self.tokenizer.chat_template:
             stops = [*stops, "\nUser:"]
-        replies = [Reply(spell, stops) for _ in range(options.n)]
+        replies = [GrowingReply(spell, stops) for _ in range(options.n)]
         limit = min(options.max_tokens, self._positions - len(prompt)) if self._positions else options.max_tokens
         generator = None if options.seed is None else torch.Generator(self.device).manual_seed(options.seed)
         choose = partial(_choose, options=options, generator=generator)
@@ -85,7 +85,7 @@ class Engine:
                 at_once = len(waiting) // 2
                 logger.warning("sar-guard: the language model ran out of memory; drawing %d at a time", at_once)
                 for index in waiting:  # The finished too: to keep those alone would favour short replies.
-                    replies[index] = Reply(spell, stops)
+                    replies[index] = GrowingReply(spell, stops)
 
     def _start(self, prompt: list[int], passes: SharedPass | None) -> PrefixTree | PlainBatch:
         if passes:
@@ -93,7 +93,7 @@ class Engine:
         return PlainBatch(self.model, self._model_lock, torch.tensor([prompt], device=self.device))
 
     def _steps(
-        self, batch: PrefixTree | PlainBatch, live: list[Reply], limit: int, choose: Callable[[Tensor], Tensor]
+        self, batch: PrefixTree | PlainBatch, live: list[GrowingReply], limit: int, choose: Callable[[Tensor], Tensor]
     ) -> Iterator[None]:
         """Tokens stay on the device for several steps. A reply that has ended by then has a few too many drawn."""
         drawn, rows = 0, [0] * len(live)
@@ -116,7 +116,7 @@ class Engine:
                 live, rows, tokens = [live[index] for index in going], [rows[index] for index in going], tokens[going]
             yield
 
-    def _read(self, drawn: list[list[list[float]]], replies: list[Reply], limit: int) -> None:
+    def _read(self, drawn: list[list[list[float]]], replies: list[GrowingReply], limit: int) -> None:
         with self._tokenizer_lock:
             for reply, steps in zip(replies, drawn, strict=True):
                 for token, logprob in steps:

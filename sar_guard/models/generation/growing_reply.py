@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from sar_guard.core.alignment import Entry, first_characters
 
 
-class Reply:
+class GrowingReply:
     """Entries of whole characters: the tokens of a split character become one entry, with their sum."""
 
     def __init__(self, decode: Callable[[list[int]], str], stops: Sequence[str]) -> None:

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sar_guard.core.errors import logger
-from sar_guard.core.evidence import NEED_SAMPLES, NEED_SIMILARITY
 from sar_guard.core.records import Conditions, Trace
-from sar_guard.engine.engine import Pipeline
-from sar_guard.guard import SARGuard
+from sar_guard.engine.engine import Engine
+from sar_guard.guard import SARGuard, engine_of
 from sar_guard.models.similarity.registry import SimilaritySource
 from sar_guard.offline.calibration import p_correct_curve, replay
 from sar_guard.offline.calibration.goals import Goal
@@ -19,6 +18,7 @@ from sar_guard.offline.calibration.outcomes import Outcomes
 from sar_guard.offline.data_file import DataError
 from sar_guard.policy.profile import Profile
 from sar_guard.scoring.estimators import find_estimator
+from sar_guard.signals.signal import Input
 from sar_guard.telemetry.drift import spread_of
 
 AUTO = "auto"
@@ -85,7 +85,7 @@ def calibration(
     settings: Mapping[str, Any],
     *,
     track: replay.Track = iter,
-    prepare: Callable[[Pipeline], Pipeline] = lambda pipeline: pipeline,
+    prepare: Callable[[Engine], Engine] = lambda engine: engine,
     **placement: Any,
 ) -> Calibration:
     names = list(dict.fromkeys([estimator] if isinstance(estimator, str) else estimator or ()))
@@ -95,8 +95,8 @@ def calibration(
         competing = list(_COMPETITORS) if names == [AUTO] else names or ["sar"]
         for name in competing:  # Refuses what the guard would, before any work is done.
             SARGuard(estimator=name, adaptive=adaptive, threshold=0.5)
-        pipeline = prepare(SARGuard(estimator=competing, **settings, **placement)._pipeline)
-        candidates, conditions = replay.from_traces(rows, pipeline, adaptive, track)
+        engine = prepare(engine_of(SARGuard(estimator=competing, **settings, **placement)))
+        candidates, conditions = replay.from_traces(rows, engine, adaptive, track)
     elif adaptive:
         raise DataError("early stopping can be calibrated from traces only: a log does not hold each stage")
     else:
@@ -124,16 +124,18 @@ def calibration(
         promise=promise + ("." if goal.costs else ", as long as traffic resembles the labelled set."),
         goal=goal.stated,
         conditions=used,
-        measured={"labels": len(rows)} | {name: value and round(value, 4) for name, value in measured.items()},
+        measured={"labels": len(outcomes.correct)}
+        | {name: value and round(value, 4) for name, value in measured.items()},
         p_correct=fit.curve,
         spread=spread_of(as_run[scored]),
+        holds_for_structures=True,
     )
     return Calibration(profile, candidates, fit)
 
 
 def _completed(logged: Conditions, settings: Mapping[str, Any]) -> Conditions:
     """A plain verdict does not say how it was scored. Then the user's word counts, or else the defaults."""
-    stated = dict(SARGuard(**settings)._pipeline.conditions(None))
+    stated = dict(engine_of(SARGuard(**settings)).conditions(None))
     for name, value in settings.items():
         if value is not None and getattr(logged, name) not in (None, stated[name]):
             raise DataError(f"the log was scored with the {name} {getattr(logged, name)!r}, not {stated[name]!r}")
@@ -149,7 +151,7 @@ def _warn_of_gaps(stated: Conditions, used: Conditions, settings: Mapping[str, A
 
 
 def _that_matter(conditions: Conditions, estimator: str) -> Conditions:
-    needs = find_estimator(estimator).needs
-    matter = {"similarity": needs & NEED_SIMILARITY, "entailment": "meanings" in needs}
-    matter |= dict.fromkeys(("samples", "temperature", "max_sample_tokens"), needs & NEED_SAMPLES)
+    inputs = find_estimator(estimator).inputs
+    matter = {"similarity": Input.SIMILARITY_MODEL in inputs, "entailment": Input.ENTAILMENT_MODEL in inputs}
+    matter |= dict.fromkeys(("samples", "temperature", "max_sample_tokens"), Input.SAMPLES in inputs)
     return conditions.model_copy(update={name: None for name, does in matter.items() if not does})

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sar_guard.core.evidence import Floats
+from sar_guard.scoring.early_stopping import settles
 
 UNSCORED = -1.0
 """In place of the confidence of an answer that could not be scored, which passes no threshold."""
@@ -26,8 +27,7 @@ class Outcomes:
         """The confidences that a guard with these thresholds gives."""
         found = self.confidences
         for confidence, low, high in (stage.T for stage in reversed(self.guesses)):
-            settles = np.all([(level < low) | (level > high) for level in thresholds], axis=0)
-            found = np.where(settles, confidence, found)
+            found = np.where(settles(low, high, thresholds), confidence, found)
         return found
 
     def served_and_wrong(self, thresholds: Floats) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -2,27 +2,26 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sar_guard.core.errors import logger
-from sar_guard.core.evidence import NEED_SAMPLES
-from sar_guard.core.records import SCORING_RULES, Conditions, Trace, Verdict
+from sar_guard.core.records import SCORING_RULES, Conditions, Trace
 from sar_guard.core.waiting import run
-from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.engine import Engine
+from sar_guard.engine.judgement import Judgement
 from sar_guard.offline.calibration.labelled_rows import Labelled, Logged
 from sar_guard.offline.calibration.outcomes import UNSCORED, Outcomes
 from sar_guard.offline.data_file import DataError
 from sar_guard.policy.profile import made_under
-from sar_guard.scoring import early_stopping
-from sar_guard.scoring.estimators import Estimator, find_estimator
-from sar_guard.telemetry.origin import Origin
+from sar_guard.scoring.early_stopping import Guess
+from sar_guard.scoring.estimators import find_estimator, scores_tool_calls
+from sar_guard.signals.signal import Input
 
 Track = Callable[[Sequence[Labelled]], Iterable[Labelled]]
 
-_NO_GUESS = (np.nan, np.nan, np.nan)
+_NO_GUESS = Guess(np.nan, np.nan, np.nan)
 
 
 class Replayed(NamedTuple):
@@ -30,53 +29,62 @@ class Replayed(NamedTuple):
     conditions: Conditions
 
 
-def from_traces(rows: Sequence[Labelled], pipeline: Pipeline, adaptive: bool, track: Track) -> Replayed:
-    """Each trace takes the guard's own path. `pipeline` has every estimator that competes."""
-    settings = pipeline.settings
+def from_traces(rows: Sequence[Labelled], engine: Engine, adaptive: bool, track: Track) -> Replayed:
+    """Each trace is judged as under the profile that is to come. `engine` has every estimator that competes.
+
+    It has no threshold yet, so no forecast settles a decision, and early stopping goes through all its stages.
+    """
+    settings = engine.settings
     traces = {row.place: row.answer for row in rows if isinstance(row.answer, Trace)}
     shared = _shared((place, made_under(trace)) for place, trace in traces.items())
     most = max(len(trace.samples) for trace in traces.values())
-    if most < settings.samples and settings.required & NEED_SAMPLES:
+    if most < settings.samples and Input.SAMPLES in engine.text_plan.required:
         raise DataError(f"the traces have {most} samples, not {settings.samples}; say so with the samples setting")
-    pipeline.warm_up()
-    found: dict[Estimator, list[list[Any]]] = {estimator: [] for estimator in settings.estimators}
-    failures: dict[str, str] = {}
+    engine.warm_up()
+    engines = [engine.aside(estimators=(each,), adaptive=adaptive, is_pinned=True) for each in settings.estimators]
+    kept: list[Labelled] = []
+    found: list[list[Judgement]] = []
     for row in track(rows):
-        for estimator, results in found.items():
-            verdict = _judge(pipeline, traces[row.place], estimator, settings.samples)
-            if verdict.confidence is None:
-                failures.setdefault(row.place, verdict.reason or "")
-            guesses = _guesses(pipeline, traces[row.place], estimator) if adaptive else []
-            results.append([UNSCORED if verdict.confidence is None else verdict.confidence, *guesses])
-    if failures:
-        first = next(iter(failures.items()))
+        judged = [run(each.judge_trace(traces[row.place]))._replace(trace=None) for each in engines]
+        if any(each.verdict.status != "skipped" for each in judged):
+            kept.append(row)
+            found.append(judged)
+    _check_some_are_left(kept, rows)
+    _warn_of_failures(kept, found)
+    by_estimator = zip(settings.estimators, zip(*found, strict=True), strict=True)
+    candidates = [_outcomes(estimator.name, kept, judged) for estimator, judged in by_estimator]
+    return Replayed(candidates, engine.conditions(None).model_copy(update=shared | {"adaptive": adaptive}))
+
+
+def _outcomes(estimator: str, rows: Sequence[Labelled], judged: Sequence[Judgement]) -> Outcomes:
+    confidences = [UNSCORED if each.verdict.confidence is None else each.verdict.confidence for each in judged]
+    stages = [
+        np.array([each.stages[stage] if stage < len(each.stages) else _NO_GUESS for each in judged])
+        for stage in range(max(len(each.stages) for each in judged))
+    ]
+    return Outcomes(estimator, _labels(rows), np.array(confidences), stages)
+
+
+def _warn_of_failures(rows: Sequence[Labelled], found: Sequence[Sequence[Judgement]]) -> None:
+    reasons = ([each.verdict.reason for each in judged if each.verdict.confidence is None] for judged in found)
+    if failures := [(row.place, why[0]) for row, why in zip(rows, reasons, strict=True) if why]:
         logger.warning(
-            "sar-guard: %d answers could not be scored, and pass no threshold; %s: %s", len(failures), *first
+            "sar-guard: %d answers could not be scored, and pass no threshold; %s: %s", len(failures), *failures[0]
         )
-    candidates = []
-    for estimator, results in found.items():
-        confidences, *stages = (np.array(column, dtype=float) for column in zip(*results, strict=True))
-        candidates.append(Outcomes(estimator.name, _labels(rows), confidences, stages))
-    return Replayed(candidates, pipeline.conditions(None).model_copy(update=shared | {"adaptive": adaptive}))
 
 
-def _judge(pipeline: Pipeline, trace: Trace, estimator: Estimator, samples: int) -> Verdict:
-    settings = replace(pipeline.settings, estimators=(estimator,), samples=samples)
-    return run(replace(pipeline, settings=settings, origin=Origin()).judge_trace(trace)).verdict
-
-
-def _guesses(pipeline: Pipeline, trace: Trace, estimator: Estimator) -> list[Sequence[float]]:
-    """The two forecasts that early stopping would look at."""
-    logprobs, two = trace.answer.logprobs or [], early_stopping.FIRST_SAMPLES
-    if not estimator.needs & NEED_SAMPLES or early_stopping.obstacle(logprobs) or not trace.answer.text.strip():
-        return [_NO_GUESS, _NO_GUESS]
-    confidence = _judge(pipeline, trace, estimator, two).confidence if pipeline.settings.samples > two else None
-    second = _NO_GUESS if confidence is None else early_stopping.from_two_samples(estimator.name, logprobs, confidence)
-    return [early_stopping.from_answer(estimator.name, logprobs), second]
+def _check_some_are_left(kept: Sequence[Labelled], rows: Sequence[Labelled]) -> None:
+    if not kept:
+        raise DataError("every answer calls a tool; to calibrate those, name the estimator tool_calls")
+    if left_out := len(rows) - len(kept):
+        logger.warning(
+            "sar-guard: %d answers call a tool, which the promise does not cover, and are left out", left_out
+        )
 
 
 def from_log(rows: Sequence[Labelled], estimators: Sequence[str] | None, *, choose: bool) -> Replayed:
     """With no estimator named, the one that decided; or to `choose`, all that were logged."""
+    rows = _without_tool_calls(rows, [] if choose else estimators or [])
     logged = {row.place: row.answer for row in rows if isinstance(row.answer, Logged)}
     for place, each in logged.items():
         if each.stopped_early:
@@ -95,10 +103,7 @@ def from_log(rows: Sequence[Labelled], estimators: Sequence[str] | None, *, choo
             [name for name in scored[0].scores if all(name in each.scores for each in scored)] if scored else []
         )
     if not estimators:
-        deciding = _shared((place, {"estimator": each.estimator}) for place, each in logged.items())["estimator"]
-        if deciding is None:
-            raise DataError("the rows do not say whose confidence they hold; name the estimator")
-        estimators = [deciding]
+        estimators = [_deciding_estimator(logged)]
     if len(estimators) > 1 and any(each.estimator is None for each in scored):
         raise DataError("the rows hold one confidence each, so only one estimator can be named")
     candidates = [
@@ -108,11 +113,35 @@ def from_log(rows: Sequence[Labelled], estimators: Sequence[str] | None, *, choo
     return Replayed(candidates, conditions.model_copy(update={"adaptive": False}))
 
 
+def _without_tool_calls(rows: Sequence[Labelled], named: Sequence[str]) -> Sequence[Labelled]:
+    """They have thresholds of their own, unless they are what is to be calibrated."""
+    kept = [row for row in rows if not (isinstance(row.answer, Logged) and scores_tool_calls(row.answer.estimator))]
+    if any(map(scores_tool_calls, named)) or not (kept or named):
+        return rows
+    _check_some_are_left(kept, rows)
+    return kept
+
+
+def _deciding_estimator(logged: Mapping[str, Logged]) -> str:
+    """Where fields decided some rows, the one that scored all. Under its profile it decides those too."""
+    scored = {place: each for place, each in logged.items() if each.confidence is not None} or logged
+    deciders = {each.estimator for each in scored.values() if each.estimator}
+    of_all = [
+        name for name in deciders if all(name == each.estimator or name in each.scores for each in scored.values())
+    ]
+    if len(of_all) == 1:
+        return of_all[0]
+    if (only := _shared((place, {"estimator": each.estimator}) for place, each in scored.items())["estimator"]) is None:
+        raise DataError("the rows do not say whose confidence they hold; name the estimator")
+    return str(only)
+
+
 def _logged_confidence(place: str, logged: Logged, name: str) -> float:
     estimator = find_estimator(name)
     if logged.confidence is None:
         return UNSCORED
-    if logged.estimator in (name, None):
+    is_by_tool = scores_tool_calls(name) and name in logged.scores  # Then its confidence depends on the thresholds.
+    if logged.estimator in (name, None) and not is_by_tool:
         return logged.confidence
     if name not in logged.scores:
         raise DataError(f"{place}: it has no score of {name}, only of {', '.join(logged.scores) or logged.estimator}")

@@ -12,8 +12,8 @@ from sar_guard.core.records import Trace
 from sar_guard.models.similarity.protocol import PairModel
 from sar_guard.offline.evaluation.correctness_rules import Rule
 from sar_guard.offline.recording.prompts import SENTENCE
+from sar_guard.signals.text.rouge import rouge_l, words_of
 from sar_guard.signals.text.terms import terms_of
-from sar_guard.signals.word_overlap import rouge_l, words_of
 
 _ARTICLES = ("a", "an", "the")
 _LEAST_OVERLAP = 0.5

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from sar_guard.core.errors import ScoringError, describe_invalid
 from sar_guard.core.records import Trace
-from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.engine import Engine
 from sar_guard.models.similarity.registry import LazyModel
 from sar_guard.offline.data_file import DataError
 from sar_guard.offline.evaluation.correctness import Labeller, NoLabelError
@@ -32,7 +32,7 @@ class Evaluator:
     """Making one loads every model that it will need."""
 
     def __init__(
-        self, pipeline: Pipeline, names: ModelNames, store: PairStore, rule: Rule, threshold: float, seed: int
+        self, engine: Engine, names: ModelNames, store: PairStore, rule: Rule, threshold: float, seed: int
     ) -> None:
         self._seeds = count(seed)  # Sets are resampled independently, or their mean's interval would be wrong.
         meter = Meter()
@@ -40,9 +40,9 @@ class Evaluator:
         def named(name: str) -> LazyModel:
             return cached(LazyModel("a model", name, names.device, names.precision), store, meter)
 
-        pipeline = with_cached_models(pipeline, store, meter)
+        engine = with_cached_models(engine, store, meter)
         compared = {name: named(name) for name in [names.similarity, *names.compared] if names.compared}
-        self._measure = Measurer(pipeline, meter, compared)
+        self._measure = Measurer(engine, meter, compared)
         self._label = Labeller(rule, threshold, named(names.correctness) if rule is Rule.SIMILARITY else None)
 
     def evaluate(self, name: str, rows: Iterable[Row]) -> Summary:
@@ -56,7 +56,7 @@ class Evaluator:
                 left_out.append(f"line {row.line}: {error}")
         if not measured:
             raise DataError(f"no row can be evaluated; {left_out[0]}")
-        settings = self._measure.pipeline.settings
+        settings = self._measure.engine.settings
         return summarise(name, measured, left_out, settings, self._measure.answer_tokens, next(self._seeds))
 
 

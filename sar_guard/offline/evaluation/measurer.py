@@ -1,4 +1,4 @@
-"""Scores a labelled trace through the guard's own pipeline, once for each estimator and each studied setting."""
+"""Scores a labelled trace through the guard's own engine, once for each estimator and each studied setting."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from sar_guard.core.evidence import NEED_SAMPLES, NEED_SIMILARITY, Evidence, Floats
+from sar_guard.core.errors import ScoringError
+from sar_guard.core.evidence import Evidence, Floats
 from sar_guard.core.records import ExplainedToken, Explanation, Generation, Trace, Verdict
 from sar_guard.core.waiting import run
-from sar_guard.engine.engine import Pipeline
+from sar_guard.engine.engine import Engine
 from sar_guard.models.similarity.registry import LazyModel
 from sar_guard.offline.evaluation.correctness import Label
 from sar_guard.offline.evaluation.results import Cost
 from sar_guard.offline.pair_cache import Meter
 from sar_guard.scoring import formulas
-from sar_guard.scoring.estimators import Estimator
+from sar_guard.scoring.combiner import Combiner, Formula
 from sar_guard.scoring.explanation import explain
 from sar_guard.scoring.usable_samples import select
-from sar_guard.signals.registry import compare
-from sar_guard.telemetry.origin import Origin
+from sar_guard.signals.registry import measure
+from sar_guard.signals.signal import Input
 
 T_VALUES = (0.0001, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0)
 
@@ -36,6 +37,8 @@ class Measured:
     trace: Trace
     """Without the prompt and the samples' tokens, which would fill the memory."""
     label: Label
+    verdict: Verdict
+    """That of a guard with the first estimator. For a structure, another score than that one's may decide."""
     confidences: Confidences = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
@@ -50,24 +53,32 @@ class Measured:
 
 @dataclass(frozen=True)
 class Measurer:
-    pipeline: Pipeline
+    engine: Engine
     meter: Meter
     similarities: Mapping[str, LazyModel]
     """Those that the study of similarity models compares."""
 
     def __call__(self, trace: Trace, label: Label) -> Measured:
-        settings = self.pipeline.settings
+        settings = self.engine.settings
         texts = [Generation(text=sample.text) for sample in trace.samples[: settings.samples]]
-        row = Measured(trace.model_copy(update={"samples": texts, "messages": None}), label)
-        for estimator in settings.estimators:
-            self._score(trace, estimator, row)
+        first, *others = settings.estimators
+        row = Measured(
+            trace.model_copy(update={"samples": texts, "messages": None}), label, self._metered(trace, first)
+        )
+        self._keep(trace, first, row.verdict, row)
+        for estimator in others:
+            self._keep(trace, estimator, self._metered(trace, estimator), row)
+        if row.verdict.status == "skipped" and not row.scores:
+            raise ScoringError(row.verdict.reason)
+        if trace.extra("schema") is not None:
+            row.verdict = self._judge(trace, estimators=(first,), is_pinned=False)
         working = [estimator for estimator in settings.estimators if estimator.name not in row.failures]
         counts = [count for count in _SAMPLE_COUNTS if count < settings.samples]
-        sampling = [estimator for estimator in working if estimator.needs & NEED_SAMPLES]
+        sampling = [estimator for estimator in working if Input.SAMPLES in estimator.inputs]
         steady = {each.name: row.confidences[each.name] for each in working if each not in sampling}
         row.varied["samples"] = {count: steady | self._confidences(trace, sampling, samples=count) for count in counts}
         row.varied["samples"][settings.samples] = row.confidences
-        comparing = [estimator for estimator in working if estimator.needs & NEED_SIMILARITY]
+        comparing = [estimator for estimator in working if Input.SIMILARITY_MODEL in estimator.inputs]
         row.varied["similarity"] = {
             name: self._with(model)._confidences(trace, comparing) for name, model in self.similarities.items()
         }
@@ -82,7 +93,7 @@ class Measurer:
         answer = trace.answer
         if not answer.tokens or not answer.logprobs:
             return []
-        if not self.pipeline.settings.wanted & NEED_SIMILARITY:
+        if Input.SIMILARITY_MODEL not in self.engine.text_plan.wanted:
             return explain(answer, Evidence(answer_relevance=np.ones(len(answer.tokens)), samples=[])).tokens
         explanation = self._explanation(trace)
         return explanation.tokens if explanation else []
@@ -91,39 +102,41 @@ class Measurer:
         return self._judge(trace, estimators=(_OF_THE_ANSWER_ALONE,), explain=True).explanation
 
     def _with(self, similarity: LazyModel) -> "Measurer":
-        return replace(self, pipeline=replace(self.pipeline, similarity=similarity))
+        return replace(self, engine=replace(self.engine, models=self.engine.models._replace(similarity=similarity)))
 
-    def _judge(self, trace: Trace, *, explain: bool = False, **changes: Any) -> Verdict:
-        settings = replace(self.pipeline.settings, explain=explain, **changes)
-        return run(replace(self.pipeline, settings=settings, origin=Origin()).judge_trace(trace)).verdict
+    def _judge(self, trace: Trace, *, explain: bool = False, is_pinned: bool = True, **changes: Any) -> Verdict:
+        """Pinned, so that each estimator gives its own score of any answer, as it would under its profile."""
+        return run(self.engine.aside(explain=explain, is_pinned=is_pinned, **changes).judge_trace(trace)).verdict
 
-    def _score(self, trace: Trace, estimator: Estimator, row: Measured) -> None:
+    def _metered(self, trace: Trace, estimator: Combiner) -> Verdict:
         self.meter.reset()
-        verdict = self._judge(trace, estimators=(estimator,))
+        return self._judge(trace, estimators=(estimator,))
+
+    def _keep(self, trace: Trace, estimator: Combiner, verdict: Verdict, row: Measured) -> None:
         row.warnings = row.warnings or verdict.warnings
         if verdict.score is None or verdict.confidence is None:
             row.failures[estimator.name] = verdict.reason or ""
             return
-        row.scores[estimator.name], row.confidences[estimator.name] = verdict.score, verdict.confidence
-        drawn = trace.samples[: self.pipeline.settings.samples] if estimator.needs & NEED_SAMPLES else []
+        row.scores[verdict.estimator], row.confidences[verdict.estimator] = verdict.score, verdict.confidence
+        drawn = trace.samples[: self.engine.settings.samples] if Input.SAMPLES in estimator.inputs else []
         seconds = verdict.timings["scoring"] - self.meter.seconds_spent + self.meter.seconds_uncached
         tokens = sum(len(sample.tokens or sample.text.split()) for sample in drawn)
         row.costs[estimator.name] = Cost(tokens, self.meter.pairs, 1000 * max(seconds, 0))
 
-    def _confidences(self, trace: Trace, estimators: Sequence[Estimator], **changes: Any) -> Confidences:
+    def _confidences(self, trace: Trace, estimators: Sequence[Combiner], **changes: Any) -> Confidences:
         if not estimators:
             return {}
         verdict = self._judge(trace, estimators=tuple(estimators), **changes)
         return {
             estimator.name: estimator.confidence(verdict.scores[estimator.name], verdict.samples)
             for estimator in estimators
-            if verdict.scores
+            if estimator.name in verdict.scores
         }
 
-    def _study_evidence(self, trace: Trace, shifted: list[Estimator], row: Measured) -> None:
-        usable = select(trace, self.pipeline.settings.samples, logprobs=True).trace
+    def _study_evidence(self, trace: Trace, shifted: list[Combiner], row: Measured) -> None:
+        usable = select(trace, self.engine.settings.samples, logprobs=True).trace
         needs = frozenset(need for estimator in shifted for need in estimator.needs)
-        evidence = compare(usable, needs, self.pipeline.similarity, self.pipeline.entailment)
+        evidence = measure(usable, self.engine.models, needs)
         count = len(usable.samples)
         row.varied["t"] = {
             t: {each.name: formulas.shifted_confidence(_SHIFTED[each.name](evidence, t), count, t) for each in shifted}
@@ -134,7 +147,7 @@ class Measurer:
             row.relevance["token"] = _token_relevance(evidence)
 
 
-_OF_THE_ANSWER_ALONE = Estimator("explanation", lambda _: 0.0, frozenset(), formulas.exponential_confidence)
+_OF_THE_ANSWER_ALONE = Formula(name="explanation", function=lambda _: 0.0, needs=frozenset())
 
 
 def _token_relevance(evidence: Evidence) -> Floats:

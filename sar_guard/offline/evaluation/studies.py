@@ -10,7 +10,7 @@ from sar_guard.offline.evaluation.correctness import is_close
 from sar_guard.offline.evaluation.measurer import Confidences, Measured
 from sar_guard.offline.evaluation.metrics import auroc
 from sar_guard.offline.evaluation.results import RelevanceBins, Study
-from sar_guard.signals.word_overlap import words_of
+from sar_guard.signals.text.rouge import words_of
 
 _THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 _LENGTH_GROUPS = 4

@@ -52,7 +52,7 @@ def summarise(
         right=int(correct.sum()),
         correctness=dict(Counter(str(row.label.rule) for row in rows)),
         left_out=left_out,
-        warnings=_warnings(rows),
+        warnings=_warnings(rows, names[0]),
         message=_caution(correct),
         estimators={each: _cost_and_failures(each, rows) for each in names},
         relevance=studies.relevance_bins(rows),
@@ -67,7 +67,7 @@ def summarise(
     if resampled:
         result.studies = studies.studies(rows, list(resampled))
     if (decider := names[0]) in confidences:
-        result.at_threshold = _at_threshold(settings.policy, rows, decider, correct)
+        result.at_threshold = _at_threshold(settings.policy, rows, correct)
         scored = sorted((row for row in rows if decider in row.scores), key=lambda row: row.confidences[decider])
         wrong, right = ([row for row in scored if row.label.correct == wanted] for wanted in (False, True))
         result.confident_wrong = [_example(row, decider, tokens_of) for row in wrong[::-1][:_EXAMPLES]]
@@ -103,8 +103,10 @@ def _add_intervals(qualities: Mapping[str, Quality], resampled: Mapping[str, Flo
             quality.difference_interval = metrics.interval(values - resampled[_BASELINE])
 
 
-def _warnings(rows: Sequence[Measured]) -> dict[str, int]:
+def _warnings(rows: Sequence[Measured], first: str) -> dict[str, int]:
     counts = Counter(re.sub(r"^\d+ of \d+", "some", warning) for row in rows for warning in row.warnings)
+    others = (row.verdict.estimator for row in rows if row.verdict.estimator != first)
+    counts += Counter(f"with no profile, {name} decides this structure, and not {first}" for name in others)
     repeats = len(rows) - len({row.trace.id for row in rows})
     return dict(counts + Counter({"the id is that of an earlier row; repeats make the intervals too narrow": repeats}))
 
@@ -137,10 +139,10 @@ def _curve(risks: Floats) -> dict[str, list[float]]:
     return {"coverage": (served / len(risks)).tolist(), "risk": risks[served - 1].tolist()}
 
 
-def _at_threshold(policy: Policy, rows: Sequence[Measured], decider: str, correct: Flags) -> AtThreshold | None:
+def _at_threshold(policy: Policy, rows: Sequence[Measured], correct: Flags) -> AtThreshold | None:
     if (threshold := policy.threshold) is None:
         return None
-    passes = np.array([policy.decide(row.confidences.get(decider)).status == "confident" for row in rows])
+    passes = np.array([row.verdict.status == "confident" for row in rows])
     return AtThreshold(threshold, float(passes.mean()), float((~correct[passes]).mean()) if passes.any() else None)
 
 
@@ -148,6 +150,9 @@ def _listed(row: Measured) -> dict[str, Any]:
     listed = {
         "id": row.trace.id,
         "correct": row.label.correct,
+        "status": row.verdict.status,
+        "estimator": row.verdict.estimator,
+        "confidence": row.verdict.confidence,
         "scores": row.scores,
         "confidences": row.confidences,
         "failures": row.failures,

@@ -4,20 +4,20 @@ import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import convert_to_messages
 
+from sar_guard.adapters.langchain.clients.base import ModelClient
+from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.model_call import ModelCall
-from sar_guard.backends.live import ChatSampler
 from sar_guard.core.errors import ModelLoadError, ScoringError
 from sar_guard.core.records import Trace
 from sar_guard.core.waiting import run
-from sar_guard.engine.engine import Pipeline
-from sar_guard.engine.live_call import sampler_for
+from sar_guard.engine.engine import Engine
+from sar_guard.engine.live_call import LiveCall
 from sar_guard.offline.recording.prompts import Prompter
 from sar_guard.offline.recording.questions import Question
 from sar_guard.scoring.usable_samples import check_answer
@@ -35,9 +35,9 @@ class Failure(NamedTuple):
 
 @dataclass(frozen=True)
 class Recorder:
-    """Draws its samples exactly as a guard with the same pipeline would."""
+    """Draws its samples exactly as a guard with the same engine would."""
 
-    pipeline: Pipeline
+    engine: Engine
     model: BaseChatModel
     model_name: str
     prompter: Prompter
@@ -50,7 +50,7 @@ class Recorder:
         """The keys of a trace that say how it was made."""
         return {
             "model": self.model_name,
-            "temperature": self.pipeline.settings.temperature,
+            "temperature": self.engine.settings.temperature,
             "answer_temperature": self.answer_temperature,
             "max_tokens": self.max_tokens,
         }
@@ -75,15 +75,15 @@ class Recorder:
         # One seed for all questions would give them all the same luck.
         seed = {} if self.seed is None else {"seed": zlib.crc32(f"{self.seed} {question.id}".encode()) % _SEEDS}
         call = ModelCall(self.model, convert_to_messages(conditions["messages"]), kwargs=seed)
-        with closing(sampler_for(self.pipeline, call)) as sampler:
+        with LiveCall(self.engine, client_of(call)) as live:
             try:
-                generated = generate(sampler)
+                generated = generate(live)
             except ModelLoadError:
                 raise
             except ScoringError as error:
                 return Failure(question.id, str(error), is_general=False)
             except Exception as error:
-                fault = sampler.unanswered(error)
+                fault = live.backend.unanswered(error)
                 return Failure(question.id, fault.description, fault.outage or fault.status in _NO_ROW_WILL_WORK)
         options = list(question.options) if prompt.shows_options else []
         given = {"answers": list(question.answers), "options": options, "prompt": prompt.name}
@@ -91,16 +91,16 @@ class Recorder:
         return Trace.model_validate({"id": question.id, "question": question.question, **conditions, **present})
 
 
-def generate(sampler: ChatSampler) -> dict[str, Any]:
-    call = sampler.client.with_logprobs(sampler.call, sampler.endpoint.server)
-    sampler.answered(call.model.invoke(call.messages, stop=call.stop, **call.kwargs))
-    answer = sampler.answer(logprobs=True)
+def generate(live: LiveCall[ModelClient]) -> dict[str, Any]:
+    client, backend, request = live.client, live.backend, live.engine.text_plan.request
+    call = client.with_logprobs(client.call, live.server)
+    backend.answered(client.read(call.model.invoke(call.messages, stop=call.stop, **call.kwargs)))
+    answer = backend.answer(logprobs=True)
     if answer.text.strip():  # An empty answer is what the model said, and is kept.
         check_answer(answer, logprobs=True)
-    sampler.request.deadline.start()
-    run(sampler.draw())
-    drawn, wanted = sampler.drawn, sampler.request.count
-    warnings = list(dict.fromkeys(drawn.warnings))
-    if len(drawn.samples) < wanted:
-        raise ScoringError(f"only {len(drawn.samples)} of {wanted} samples came: {'; '.join(warnings)}")
-    return {"answer": answer, "samples": list(drawn.samples), "server": drawn.server, "warnings": warnings}
+    backend.deadline.start()
+    samples = run(backend.generate(request))
+    warnings = list(dict.fromkeys(backend.receipt.warnings))
+    if len(samples) < request.count:
+        raise ScoringError(f"only {len(samples)} of {request.count} samples came: {'; '.join(warnings)}")
+    return {"answer": answer, "samples": samples, "server": backend.receipt.server, "warnings": warnings}

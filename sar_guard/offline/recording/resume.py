@@ -45,7 +45,7 @@ def resume(log: TraceLog, recorder: Recorder, known: Sequence[Question], wanted:
 
 def _difference(row: Mapping[str, Any], recorder: Recorder, question: Question | None) -> str | None:
     found = {**row, "samples": len(row["samples"])}
-    for key, value in (recorder.conditions | {"samples": recorder.pipeline.settings.samples}).items():
+    for key, value in (recorder.conditions | {"samples": recorder.engine.settings.samples}).items():
         if found.get(key) != value:
             return f"{key} {found.get(key)!r}, not {value!r}"
     if question and row.get("messages") != recorder.prompter(question).messages(question):

@@ -17,7 +17,7 @@ from sar_guard.offline.data_file import DataError
 from sar_guard.offline.variability.items import Extractor, plain
 from sar_guard.offline.variability.responses import Response
 from sar_guard.offline.variability.table import Metric, Table, check_size, listed
-from sar_guard.signals.registry import cluster
+from sar_guard.signals.meanings import cluster
 
 FEWEST_RUNS = 2
 

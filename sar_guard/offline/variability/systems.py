@@ -14,11 +14,10 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from pydantic import BaseModel
 
 from sar_guard.adapters.langchain.chain_parts import Unbound, find_models, replace_models
-from sar_guard.adapters.langchain.messages import get_verdict
+from sar_guard.adapters.langchain.clients.registry import client_of
+from sar_guard.adapters.langchain.messages import get_verdict, tool_calls_of
 from sar_guard.adapters.langchain.model_call import ModelCall
-from sar_guard.backends.reply import tool_calls_of
 from sar_guard.core.errors import logger
-from sar_guard.engine.live_call import unguarded
 from sar_guard.offline.variability.responses import written
 
 
@@ -35,11 +34,11 @@ class System:
         models = _models(uncached)
         if any(isinstance(model.runnable.cache, BaseCache) for model in models):
             raise ValueError(f"{name!r} calls a model with a cache of its own, so no run would vary; set cache=False")
-        calls = [unguarded(ModelCall(model.runnable, [], kwargs=model.kwargs)) for model in models]
-        if any(call.setting("seed") is not None for call in calls):
+        clients = [client_of(ModelCall(model.runnable, [], kwargs=model.kwargs)) for model in models]
+        if any(client.seed() is not None for client in clients):
             logger.warning("sar-guard: %r calls a model with a fixed seed, so its runs may all be the same", name)
         self.setup = "; ".join(
-            sorted({"{model} at temperature {answer_temperature}".format(**c.made_under) for c in calls})
+            sorted({"{model} at temperature {answer_temperature}".format(**each.made_under()) for each in clients})
         )
         """What can be seen of its settings. Responses are resumed only under the same."""
 

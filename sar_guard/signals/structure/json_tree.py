@@ -39,18 +39,11 @@ def read_json(text: str) -> Tree | None:
     return opening and _tree(_lexemes(text, opening.end()), 0)
 
 
-def calls_of(generation: Generation) -> list[Mapping[str, Any]]:
-    calls = getattr(generation, "tool_calls", None) or []
-    if not isinstance(calls, list) or not all(isinstance(call, Mapping) and "name" in call for call in calls):
-        raise ScoringError("tool_calls: it must be a list of objects with a name and args")
-    return calls
-
-
 def read_calls(generation: Generation) -> list[Call]:
     """The server has parsed each call out of the model's own markup, so its values are looked for in that."""
     text, calls = generation.text, []
     end = len(text)
-    for call in reversed(calls_of(generation)):  # From the end, since reasoning may come first.
+    for call in reversed(generation.calls):  # From the end, since reasoning may come first.
         name, given = str(call["name"] or ""), call.get("args", {})
         arguments, start = _find_arguments(text, given, name, end) if isinstance(given, Mapping) else (None, end)
         at = text.rfind(name, 0, start)

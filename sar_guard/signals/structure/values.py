@@ -9,9 +9,9 @@ from typing import Any
 from rapidfuzz.distance import Prefix
 
 from sar_guard.signals.structure.json_tree import Value
+from sar_guard.signals.text.rouge import rouge_l
 from sar_guard.signals.text.terms import NOT, terms_of
-from sar_guard.signals.text.token_spans import Spelling
-from sar_guard.signals.word_overlap import rouge_l
+from sar_guard.signals.text.token_spans import TokenSpans
 
 # A longer string is prose, which has many right wordings.
 _NAME_WORDS = 4
@@ -35,7 +35,7 @@ def agreement(first: Value, second: Value, *, is_choice: bool, is_argument: bool
     )
 
 
-def surprise(value: Value, spelling: Spelling, choices: list[Any] | None) -> float:
+def surprise(value: Value, spelling: TokenSpans, choices: list[Any] | None) -> float:
     """The -log p of the tokens that the model was free to choose."""
     if choices is None:
         words = len(_words(value.value)) if isinstance(value.value, str) else 1

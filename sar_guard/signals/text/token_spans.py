@@ -6,7 +6,7 @@ from itertools import accumulate
 from sar_guard.core.records import Generation
 
 
-class Spelling:
+class TokenSpans:
     def __init__(self, generation: Generation) -> None:
         tokens, text = generation.tokens or [], generation.text
         self.has_logprobs = bool(generation.logprobs)

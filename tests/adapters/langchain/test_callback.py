@@ -189,4 +189,4 @@ def test_on_the_model_it_raises_for_each_input_of_a_batch():
 
     results = (PROMPT | llm.with_config(config) | TEXT).batch([ASK] * 3, return_exceptions=True)
 
-    assert [type(result) for result in results] == [UncertainAnswerError] * 3
+    assert [isinstance(result, UncertainAnswerError) for result in results] == [True] * 3

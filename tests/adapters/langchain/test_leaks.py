@@ -117,7 +117,7 @@ def test_handlers_sinks_and_logs_see_no_draft(call, action, caplog):
 
 
 def test_a_chain_leaks_nothing_without_langchains_private_classes(monkeypatch):
-    monkeypatch.setattr("sar_guard.adapters.langchain.guarded_chain._STREAMING_HANDLERS", (object,))
+    monkeypatch.setattr("sar_guard.adapters.langchain._private.STREAMING_HANDLERS", (object,))
     events = CHANNELS["events v2"](chain(make_guard(threshold=0.6, on_uncertain=Abstain(SERVED))))
 
     assert SERVED in repr(events)

@@ -12,9 +12,9 @@ from langchain_core.messages import HumanMessage
 
 from sar_guard import LocalChatModel, get_verdict
 from sar_guard.core.waiting import Deadline, OutOfTimeError, current_deadline
-from sar_guard.models.generation.growing_reply import Reply
+from sar_guard.models.generation.growing_reply import GrowingReply
 from tests.support.apps import every_way, make_guard, total
-from tests.support.local import assert_raw_logprobs, engine_of, entries_of, forward_shapes
+from tests.support.local import assert_raw_logprobs, decoder_of, entries_of, forward_shapes
 from tests.support.tiny_models import byte_tokenizer, save_language_model
 
 HELLO = [HumanMessage("Hello")]
@@ -61,14 +61,14 @@ def test_k_samples_take_one_pass_over_the_prompt_on_the_plain_path(tmp_path):
 
 
 def first_tokens(llm, **settings):
-    engine, counts = engine_of(llm), Counter()
-    prompt = engine.encode([{"role": "user", "content": "Hello"}])
+    decoder, counts = decoder_of(llm), Counter()
+    prompt = decoder.encode([{"role": "user", "content": "Hello"}])
     for seed in range(20):
         result = llm.generate([HELLO], n=100, max_tokens=1, seed=seed, **settings)
         # A prompt that is read from the cache rounds otherwise than on its first pass.
         counts.update(round(entry["logprob"], 4) for g in result.generations[0] for entry in entries_of(g.message))
     with torch.inference_mode():
-        return counts, engine.model(torch.tensor([prompt])).logits[0, -1]
+        return counts, decoder.model(torch.tensor([prompt])).logits[0, -1]
 
 
 def test_generation_config_does_not_narrow_the_samples(llm):
@@ -94,7 +94,7 @@ def test_a_guards_samples_are_not_narrowed_by_the_answers_settings(folder):
 
 @given(st.text("ab é鱻🦜", min_size=1))
 def test_a_split_character_keeps_its_whole_logprob(text):
-    reply = Reply(BYTES.decode, stops=[])
+    reply = GrowingReply(BYTES.decode, stops=[])
     for token in BYTES.encode(text, add_special_tokens=False):
         reply.add(token, -1.0)
 
@@ -103,7 +103,7 @@ def test_a_split_character_keeps_its_whole_logprob(text):
 
 @given(st.text("ab鱻", max_size=12), st.lists(st.text("ab鱻", min_size=1, max_size=3), max_size=2))
 def test_no_part_of_a_stop_string_is_released(text, stops):
-    reply, released = Reply(BYTES.decode, stops), []
+    reply, released = GrowingReply(BYTES.decode, stops), []
     for token in BYTES.encode(text, add_special_tokens=False):
         if reply.finish_reason is None:
             reply.add(token, -1.0)
@@ -156,7 +156,7 @@ def test_decoding_ends_when_nobody_waits_for_it(llm):
 
 
 def test_copies_share_the_weights_and_a_pickle_leaves_them_out(llm):
-    assert engine_of(llm.model_copy(update={"temperature": 1.0})) is engine_of(llm)
+    assert decoder_of(llm.model_copy(update={"temperature": 1.0})) is decoder_of(llm)
     assert pickle.loads(pickle.dumps(llm)).invoke(HELLO).text == llm.invoke(HELLO).text
 
 

@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 
 from sar_guard import SARGuard, register_similarity
 from sar_guard.core import extras
-from sar_guard.scoring.estimators import BUILT_IN_NAMES
+from sar_guard.scoring.estimators import FORMULA_NAMES
 from sar_guard.testing import ScriptedSimilarity
 from tests.support import evaluating
 from tests.support.evaluating import labelled, write
@@ -36,7 +36,7 @@ def test_every_estimator_gets_the_auroc_of_the_guards_own_confidence(evaluate):
     result, results = evaluate(ROWS)
     found = results["sets"][0]["estimators"]
 
-    assert (result.exit_code, tuple(found), results["mean"]) == (0, BUILT_IN_NAMES, {})
+    assert (result.exit_code, tuple(found), results["mean"]) == (0, FORMULA_NAMES, {})
     for name, quality in found.items():
         low, high = quality["auroc_interval"]
         assert quality["auroc"] == pytest.approx(guard_auroc(ROWS, estimator=name))

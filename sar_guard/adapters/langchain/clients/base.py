@@ -1,120 +1,121 @@
 """Any LangChain chat model: a setting goes in the field of its name if there is one, else in the call."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr, TypeAdapter
 
 from sar_guard.adapters.langchain.isolation import isolated, quiet_copy
+from sar_guard.adapters.langchain.messages import reply_of, turns_of
 from sar_guard.adapters.langchain.model_call import ModelCall
-from sar_guard.backends.endpoints import Quirks
-from sar_guard.backends.faults import Fault, read_fault
+from sar_guard.backends.chat_completions import TOKEN_LIMITS, schema_in, unless_plain_text
+from sar_guard.backends.client import Batch, Client, Replies, Temperature, stops_in, without
+from sar_guard.backends.reply import Reply
 from sar_guard.backends.servers.base import Server
-from sar_guard.backends.servers.registry import OTHER
-from sar_guard.core.waiting import Deadline, Steps
-
-TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_new_tokens")
+from sar_guard.core.turns import Turn
+from sar_guard.core.waiting import Steps
 
 
 @dataclass(frozen=True)
-class Batch:
-    """One request for samples."""
+class ModelClient(Client):
+    call: ModelCall
 
-    count: int
-    temperature: float
-    max_tokens: int
-    seed: int
-    logprobs: bool
-    deadline: Deadline
-    server: Server
-    quirks: Quirks
+    def read(self, message: BaseMessage) -> Reply:
+        return reply_of(message)
 
+    def turns(self) -> list[Turn]:
+        return turns_of(self.call.messages)
 
-class Replies(NamedTuple):
-    messages: list[BaseMessage]
-    token_usage: Mapping[str, Any] | None = None
-    """That of the whole request, where each message only repeats it."""
-    warning: str | None = None
+    def messages(self) -> list[BaseMessage]:
+        return self.call.messages
 
+    def model_name(self) -> str | None:
+        return name if isinstance(name := self.call.setting("model", "model_name"), str) else None
 
-class Client:
-    def check(self, call: ModelCall, *, logprobs: bool) -> None:
-        """Refuse, with a `ValueError`, a model that cannot be sampled."""
+    def temperature(self) -> Temperature:
+        call = self.call
+        nested = (source.get("temperature") for name in ("extra_body", "options") if (source := call.setting(name)))
+        for value in (*nested, call.setting("temperature")):
+            if isinstance(value, int | float):
+                return float(value)
+        return "default" if "temperature" in vars(call.model) else None
 
-    def url(self, model: BaseChatModel) -> str | None:
-        return None
+    def token_limit(self) -> object:
+        return self.call.setting(*TOKEN_LIMITS)
 
-    def known_server(self, model: BaseChatModel) -> Server | None:
-        """The server, if the class alone tells."""
-        return OTHER
+    def seed(self) -> object:
+        return self.call.setting("seed")
 
-    def shares_work_with_the_answer(self, call: ModelCall) -> bool:
-        """Whether samples cost less beside the answer than after it, whatever the server."""
-        return False
+    def stops(self) -> Sequence[str]:
+        call = self.call
+        return stops_in(call.stop or call.setting("stop") or (call.setting("options", "extra_body") or {}).get("stop"))
 
-    def list_models(self, call: ModelCall, deadline: Deadline) -> Steps[object]:
-        """The reply to `GET /models`. Needed only where `known_server` gives None."""
-        raise NotImplementedError
+    def tools(self) -> Sequence[Any]:
+        return self.call.setting("tools") or ()
 
-    def secrets(self, model: BaseChatModel) -> list[str]:
-        fields = vars(model)
+    def answer_tools(self, called: Iterable[str]) -> list[str]:
+        if not self.call.structured or self.response_format() is not None:
+            return []
+        return [name for name in called if name not in self.call.plain_tools]
+
+    def response_format(self) -> Any:
+        """The call's schema or JSON mode in OpenAI's form, which other providers take too. None for plain text."""
+        return unless_plain_text(self.call.setting("response_format"))
+
+    def forces_tokens(self) -> bool:
+        return self.call.structured or self.response_format() is not None
+
+    def schema(self) -> Mapping[str, Any] | None:
+        return schema_in(response_format_as_json(self.response_format()), self.extra_body())
+
+    def extra_body(self) -> dict[str, Any]:
+        """That of the draft: a call's replaces the model's."""
+        return dict(self.call.setting("extra_body") or {})
+
+    def snapshot(self) -> Self:
+        return replace(self, call=replace(self.call, messages=[each.model_copy() for each in self.call.messages]))
+
+    def address(self) -> str:
+        return self.url() or type(self.call.model).__name__
+
+    def may_refuse(self, server: Server) -> tuple[str, ...]:
+        return ("n", "stream", "max_tokens", "logprobs")
+
+    def secrets(self) -> list[str]:
+        fields = vars(self.call.model)
         found = [value.get_secret_value() for value in fields.values() if isinstance(value, SecretStr)]
-        found.append(unquote(urlsplit(str(fields.get("base_url") or self.url(model) or "")).password or ""))
+        found.append(unquote(urlsplit(str(fields.get("base_url") or self.url() or "")).password or ""))
         for headers in (fields.get("default_headers"), (fields.get("client_kwargs") or {}).get("headers")):
             secret = (value for name, value in dict(headers or {}).items() if name.lower().endswith(("ization", "key")))
             found += [str(value).rpartition(" ")[2] for value in secret]
         return found
 
-    def read_fault(self, error: Exception, model: BaseChatModel, texts: Iterable[str] = ()) -> Fault:
-        return read_fault(error, self.secrets(model), texts, remote=self.url(model) is not None)
-
-    def was_broken_off(self, reply: BaseMessage) -> bool:
-        return reply.response_metadata.get("finish_reason") in ("abort", "error")
-
-    def forces_tokens(self, call: ModelCall) -> bool:
-        return call.structured or self.response_format(call) is not None
-
-    def token_limit(self, call: ModelCall) -> Any:
-        return call.setting(*TOKEN_LIMITS)
-
-    def seed(self, call: ModelCall) -> Any:
-        return call.setting("seed")
-
-    def response_format(self, call: ModelCall) -> Any:
-        """The call's schema or JSON mode in OpenAI's form, which other providers take too. None for plain text."""
-        response_format = call.setting("response_format")
-        return None if response_format == {"type": "text"} else response_format
-
-    def may_refuse(self, server: Server) -> tuple[str, ...]:
-        return ("n", "stream", "max_tokens", "logprobs")
-
     def with_logprobs(self, call: ModelCall, server: Server | None) -> ModelCall:
-        """The app's own call, made to return log-probabilities."""
+        """The app's own call, made to return log-probabilities. Its model may be a guard in front of ours."""
         as_field = "logprobs" in type(call.model).model_fields
         model = call.model.model_copy(update={"logprobs": True}) if as_field else call.model
         return replace(call, model=model, kwargs={**call.kwargs, "logprobs": True})
 
-    def ask(self, call: ModelCall, batch: Batch) -> Steps[Replies]:
-        sent = self.for_samples(call, batch)
+    def ask(self, batch: Batch) -> Steps[Replies]:
+        sent = self.for_samples(batch)
         result = yield from isolated(
             lambda: sent.model.generate([sent.messages], stop=sent.stop, **sent.kwargs),
             lambda: sent.model.agenerate([sent.messages], stop=sent.stop, **sent.kwargs),
             batch.deadline,
         )
-        messages = [choice.message for choice in result.generations[0] if isinstance(choice, ChatGeneration)]
-        return Replies(messages, (result.llm_output or {}).get("token_usage"))
+        choices = [self.read(each.message) for each in result.generations[0] if isinstance(each, ChatGeneration)]
+        return Replies(choices, (result.llm_output or {}).get("token_usage"))
 
-    def for_samples(self, call: ModelCall, batch: Batch) -> ModelCall:
-        fields = type(call.model).model_fields
+    def for_samples(self, batch: Batch) -> ModelCall:
+        call, fields = self.call, type(self.call.model).model_fields
         limit = next((name for name in TOKEN_LIMITS if name in fields), "max_tokens")
         settings = {"n": batch.count, "temperature": batch.temperature, limit: batch.max_tokens}
         settings |= {"logprobs": True} if batch.logprobs else {}
-        settings |= {"seed": batch.seed} if self.seed(call) is not None else {}
+        settings |= {"seed": batch.seed} if self.seed() is not None else {}
         settings |= {"top_p": 1.0} if call.setting("top_p") is not None else {}
         unset = {"top_k": None} if "top_k" in fields else {}
         in_fields = {name: value for name, value in settings.items() if name in fields} | unset
@@ -123,5 +124,13 @@ class Client:
         return replace(call, model=model, kwargs=without(kwargs, *in_fields, *batch.quirks.refused))
 
 
-def without(settings: Mapping[str, Any], *names: str) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if name not in names}
+def response_format_as_json(response_format: Any) -> Any:
+    """A class becomes the strict schema that OpenAI's client makes of it, so the samples get the answer's own."""
+    if not isinstance(response_format, type):
+        return response_format
+    from openai import pydantic_function_tool
+
+    name = response_format.__name__
+    model: Any = response_format if issubclass(response_format, BaseModel) else TypeAdapter(response_format)
+    schema = pydantic_function_tool(model, name=name)["function"]["parameters"]
+    return {"type": "json_schema", "json_schema": {"schema": schema, "name": name, "strict": True}}

@@ -4,69 +4,55 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import convert_to_openai_messages
 
-from sar_guard.adapters.langchain.clients.base import TOKEN_LIMITS, Batch, Client, Replies, without
+from sar_guard.adapters.langchain.clients.base import ModelClient, response_format_as_json
 from sar_guard.adapters.langchain.isolation import isolated, quiet_copy
 from sar_guard.adapters.langchain.model_call import ModelCall
-from sar_guard.backends.faults import JunkReplyError
+from sar_guard.backends import chat_completions
+from sar_guard.backends.chat_completions import SampleSettings
+from sar_guard.backends.client import Batch, Replies, without
 from sar_guard.backends.servers import ollama
 from sar_guard.backends.servers.base import Server
-from sar_guard.backends.servers.registry import OLLAMA, OTHER
-from sar_guard.core.waiting import Deadline, Steps
+from sar_guard.backends.servers.registry import OTHER
+from sar_guard.core.waiting import Deadline, Steps, Wait
 
 _RESPONSES_ONLY = ("reasoning", "include", "truncation", "context_management", "text", "previous_response_id")
-_SET_FOR_SAMPLES = ("n", "temperature", "seed", "logprobs", "top_logprobs", "stream", "stream_options", *TOKEN_LIMITS)
-_GRAMMARS = ("structured_outputs", "guided_", "grammar", "json_schema", "regex", "ebnf")
-PROBE_SECONDS = 5.0
+_READ_BY_OLLAMA = ("tools", "reasoning_effort", "frequency_penalty", "presence_penalty")
 
 
-class OpenAIClient(Client):
-    def check(self, call: ModelCall, *, logprobs: bool) -> None:
-        options = [name for name in _RESPONSES_ONLY if call.setting(name) is not None]
-        options += ["use_previous_response_id"] if call.setting("use_previous_response_id") else []
+class OpenAIClient(ModelClient):
+    def check(self, *, logprobs: bool) -> None:
+        options = [name for name in _RESPONSES_ONLY if self.call.setting(name) is not None]
+        options += ["use_previous_response_id"] if self.call.setting("use_previous_response_id") else []
         if options:
             raise ValueError(
                 f"{options[0]}= needs OpenAI's Responses API, which cannot return several samples"
                 " with log-probabilities; remove that option"
             )
 
-    def url(self, model: BaseChatModel) -> str | None:
-        root = vars(model).get("root_async_client") or vars(model).get("root_client")
+    def url(self) -> str | None:
+        root = vars(self.call.model).get("root_async_client") or vars(self.call.model).get("root_client")
         return str(root.base_url) if root else None
 
-    def known_server(self, model: BaseChatModel) -> Server | None:
-        return None if self._is_self_hosted(model) else OTHER
+    def known_server(self) -> Server | None:
+        return None if self._is_self_hosted() else OTHER
 
-    def list_models(self, call: ModelCall, deadline: Deadline) -> Steps[object]:
-        model: Any = call.model
-        options = _own_request(call, min(PROBE_SECONDS, deadline.remaining() / 4))
-        return (
-            yield from isolated(
-                lambda: model.root_client.get("/models", cast_to=object, options=options),
-                lambda: model.root_async_client.get("/models", cast_to=object, options=options),
-                deadline,
-            )
-        )
+    def list_models(self, deadline: Deadline) -> Steps[object]:
+        return iter(self._request("get", "/models", deadline, chat_completions.probe_seconds(deadline)))
 
-    def token_limit(self, call: ModelCall) -> Any:
-        # The client lays `extra_body` over the rest, so it wins. Which of several names a server obeys is unknown,
-        # and samples that are shorter than the answer would look sure.
-        given = [
-            limit for name in ("n_predict", *TOKEN_LIMITS) if isinstance(limit := _extra_body(call).get(name), int)
-        ]
-        return max(filter(None, given), key=lambda limit: (limit < 0, limit), default=super().token_limit(call))
+    def token_limit(self) -> object:
+        # The client lays `extra_body` over the rest, so it wins.
+        return chat_completions.token_limit_in(self.extra_body()) or super().token_limit()
 
-    def seed(self, call: ModelCall) -> Any:
-        return _extra_body(call).get("seed", super().seed(call))
+    def seed(self) -> object:
+        return self.extra_body().get("seed", super().seed())
 
-    def response_format(self, call: ModelCall) -> Any:
-        given = _extra_body(call).get("response_format") or super().response_format(call)
-        return None if given == {"type": "text"} else given
+    def response_format(self) -> Any:
+        return chat_completions.unless_plain_text(self.extra_body().get("response_format") or super().response_format())
 
-    def forces_tokens(self, call: ModelCall) -> bool:
-        return super().forces_tokens(call) or any(
-            value and name.startswith(_GRAMMARS) for name, value in _extra_body(call).items()
-        )
+    def forces_tokens(self) -> bool:
+        return super().forces_tokens() or chat_completions.has_grammar(self.extra_body())
 
     def may_refuse(self, server: Server) -> tuple[str, ...]:
         return server.may_refuse
@@ -78,26 +64,13 @@ class OpenAIClient(Client):
         kwargs = {**call.kwargs, "logprobs": True, "top_logprobs": call.setting("top_logprobs") or 1}
         return replace(call, model=call.model.model_copy(update=fields), kwargs=kwargs)
 
-    def ask(self, call: ModelCall, batch: Batch) -> Steps[Replies]:
-        if batch.server is not OLLAMA:
-            return (yield from self._ask_for_choices(call, batch))
-        if batch.quirks.native_route:
-            try:
-                reply = yield from self._ask_ollama(call, batch)
-            except Exception as error:
-                if getattr(error, "status_code", None) not in (403, 404, 405):
-                    raise
-                batch.quirks.native_route = False
-            else:
-                try:
-                    return Replies([ollama.native_reply(reply)])
-                except (KeyError, TypeError, ValueError):
-                    raise JunkReplyError from None
-        return (yield from self._ask_for_choices(call, batch))._replace(warning=ollama.NO_NATIVE_ROUTE)
+    def ask(self, batch: Batch) -> Steps[Replies]:
+        return chat_completions.ask_by_the_best_route(batch, super().ask, self._ask_ollama)
 
-    def for_samples(self, call: ModelCall, batch: Batch) -> ModelCall:
-        replaced, settings = self._sample_settings(call, batch)
-        kwargs = without(call.kwargs, *replaced) | settings | {"timeout": batch.deadline.remaining()}
+    def for_samples(self, batch: Batch) -> ModelCall:
+        call, (replaced, standard, extra) = self.call, self._sample_settings(batch)
+        kwargs = without(call.kwargs, *replaced) | standard
+        kwargs |= {"extra_body": extra, "timeout": batch.deadline.remaining()}
         model = quiet_copy(
             call.model,
             **{name: None for name in replaced if name in type(call.model).model_fields},
@@ -107,68 +80,34 @@ class OpenAIClient(Client):
         )
         return replace(call, model=model, kwargs=kwargs)
 
-    def _sample_settings(self, call: ModelCall, batch: Batch) -> tuple[tuple[str, ...], dict[str, Any]]:
-        """The names of the call's settings that samples do not keep, and what is sent in their place."""
-        server = batch.server
-        # OpenAI itself has no hidden defaults, and refuses the fields that would turn them off.
-        unnarrowed = server.unnarrowed if self._is_self_hosted(call.model) else {"top_p": 1.0}
-        replaced = (*_SET_FOR_SAMPLES, *unnarrowed, *server.never_sent, *batch.quirks.refused, "response_format")
-        body = {**server.defaults, **without(_extra_body(call), *replaced), **unnarrowed}
-        body |= {"seed": batch.seed, server.token_limit: batch.max_tokens}
-        # One alternative a token shows up invented values. Left out, llama.cpp sends 20.
-        body |= {"top_logprobs": 1} if batch.logprobs else {}
-        if (response_format := self.response_format(call)) is not None:
-            # In its usual place the client parses each choice, and one that is cut off loses them all.
-            body["response_format"] = response_format_as_json(response_format)
-        return replaced, {
-            "n": batch.count,
-            "temperature": batch.temperature,
-            "stream": False,
-            "extra_body": without(body, *batch.quirks.refused),
-            **({"logprobs": True} if batch.logprobs else {}),
-        }
-
-    def _ask_for_choices(self, call: ModelCall, batch: Batch) -> Steps[Replies]:
-        return super().ask(call, batch)
-
-    def _ask_ollama(self, call: ModelCall, batch: Batch) -> Steps[Any]:
-        call, deadline = self.for_samples(call, batch), batch.deadline
-        model: Any = call.model
-        payload = model._get_request_payload(call.messages, stop=call.stop, **call.kwargs)
-        request = {
-            "path": ollama.native_url(self.url(model) or ""),
-            "body": ollama.native_request(payload | payload["extra_body"]),
-            "options": _own_request(call, deadline.remaining()),
-            "cast_to": object,
-        }
-        return (
-            yield from isolated(
-                lambda: model.root_client.post(**request), lambda: model.root_async_client.post(**request), deadline
-            )
+    def _sample_settings(self, batch: Batch) -> SampleSettings:
+        response_format = response_format_as_json(self.response_format())
+        return chat_completions.sample_settings(
+            self.extra_body(), response_format, batch, self_hosted=self._is_self_hosted()
         )
 
-    def _is_self_hosted(self, model: BaseChatModel) -> bool:
-        url = self.url(model)
-        return url is not None and ".openai.com/" not in url and not vars(model).get("azure_endpoint")
+    def _ask_ollama(self, batch: Batch) -> Steps[Any]:
+        settings = self._sample_settings(batch)
+        body = {name: self.call.setting(name) for name in _READ_BY_OLLAMA}
+        body |= {"model": self.model_name(), "stop": list(self.stops()) or None}
+        body["messages"] = convert_to_openai_messages(self.call.messages, text_format="block")
+        native = ollama.native_request(body | settings.standard | settings.extra)
+        url = ollama.native_url(self.url() or "")
+        return iter(self._request("post", url, batch.deadline, batch.deadline.remaining(), body=native))
 
+    def _request(self, method: str, path: str, deadline: Deadline, seconds: float, **body: Any) -> Wait[Any]:
+        """Through the model's own client, which has its key, proxy and certificates."""
+        model: Any = self.call.model
+        headers = self.call.setting("extra_headers") or {}
+        options = {"timeout": seconds, "max_retries": 0, "follow_redirects": False, "headers": headers}
+        return isolated(
+            lambda: getattr(model.root_client, method)(path, cast_to=object, options=options, **body),
+            lambda: getattr(model.root_async_client, method)(path, cast_to=object, options=options, **body),
+            deadline,
+        )
 
-def response_format_as_json(response_format: Any) -> Any:
-    if not isinstance(response_format, type):
-        return response_format
-    # The client's own conversion, so that the samples get the very schema that the answer did.
-    from openai.lib._parsing._completions import type_to_response_format_param
-
-    return type_to_response_format_param(response_format)
-
-
-def _extra_body(call: ModelCall) -> dict[str, Any]:
-    """That of the draft: a call's replaces the model's."""
-    return dict(call.setting("extra_body") or {})
-
-
-def _own_request(call: ModelCall, seconds: float) -> dict[str, Any]:
-    headers = call.setting("extra_headers") or {}
-    return {"timeout": seconds, "max_retries": 0, "follow_redirects": False, "headers": headers}
+    def _is_self_hosted(self) -> bool:
+        return chat_completions.is_self_hosted(self.url()) and not vars(self.call.model).get("azure_endpoint")
 
 
 def _one_shot_clients(model: BaseChatModel) -> dict[str, Any]:
@@ -183,11 +122,10 @@ def _one_shot_clients(model: BaseChatModel) -> dict[str, Any]:
 def _one_shot(root: Any) -> Any:
     """A copy that follows no redirect, and leaves retries to the guard: its own would outlast the deadline."""
     client = root.with_options(max_retries=0)
-    build = client._build_request
+    post = client.post
 
-    def build_without_redirects(options: Any, **keywords: Any) -> Any:
-        options.follow_redirects = False
-        return build(options, **keywords)
+    def post_without_redirects(path: str, *, options: dict[str, Any], **keywords: Any) -> Any:
+        return post(path, options={**options, "follow_redirects": False}, **keywords)
 
-    client._build_request = build_without_redirects
+    client.post = post_without_redirects
     return client

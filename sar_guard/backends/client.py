@@ -1,0 +1,135 @@
+"""One call to a model, as an adapter presents it: what it asked, and how it is sent again for samples."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
+
+from sar_guard.backends.endpoints import Quirks
+from sar_guard.backends.faults import Fault, read_fault
+from sar_guard.backends.reply import Reply
+from sar_guard.backends.servers.base import Server
+from sar_guard.backends.servers.registry import OTHER
+from sar_guard.core.turns import Turn
+from sar_guard.core.waiting import Deadline, Steps
+
+Temperature = float | Literal["default"] | None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One request for samples."""
+
+    count: int
+    temperature: float
+    max_tokens: int
+    seed: int
+    logprobs: bool
+    deadline: Deadline
+    server: Server
+    quirks: Quirks
+
+
+class Replies(NamedTuple):
+    choices: list[Reply]
+    token_usage: Mapping[str, Any] | None = None
+    """That of the whole request, where each choice only repeats it."""
+    warning: str | None = None
+
+
+class Client(ABC):
+    """The defaults suit a plain-text call to a model in this process."""
+
+    @abstractmethod
+    def turns(self) -> list[Turn]: ...
+
+    @abstractmethod
+    def ask(self, batch: Batch) -> Steps[Replies]:
+        """Send the call again. Fewer choices than `batch.count` will do: the rest is asked for next."""
+
+    # What the call asked.
+
+    def messages(self) -> Sequence[Any]:
+        """In the framework's own form, for the user's `question=` and `documents=`."""
+        return self.turns()
+
+    def model_name(self) -> str | None:
+        return None
+
+    def temperature(self) -> Temperature:
+        """Where it is unset, it is the server's default. None is for a model that has no such setting."""
+        return None
+
+    def made_under(self) -> dict[str, Any]:
+        """Those of a profile's conditions that the call sets."""
+        return {"model": self.model_name(), "answer_temperature": self.temperature()}
+
+    def token_limit(self) -> object:
+        return None
+
+    def seed(self) -> object:
+        return None
+
+    def stops(self) -> Sequence[str]:
+        return ()
+
+    def tools(self) -> Sequence[Any]:
+        return ()
+
+    def answer_tools(self, called: Iterable[str]) -> list[str]:
+        """Those of the tools that only stand for the answer's structure."""
+        return []
+
+    def forces_tokens(self) -> bool:
+        """Whether it asks for a structure."""
+        return False
+
+    def schema(self) -> Mapping[str, Any] | None:
+        return None
+
+    def snapshot(self) -> Self:
+        """For a later judgement, when the application has gone on to change its history."""
+        return self
+
+    # Where it goes.
+
+    def url(self) -> str | None:
+        return None
+
+    def address(self) -> str:
+        """Calls to one address share a limit on requests."""
+        return self.url() or type(self).__name__
+
+    def known_server(self) -> Server | None:
+        """None has it found out, from a reply or from `list_models`."""
+        return OTHER
+
+    def list_models(self, deadline: Deadline) -> Steps[object]:
+        """The reply to `GET /models`."""
+        raise NotImplementedError
+
+    def check(self, *, logprobs: bool) -> None:  # noqa: B027
+        """Refuse, with a `ValueError`, a model that cannot be sampled."""
+
+    def may_refuse(self, server: Server) -> tuple[str, ...]:
+        """Settings that are left out once an error names them."""
+        return server.may_refuse
+
+    def shares_work_with_the_answer(self) -> bool:
+        """Whether samples cost less beside the answer than after it, whatever the server."""
+        return False
+
+    def secrets(self) -> list[str]:
+        """What no error may repeat."""
+        return []
+
+    def read_fault(self, error: Exception, texts: Iterable[str] = ()) -> Fault:
+        return read_fault(error, self.secrets(), texts, remote=self.url() is not None)
+
+
+def without(settings: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in names}
+
+
+def stops_in(given: Any) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given or ()

@@ -1,0 +1,169 @@
+"""`judge` is the only loop from a plan to a verdict: check the answer, draw samples, measure, combine, decide."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from sar_guard.core.backend import Backend
+from sar_guard.core.errors import ScoringError, describe_error
+from sar_guard.core.evidence import Evidence
+from sar_guard.core.records import Generation, Trace
+from sar_guard.core.waiting import Deadline, Steps, Wait
+from sar_guard.engine.judgement import Findings, Judgement, concluded
+from sar_guard.engine.plan import Plan
+from sar_guard.policy import decision
+from sar_guard.policy.profile import made_under
+from sar_guard.scoring import early_stopping
+from sar_guard.scoring.early_stopping import FIRST_SAMPLES, Guess
+from sar_guard.scoring.explanation import EXPLAINING_SIGNALS, explain
+from sar_guard.scoring.kinds import was_asked_for_a_structure
+from sar_guard.scoring.usable_samples import check_answer, has_text, select
+from sar_guard.signals.registry import SIGNALS, inputs_of, measure
+from sar_guard.signals.signal import Input, Models
+
+_UNDER_A_SCHEMA = "a schema forces tokens, which distorts their log-probabilities; a plain-text threshold does not hold"
+
+
+def judge(plan: Plan, trace: Trace, backend: Backend, models: Models, deadline: Deadline | None) -> Steps[Judgement]:
+    """Nothing is raised: what goes wrong gives a `failed` verdict."""
+    judging = _Judge(plan, trace, backend, models, deadline)
+    try:
+        ruling = yield from judging.ruling()
+    except Exception as error:
+        ruling = decision.on_failure(plan.policy, describe_error(error, judging.texts))
+    return concluded(plan, ruling, judging.found)
+
+
+def check_before_sampling(plan: Plan, trace: Trace) -> None:
+    if plan.profile and (mismatch := plan.profile.mismatch(**made_under(trace))):
+        raise ScoringError(mismatch)
+    check_answer(trace.answer, logprobs=Input.ANSWER_LOGPROBS in plan.required)
+
+
+def load_models(models: Models, inputs: frozenset[Input]) -> Steps[None]:
+    for model in models.among(inputs):
+        if not model.loaded:
+            yield from Wait(model)
+
+
+class _Judge:
+    """The state of one `judge`."""
+
+    def __init__(self, plan: Plan, trace: Trace, backend: Backend, models: Models, deadline: Deadline | None) -> None:
+        self._plan, self._trace, self._backend, self._models, self._deadline = plan, trace, backend, models, deadline
+        self._reads_tool_calls = plan.request.reads_tool_calls or not plan.kind.is_prose
+        self.found = Findings(id=trace.id, trace=trace, receipt=backend.receipt)
+        self.texts = [trace.answer.text]
+        """What no reason may quote."""
+
+    def ruling(self) -> Steps[decision.Ruling]:
+        plan, trace, policy = self._plan, self._trace, self._plan.policy
+        check_before_sampling(plan, trace)
+        if was_asked_for_a_structure(trace):
+            self._warn(_UNDER_A_SCHEMA)
+        if plan.kind.is_prose and policy.is_refusal and policy.is_refusal(trace.answer.text):
+            return decision.on_refusal(policy)
+        grounding = yield from self._grounding()
+        if plan.stops_early and (guess := (yield from self._settling_guess())):
+            confidence = self._stop_at(guess)
+        else:
+            confidence = yield from self._score((yield from self._draw(plan.request.count)), plan.request.count)
+        return decision.on_scores(policy, self.found.scores, confidence, grounding)
+
+    def _grounding(self) -> Steps[decision.Grounding]:
+        if self._plan.checks_documents:
+            return (yield from self._measure(self._trace, frozenset({"grounding"}))).grounding
+        if self._plan.policy.grounding_threshold is not None:
+            self._warn("the documents were not checked, as the answer is not prose")
+        return {}
+
+    def _settling_guess(self) -> Steps[Guess | None]:
+        """A forecast that settles the decision: from the answer alone, else with two samples."""
+        name, logprobs = self._plan.decider.name, self._trace.answer.logprobs or []
+        is_scaled = yield from self._backend.scales_the_answer()
+        self._check_server()
+        if obstacle := early_stopping.obstacle(logprobs, is_scaled=is_scaled):
+            self._warn(f"could not stop early, as {obstacle}")
+            return None
+        if self._settles(guess := early_stopping.from_answer(name, logprobs)):
+            if self._plan.settings.explain:
+                alone = select(self._trace, 0, logprobs=False).trace
+                self.found.explanation = explain(alone.answer, (yield from self._measure(alone, EXPLAINING_SIGNALS)))
+            return guess
+        first = (yield from self._draw(FIRST_SAMPLES)) if self._plan.request.count > FIRST_SAMPLES else []
+        if sum(has_text(sample, tool_calls=self._reads_tool_calls) for sample in first) < FIRST_SAMPLES:
+            return None
+        warnings_before = self.found.warnings
+        confidence = yield from self._score(first, FIRST_SAMPLES)
+        if self._settles(guess := early_stopping.from_two_samples(name, logprobs, confidence)):
+            return guess
+        # The two samples' findings reach the verdict only if they are the last word.
+        self.found = replace(self.found, warnings=warnings_before, samples=0, empty_samples=0, explanation=None)
+        return None
+
+    def _settles(self, guess: Guess) -> bool:
+        self.found.stages = [*self.found.stages, guess]
+        return bool(early_stopping.settles(guess.low, guess.high, [band.threshold for band in self._plan.policy.bands]))
+
+    def _stop_at(self, guess: Guess) -> float:
+        self.found.scores = [self._plan.decider.score_for(guess.confidence, self._plan.request.count)]
+        self.found.stopped_early = True
+        if self._plan.settings.temperature != early_stopping.FITTED_TEMPERATURE:
+            self._warn("stopped early, by a forecast that was fitted at another temperature")
+        return guess.confidence
+
+    def _draw(self, count: int) -> Steps[list[Generation]]:
+        request = self._plan.request
+        samples = yield from self._backend.generate(
+            replace(request, count=count, more_may_follow=count < request.count)
+        )
+        self._check_server()
+        self.texts += [sample.text for sample in samples]
+        return samples
+
+    def _score(self, samples: list[Generation], count: int) -> Steps[float]:
+        """The deciding estimator's confidence."""
+        plan, found, explains = self._plan, self.found, self._plan.settings.explain
+        trace, found.empty_samples, warnings = select(
+            self._trace.model_copy(update={"samples": samples}),
+            count,
+            logprobs=Input.SAMPLE_LOGPROBS in plan.required,
+            tool_calls=self._reads_tool_calls,
+        )
+        found.trace, found.samples = trace, len(trace.samples)
+        self._warn(*warnings)
+        if explains and not trace.answer.logprobs:
+            self._warn("the explanation has no tokens, as the answer has no log-probabilities")
+        explaining = EXPLAINING_SIGNALS if explains and trace.answer.logprobs else frozenset()
+        evidence = yield from self._measure(trace, plan.signals, explaining)
+        with self._timed():
+            found.scores = [combiner.score(evidence) for combiner in plan.combiners]
+        confidence = plan.decider.confidence(found.scores[0].value, found.samples)
+        found.explanation = explain(trace.answer, evidence) if explains else None
+        return confidence
+
+    def _measure(self, trace: Trace, *rounds: frozenset[str]) -> Steps[Evidence]:
+        names = frozenset[str]().union(*rounds)
+        yield from load_models(self._models, inputs_of(names))
+        with self._timed():
+            work = partial(measure, trace, self._models, *rounds)
+            is_instant = all(SIGNALS[name].is_instant for name in names)
+            return work() if is_instant else (yield from Wait(work, deadline=self._deadline))
+
+    def _check_server(self) -> None:
+        profile, receipt = self._plan.profile, self._backend.receipt
+        if profile and receipt and (mismatch := profile.mismatch(server=receipt.server)):
+            raise ScoringError(mismatch)
+
+    def _warn(self, *warnings: str) -> None:
+        self.found.warnings = [*self.found.warnings, *warnings]
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.found.scoring_seconds = (self.found.scoring_seconds or 0) + time.perf_counter() - start
