@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
-.PHONY: demo test pytest test-gpu benchmark lint servers server-programs
+.PHONY: demo test pytest test-docs test-gpu benchmark lint servers server-programs
 
 demo: .venv/installed
 	$(BIN)/python examples/abstain.py
@@ -10,7 +10,12 @@ demo: .venv/installed
 test: lint pytest
 
 pytest: .venv/installed-dev
-	$(BIN)/python -m pytest -m "not gpu" -n 2 --dist worksteal
+	$(BIN)/python -m pytest -m "not gpu" -n 2 --dist loadgroup --durations 20
+
+# Runs the docs and the examples on real models throughout, and stores their replies for `make test` to replay.
+test-docs: .venv/installed-dev
+	rm -f tests/docs/replies.jsonl
+	$(BIN)/python -m pytest tests/docs --store-replies
 
 test-gpu: .venv/installed-dev
 	$(BIN)/python -m pytest -m gpu tests/models/test_gpu.py
@@ -22,21 +27,24 @@ benchmark: servers .venv/installed-dev
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-servers: .venv/installed server-programs
+servers: .venv/installed-dev server-programs
 	scripts/install-servers
 
 server-programs:
 	scripts/install-servers programs
 
-.venv/installed: pyproject.toml constraints.txt
+$(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing sar-guard into .venv; the first time takes a few minutes."
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(INSTALL) .
 	@touch $@
 
-.venv/installed-dev: .venv/installed
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
-	@touch $@
+	@touch .venv/installed $@

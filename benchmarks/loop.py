@@ -21,8 +21,9 @@ from benchmarks.speed.scaling import peak_megabytes
 from benchmarks.speed.shared import files_of, read_traces
 from sar_guard import BackgroundSink, SARGuard, calibrate
 from sar_guard.offline.calibration import p_correct_curve
-from sar_guard.offline.calibration.learn_then_test import certified, thresholds_at
+from sar_guard.offline.calibration.learn_then_test import certified
 from sar_guard.offline.calibration.outcomes import Outcomes
+from sar_guard.policy.thresholds import thresholds_at
 from sar_guard.telemetry.drift import DriftWatch, spread_of
 
 ESTIMATORS = ("sar", "pe", "sar_plus")

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from sar_guard.backends.endpoints import Endpoints
 from sar_guard.core import extras
+from sar_guard.core.limits import check_count
 from sar_guard.core.records import Trace, Verdict
 from sar_guard.core.waiting import run
 from sar_guard.engine import profile_settings
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.plan import check_actions
-from sar_guard.engine.settings import Settings, check_count, find_estimators
-from sar_guard.models.loading import checked_device, checked_precision
+from sar_guard.engine.settings import Settings, find_estimators
+from sar_guard.models.loading import PAIR_PRECISIONS, checked_device, checked_precision
 from sar_guard.models.similarity.registry import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, LazyModel, SimilaritySource
 from sar_guard.policy.actions import Action
 from sar_guard.policy.bands import Policy
@@ -76,7 +77,7 @@ class SARGuard:
         server: vllm, sglang, llama.cpp, ollama, tgi or other. By default the guard finds out.
         max_in_flight: The most requests for samples that one server is sent at a time.
         device: Where the similarity and entailment models run: auto, cpu, mps, cuda or cuda:N.
-        precision: Their precision: auto, float32, float16 or bfloat16.
+        precision: Their precision: auto, which is float32 on every device; or float16, bfloat16 or int8.
         explain: Put the answer's tokens and the distinct samples in the verdict.
         adaptive: Draw no samples, or two, when those show the answer to be far from every threshold.
         profile: What `calibrate` made, or its file. It sets the threshold and all that the score depends on.
@@ -155,7 +156,7 @@ class SARGuard:
             **{name: chosen[name] for name in ("samples", "temperature", "max_sample_tokens", "adaptive")},
         )
         check_count("max_in_flight", max_in_flight, 1, 10_000)
-        placement = (checked_device(device), checked_precision(precision))
+        placement = (checked_device(device), checked_precision(precision, PAIR_PRECISIONS))
         reporter = Reporter(Sinks(sinks), profile, in_shadow=shadow is not None)
         if shadow is not None and not reporter.sinks:
             raise ValueError("shadow mode needs sinks: its verdicts go nowhere else")

@@ -43,5 +43,9 @@ def test_the_wheel_holds_the_whole_package(tmp_path):
     names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
 
     assert {path.relative_to(ROOT).as_posix() for path in ROOT.glob("sar_guard/**/*.py")} <= names
-    assert {"sar_guard/py.typed", "sar_guard/offline/reports/templates/evaluation.html"} <= names
+    assert {
+        "sar_guard/py.typed",
+        "sar_guard/__init__.pyi",
+        "sar_guard/offline/reports/templates/evaluation.html",
+    } <= names
     assert any(name.endswith("LICENSE") for name in names)

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.speed.shared import PAPERS_SIMILARITY, files_of, read_traces, resumed, say
 from sar_guard import SARGuard, Trace
-from sar_guard.models.similarity import by_name, int8
+from sar_guard.models.similarity import by_name
 from sar_guard.models.similarity.protocol import PairModel
 from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
 from sar_guard.offline.evaluation.correctness import Labeller
@@ -25,10 +25,8 @@ def in_float32(work: Path, name: str = DEFAULT_SIMILARITY) -> PairModel:
 
 
 def papers_model() -> PairModel:
-    """In the default model's int8, where the CPU has it: in float32 the sentences take twice as long."""
-    model = by_name.load(PAPERS_SIMILARITY, "cpu", "float32")
-    model.cheaper = int8.in_int8(model.encoder.linears) if int8.has_int8() else None
-    return model
+    """In int8: in float32 the sentences take twice as long."""
+    return by_name.load(PAPERS_SIMILARITY, "cpu", "int8")
 
 
 def confidences(work: Path, setting: str, path: Path, rows: int | None = None) -> np.ndarray:
@@ -41,7 +39,7 @@ def confidences(work: Path, setting: str, path: Path, rows: int | None = None) -
 def _guard(work: Path, setting: str) -> SARGuard:
     makers: dict[str, Callable[[], SARGuard]] = {
         "float32": lambda: SARGuard(similarity=in_float32(work)),
-        "default": lambda: SARGuard(device="cpu"),
+        "int8": lambda: SARGuard(device="cpu", precision="int8"),
         "sar_plus": lambda: SARGuard(estimator="sar_plus"),
         "roberta-large": lambda: SARGuard(similarity=papers_model()),
     }
@@ -56,8 +54,8 @@ def labels(path: Path) -> np.ndarray:
 def of_shortcuts(folder: Path, work: Path) -> dict:
     found = {}
     for path in files_of(folder):
-        each = {setting: confidences(work, setting, path) for setting in ("float32", "default", "sar_plus")}
-        errors = np.abs(each["default"] - each["float32"])
+        each = {setting: confidences(work, setting, path) for setting in ("float32", "int8", "sar_plus")}
+        errors = np.abs(each["int8"] - each["float32"])
         found[path.stem] = {setting: auroc(values, labels(path)) for setting, values in each.items()}
         found[path.stem] |= {"rows": len(errors), "mean_error": errors.mean(), "largest_error": errors.max()}
     return found
@@ -67,13 +65,13 @@ def against_the_papers_model(folder: Path, work: Path, rows: dict[str, int]) -> 
     found = {}
     for kind, most in rows.items():
         for path in files_of(folder, kind) if most else []:
-            each = {setting: confidences(work, setting, path, most) for setting in ("default", "roberta-large")}
+            each = {setting: confidences(work, setting, path, most) for setting in ("int8", "roberta-large")}
             correct = labels(path)[:most]
             resampled = resampled_aurocs(each, correct, seed=0)
             found[path.stem] = {setting: auroc(values, correct) for setting, values in each.items()}
             found[path.stem] |= {
                 "rows": len(correct),
-                "interval": interval(resampled["default"] - resampled["roberta-large"]),
+                "interval": interval(resampled["int8"] - resampled["roberta-large"]),
             }
     return found
 

@@ -13,10 +13,15 @@ def render(found: dict) -> str:
     if "overhead" in found or "scaling" in found:
         tables.append((["Work", "Target", "Measured", "Met"], _own_work(found)))
     if "shortcuts" in found:
-        heads = ["AUROC", "Rows", "`sar`, float32", "`sar`, default", "`sar_plus`", "Confidence moved (mean, most)"]
+        heads = ["AUROC", "Rows", "`sar`, float32", "`sar`, int8", "`sar_plus`", "Confidence moved (mean, most)"]
         tables.append((heads, _shortcuts(found["shortcuts"])))
     if "large" in found:
-        tables.append((["AUROC", "Rows", "Default", "RoBERTa-large, int8", "Difference (95%)"], _large(found["large"])))
+        tables.append(
+            (
+                ["AUROC", "Rows", "Default model, int8", "RoBERTa-large, int8", "Difference (95%)"],
+                _large(found["large"]),
+            )
+        )
     if "stopping" in found:
         heads = ["Early stopping", "Samples", "Same decisions", "Right decisions", "AUROC", "With all five", "Met"]
         tables.append((heads, _stopping(found["stopping"])))
@@ -33,13 +38,13 @@ def _targets(found: dict) -> Iterator[Row]:
         return f"AUROC {ours:.3f} against {theirs:.3f}", all(f[setting] >= f[reference] - allowed for f in files)
 
     if scoring := found.get("scoring"):
-        said, _ = areas(shortcuts, "default", "float32", 0)
+        said, _ = areas(shortcuts, "int8", "float32", 0)
         error = max((file["largest_error"] for file in shortcuts), default=float("nan"))
         within = f"{said}; confidence within {error:.4f}", error <= 0.01
-        yield _faster("`sar`, against the peer with the same model", scoring, "auto", "peer", 2.5, within)
-        yield _faster("The same with `--precision float32`", scoring, "float32", "peer", None, ("exact", True))
-        tied = areas(large, "default", "roberta-large", 0.01)
-        yield _faster("Our defaults, against the peer's", scoring, "auto", "peer_default", 15, tied)
+        yield _faster("`sar`, against the peer with the same model", scoring, "float32", "peer", 2.5, ("exact", True))
+        yield _faster("The same with `--precision int8`", scoring, "int8", "peer", 2.5, within)
+        tied = areas(large, "int8", "roberta-large", 0.01)
+        yield _faster("Our default model in int8, against the peer's", scoring, "int8", "peer_default", 15, tied)
         better = areas(shortcuts, "sar_plus", "float32", 0)
         yield _faster("`sar_plus`, against the peer's defaults", scoring, "sar_plus", "peer_default", 50, better)
     if generation := found.get("generation"):
@@ -90,13 +95,13 @@ def _grown(work: str, small: float, large: float, most: int, unit: Callable[[flo
 
 def _shortcuts(files: dict) -> Iterator[Row]:
     for name, file in files.items():
-        areas = (f"{file[setting]:.3f}" for setting in ("float32", "default", "sar_plus"))
+        areas = (f"{file[setting]:.3f}" for setting in ("float32", "int8", "sar_plus"))
         yield [name, str(file["rows"]), *areas, f"{file['mean_error']:.4f}, {file['largest_error']:.4f}"]
 
 
 def _large(files: dict) -> Iterator[Row]:
     for name, file in files.items():
-        ours, theirs, (low, high) = file["default"], file["roberta-large"], file["interval"]
+        ours, theirs, (low, high) = file["int8"], file["roberta-large"], file["interval"]
         difference = f"{ours - theirs:+.3f} ({low:+.3f}, {high:+.3f})"
         yield [name, str(file["rows"]), f"{ours:.3f}", f"{theirs:.3f}", difference]
 

@@ -39,7 +39,7 @@ def serve(
     refusals: Annotated[bool | None, typer.Option(help="Treat the model's \"I don't know\" as uncertain.")] = None,
     server: chat_models.ServerName = None,
     device: Annotated[str | None, _option("NAME", "auto, cpu, mps, cuda or cuda:N.")] = None,
-    precision: Annotated[str | None, _option("NAME", "auto, float32, float16 or bfloat16.")] = None,
+    precision: Annotated[str | None, _option("NAME", "auto (float32), float16, bfloat16 or int8.")] = None,
     timeout: Annotated[float | None, _option("SECONDS", "For sampling and scoring; 60 by default.")] = None,
     upstream_timeout: Annotated[float | None, _option("SECONDS", "For the answer itself; 600 by default.")] = None,
     allow_overrides: Annotated[bool | None, typer.Option(help="Let a request's sar field loosen the policy.")] = None,

@@ -35,7 +35,7 @@ Cache = Annotated[Path | None, typer.Option(metavar="DIR", help="For similaritie
 Threshold = Annotated[float | None, typer.Option(metavar="X", help="A confidence below it is uncertain, 0 to 1.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
 Precision = Annotated[
-    str, typer.Option(metavar="NAME", help="Of the similarity model: auto, float32, float16 or bfloat16.")
+    str, typer.Option(metavar="NAME", help="Of the similarity model: auto (float32), float16, bfloat16 or int8.")
 ]
 Explain = Annotated[bool, typer.Option("--explain", help="Put the answer's tokens and the samples in the JSON.")]
 Adaptive = Annotated[bool, typer.Option("--adaptive", help="Use fewer samples where the threshold is far.")]

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
-from sar_guard.core.limits import MAX_SAMPLES, MAX_TEXT_TOKENS, MIN_SAMPLES
+from sar_guard.core.limits import MAX_SAMPLES, MAX_TEXT_TOKENS, MIN_SAMPLES, check_count
 from sar_guard.policy.bands import Policy
 from sar_guard.policy.profile import Profile
 from sar_guard.scoring.combiner import Combiner
@@ -65,13 +65,6 @@ def find_estimators(names: str | Sequence[str]) -> tuple[Combiner, ...]:
     if not names:
         raise ValueError("estimator must name at least one estimator")
     return tuple(dict.fromkeys(map(find_estimator, names)))
-
-
-def check_count(name: str, value: object, least: int, most: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if not least <= int(value) <= most:
-        raise ValueError(f"{name} must be from {least} to {most}, not {value}")
 
 
 def _check_positive(name: str, value: object) -> None:

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# oneDNN picks a layout for the weights from the number of rows that it expects.
-TYPICAL_ROWS = 256
+from sar_guard.models import _private
 
 
 class _PackedLinear(torch.nn.Module):
@@ -15,7 +14,7 @@ class _PackedLinear(torch.nn.Module):
 
     def __init__(self, weight: Tensor, bias: Any) -> None:
         super().__init__()
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), TYPICAL_ROWS)
+        self._packed = _private.packed(weight.detach())
         self.bias = bias
         self.out_features, self.in_features = weight.shape
 
@@ -25,7 +24,7 @@ class _PackedLinear(torch.nn.Module):
         return self._packed.to_dense()
 
     def forward(self, inputs: Tensor) -> Any:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self.bias, "none", [], "")
+        return _private.times_packed(inputs, self._packed, self.bias)
 
 
 def pack_linears(model: torch.nn.Module) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from sar_guard.core.errors import ModelLoadError, logger
 
 PRECISIONS = ("auto", "float32", "float16", "bfloat16")
+PAIR_PRECISIONS = (*PRECISIONS, "int8")
 
 _WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 
@@ -18,9 +19,9 @@ def checked_device(device: str) -> str:
     return device
 
 
-def checked_precision(precision: str) -> str:
-    if precision not in PRECISIONS:
-        raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+def checked_precision(precision: str, allowed: tuple[str, ...] = PRECISIONS) -> str:
+    if precision not in allowed:
+        raise ValueError(f"precision must be one of {', '.join(allowed)}, not {precision!r}")
     return precision
 
 

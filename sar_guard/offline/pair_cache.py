@@ -104,6 +104,13 @@ class CachedModel(PairModel):
     def token_starts(self, text: str) -> list[int]:
         return self._model.token_starts(text)
 
+    def of_one_trace(self, pairs: Sequence[Pair]) -> Sequence[float]:
+        """Scores that depend on each other are not kept, so that they are those of a live call."""
+        if not self._model.rounds_by_trace:
+            return self(pairs)
+        self._meter.pairs += len(pairs)
+        return self._model.of_one_trace(pairs)
+
     def __call__(self, pairs: Sequence[Pair], /) -> list[float]:
         began = time.perf_counter()
         keys = self._keys(pairs)

@@ -6,8 +6,8 @@ from contextvars import copy_context
 from functools import partial
 
 from sar_guard.core.errors import logger
+from sar_guard.core.limits import check_count
 from sar_guard.core.records import Record, Verdict
-from sar_guard.engine.settings import check_count
 from sar_guard.telemetry.backlog import EXIT_SECONDS, Backlog
 from sar_guard.telemetry.origin import Origin, with_texts, without_texts
 from sar_guard.telemetry.sinks import RecordSink, check_sink

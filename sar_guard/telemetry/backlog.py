@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 from sar_guard.core import workers
 from sar_guard.core.errors import logger
+from sar_guard.telemetry import _private
 
 EXIT_SECONDS = 30.0
 
@@ -91,8 +92,7 @@ def _forget_the_parents_work() -> None:
         backlog._begin()
 
 
-# Unlike `atexit`, this runs while threads can still be started, and in a child of `multiprocessing` too.
-getattr(threading, "_register_atexit", atexit.register)(_flush_all)
+_private.before_threads_end(_flush_all)
 atexit.register(_flush_all)  # For what the application's other threads have queued since.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_the_parents_work)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from sar_guard.core.limits import check_count
 from sar_guard.core.records import Record
-from sar_guard.engine.settings import check_count
 from sar_guard.telemetry.background import BackgroundSink, Redact
 
 _WAIT_FOR_LOCK_SECONDS = 10

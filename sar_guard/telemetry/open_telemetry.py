@@ -1,12 +1,11 @@
 """A span and an evaluation event for each verdict."""
 
 import json
-from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from sar_guard.core import extras
 from sar_guard.core.records import Record
+from sar_guard.telemetry import _private
 from sar_guard.telemetry.background import BackgroundSink, Redact
 
 if TYPE_CHECKING:
@@ -37,10 +36,8 @@ class OpenTelemetrySink(BackgroundSink):
         extras.require("telemetry")
         from opentelemetry import trace
 
-        # Its first name is deprecated since 1.46.
-        logs = import_module("opentelemetry.logs" if find_spec("opentelemetry.logs") else "opentelemetry._logs")
         self._tracer = trace.get_tracer("sar_guard", tracer_provider=tracer_provider)
-        self._logger = logs.get_logger("sar_guard", logger_provider=logger_provider)
+        self._logger = _private.open_telemetry_logs().get_logger("sar_guard", logger_provider=logger_provider)
         super().__init__(self._emit, texts=texts, redact=redact)
 
     def _emit(self, record: Record) -> None:

@@ -143,7 +143,7 @@ def test_a_faulty_similarity_fails_the_verdict_without_quoting_the_answer(simila
         ({"timeout": -1}, "timeout must be above 0"),
         ({"max_sample_tokens": 0}, "max_sample_tokens"),
         ({"device": "gpu"}, "device must be"),
-        ({"precision": "int8"}, "precision must be"),
+        ({"precision": "int4"}, "precision must be"),
         ({"similarity": 3}, "similarity must be"),
         ({"question": "What?"}, "question must be"),
         ({"sinks": print}, "sinks must be a list"),

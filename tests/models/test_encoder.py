@@ -5,6 +5,7 @@ import torch
 from sentence_transformers import CrossEncoder
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
+from sar_guard import SARGuard
 from sar_guard.models.similarity import by_name, int8
 from sar_guard.models.similarity.transformer_models import EncoderSimilarity, adapt
 from tests.support.tiny_models import SIZES, byte_tokenizer, save_encoder
@@ -51,15 +52,10 @@ def test_a_model_that_it_cannot_follow_keeps_its_own_pass(tmp_path):
         assert model(PAIRS) == pytest.approx(adapt(CrossEncoder(name, device="cpu"))(PAIRS), abs=1e-5)
 
 
-@pytest.mark.parametrize("has_instructions", [False, True])
-def test_bfloat16_is_chosen_only_where_the_cpu_has_it_and_float32_is_not_asked_for(
-    tmp_path, monkeypatch, has_instructions
-):
-    monkeypatch.setattr(int8, "has_bfloat16", lambda: has_instructions)
-    folder = save_encoder(tmp_path)
-
-    assert bool(by_name.load(folder, "cpu", "auto").cheaper) == has_instructions
-    assert by_name.load(folder, "cpu", "float32").cheaper is None
+def test_int8_is_refused_where_the_cpu_cannot_do_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "has_int8", lambda: False)
+    with pytest.raises(OSError, match="needs device='cpu', on an x86 processor with AVX2"):
+        SARGuard(similarity=save_encoder(tmp_path), precision="int8").warm_up()
 
 
 @pytest.mark.skipif(not int8.has_int8(), reason="this CPU has no kernel for int8")

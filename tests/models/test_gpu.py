@@ -37,10 +37,10 @@ def language_model(tmp_path_factory):
 
 def test_a_similarity_model_takes_the_gpu_unasked(encoder):
     model = LazyModel("similarity", encoder, "auto", "auto")()
-    assert (model.device.type, model.dtype) == (KIND, torch.float16 if KIND == "cuda" else torch.float32)
+    assert (model.device.type, model.dtype) == (KIND, torch.float32)
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.001), ("auto", 0.01)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("auto", 1e-4), ("float16", 0.01)])
 def test_confidence_agrees_with_the_cpus(encoder, precision, tolerance):
     on_gpu = SARGuard(similarity=encoder, precision=precision).score(ROW)
     on_cpu = SARGuard(similarity=encoder, device="cpu").score(ROW)

@@ -1,5 +1,6 @@
 """Real similarity and entailment models."""
 
+import json
 import math
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,8 @@ from sar_guard.models.similarity import by_name, int8
 from sar_guard.models.similarity.pair_memory import PairMemory
 from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
 from sar_guard.models.similarity.transformer_models import adapt
+from tests.support.evaluating import write
+from tests.support.labelled import run
 from tests.support.tiny_models import save_encoder
 from tests.support.traces import generation, trace
 
@@ -128,21 +131,32 @@ NOVELISTS = disagreeing(
 )
 
 
-@pytest.mark.parametrize("kind", ["int8", "bfloat16"])
-def test_cheaper_arithmetic_moves_a_confidence_by_far_less_than_a_hundredth(kind):
-    if kind == "int8" and not int8.has_int8():
-        pytest.skip("this CPU has no kernel for int8")
-    model = load(DEFAULT_SIMILARITY)
-    guard = SARGuard(similarity=model)
-    exact = guard.score(NOVELISTS).confidence
-    model.cheaper = getattr(int8, f"in_{kind}")(model.encoder.linears)
-
-    assert 1e-6 < abs(guard.score(NOVELISTS).confidence - exact) < 0.004
+with_int8 = pytest.mark.skipif(not int8.has_int8(), reason="this CPU has no kernel for int8")
 
 
-@pytest.mark.skipif(not int8.has_int8(), reason="this CPU has no kernel for int8")
-def test_by_default_a_score_depends_on_its_own_trace_alone():
-    model = by_name.load(DEFAULT_SIMILARITY, "cpu", "auto")
+@with_int8
+def test_int8_moves_a_confidence_by_far_less_than_a_hundredth():
+    exact, rounded = (SARGuard(precision=each).score(NOVELISTS).confidence for each in ("float32", "int8"))
+    assert 1e-6 < abs(rounded - exact) < 0.004
+
+
+@pytest.mark.parametrize("precision", ["auto", pytest.param("int8", marks=with_int8)])
+def test_a_live_score_is_the_one_that_the_cached_models_of_eval_and_calibrate_give(precision, tmp_path):
+    traces = write(tmp_path / "traces.jsonl", [NOVELISTS | {"correct": True}])
+    run("eval", traces, "--estimator", "sar", "--precision", precision, "--cache", tmp_path, "-o", tmp_path)
+
+    [evaluated] = json.loads((tmp_path / "results.json").read_text())["sets"][0]["answers"]
+    assert SARGuard(precision=precision).score(NOVELISTS).confidence == pytest.approx(evaluated["confidence"], abs=1e-6)
+
+
+def test_the_default_arithmetic_is_float32_whatever_the_cpu_can_do():
+    default, exact = (SARGuard(precision=each).score(NOVELISTS).score for each in ("auto", "float32"))
+    assert default == pytest.approx(exact, abs=1e-6)
+
+
+@with_int8
+def test_in_int8_a_score_depends_on_its_own_trace_alone():
+    model = by_name.load(DEFAULT_SIMILARITY, "cpu", "int8")
     guard = SARGuard(similarity=model, samples=4)
     alone = guard.score(NOVELISTS).score
     assert alone != pytest.approx(SARGuard(precision="float32").score(NOVELISTS).score, abs=1e-6)

@@ -12,7 +12,9 @@ from itertools import accumulate
 from typing import Any
 
 import torch
-from transformers import AttentionInterface
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import sdpa_mask
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 _ATTENTION = "sar_guard_steps"
 # These mix tokens in attention alone, and need no more of it than a mask and a window.
@@ -67,6 +69,7 @@ class SharedPass:
     """One of the waiting calls runs the steps of all."""
 
     def __init__(self, model: Any, model_lock: threading.Lock) -> None:
+        model.set_attn_implementation(_ATTENTION)
         self._model, self._model_lock = model, model_lock
         self._changed = threading.Condition()
         self._waiting: list[Step] = []
@@ -119,28 +122,30 @@ class SharedPass:
     def _forward(self, steps: list[Step]) -> torch.Tensor:
         ends = accumulate(len(step.tokens) for step in steps)
         wanted = [at for step, end in zip(steps, ends, strict=True) for at in range(end - step.logits_of_last, end)]
-        config = self._model.config
-        usual, config._attn_implementation = config._attn_implementation, _ATTENTION
-        try:
-            output = self._model(
-                input_ids=torch.tensor([[token for step in steps for token in step.tokens]]),
-                position_ids=torch.cat([step.positions[-len(step.tokens) :] for step in steps])[None],
-                logits_to_keep=torch.tensor(wanted),
-                use_cache=False,
-                steps=steps,
-            )
-        finally:
-            config._attn_implementation = usual
+        output = self._model(
+            input_ids=torch.tensor([[token for step in steps for token in step.tokens]]),
+            position_ids=torch.cat([step.positions[-len(step.tokens) :] for step in steps])[None],
+            attention_mask=torch.empty(1, 1, 0, 0),  # Each step brings its own. One of four dimensions is left alone.
+            logits_to_keep=torch.tensor(wanted),
+            use_cache=False,
+            steps=steps,
+        )
         logits: torch.Tensor = output.logits[0]
         return logits
 
 
-def _attend(
+def _attend(module: Any, *inputs: Any, steps: list[Step] | None = None, **settings: Any) -> Any:
+    """A pass with no steps is an ordinary one."""
+    if steps is None:
+        return ALL_ATTENTION_FUNCTIONS["sdpa"](module, *inputs, **settings)
+    return _attend_by_step(module, *inputs[:3], steps=steps, **settings)
+
+
+def _attend_by_step(
     module: Any,
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
-    attention_mask: None,
     *,
     steps: list[Step],
     scaling: float,
@@ -165,3 +170,4 @@ def _attend(
 
 
 AttentionInterface.register(_ATTENTION, _attend)
+AttentionMaskInterface.register(_ATTENTION, sdpa_mask)

@@ -1,4 +1,4 @@
-"""Loads a similarity model by name, in the fastest form that suits it and the hardware."""
+"""Loads a similarity model by name, in the fastest form that gives its own scores."""
 
 import json
 from pathlib import Path
@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
-from transformers.utils.hub import cached_file
 
+from sar_guard.core.errors import ModelLoadError
 from sar_guard.models.cpu_kernels import pack_linears
 from sar_guard.models.loading import loading, pick_device
 from sar_guard.models.similarity import int8
 from sar_guard.models.similarity.encoder import can_encode
 from sar_guard.models.similarity.pair_memory import PairMemory
-from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY, HIDDEN_STATES
+from sar_guard.models.similarity.registry import HIDDEN_STATES
 from sar_guard.models.similarity.transformer_models import (
     CrossEncoderSimilarity,
     EmbeddingSimilarity,
@@ -24,8 +26,6 @@ from sar_guard.models.similarity.transformer_models import (
 )
 
 _REMEMBERED_PAIRS = 20_000  # About 4 MB.
-# What int8 does to a confidence depends on the weights, and has been measured for these.
-_BEAR_INT8 = (DEFAULT_SIMILARITY,)
 _READ_THE_FIRST_TOKEN = ("electra", "deberta-v2")
 _PROBES = [
     (" Who wrote IT? A poet.", "Who wrote it? "),
@@ -35,7 +35,9 @@ _PROBES = [
 
 def load(name: str, device: str, precision: str) -> TransformerModel:
     device = pick_device(device)
-    dtype = precision if precision != "auto" else "float16" if device.startswith("cuda") else "float32"
+    if precision == "int8" and not (device == "cpu" and int8.has_int8()):
+        raise ModelLoadError("precision='int8' needs device='cpu', on an x86 processor with AVX2")
+    dtype = "float32" if precision in ("auto", "int8") else precision
     options: dict[str, Any] = {"model_kwargs": {"dtype": getattr(torch, dtype)}}
     model: TransformerModel
     with loading(source := name.removeprefix(HIDDEN_STATES)):
@@ -46,11 +48,8 @@ def load(name: str, device: str, precision: str) -> TransformerModel:
         else:
             model = _embedding(SentenceTransformer(name, device=device, **options))
         # Entailment is read as yes or no, so a small error could change a score by much.
-        if precision == "auto" and device == "cpu" and isinstance(model, EncoderSimilarity) and model.has_one_logit:
-            if name in _BEAR_INT8 and int8.has_int8():
-                model.cheaper = int8.in_int8(model.encoder.linears)
-            elif int8.has_bfloat16():
-                model.cheaper = int8.in_bfloat16(model.encoder.linears)
+        if precision == "int8" and isinstance(model, EncoderSimilarity) and model.has_one_logit:
+            model.cheaper = int8.in_int8(model.encoder.linears)
     model.memory = PairMemory(_REMEMBERED_PAIRS)
     return model
 
@@ -102,5 +101,8 @@ def _is_cross_encoder(name: str) -> bool:
 
 
 def _read_config(name: str, file: str) -> dict[str, Any]:
-    path = cached_file(name, file, _raise_exceptions_for_missing_entries=False)
-    return dict(json.loads(Path(path).read_bytes())) if path else {}
+    try:
+        path = Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file))
+        return dict(json.loads(path.read_bytes()))
+    except (EntryNotFoundError, FileNotFoundError):
+        return {}

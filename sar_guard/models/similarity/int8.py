@@ -1,4 +1,4 @@
-"""Cheaper matrix products for an encoder on a CPU. All that lies between the products stays in float32."""
+"""Matrix products in bytes, for an encoder on a CPU. All that lies between the products stays in float32."""
 
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sar_guard.models.cpu_kernels import TYPICAL_ROWS
+from sar_guard.models import _private
 
 Multiply = Callable[[Any, Tensor], Tensor]
 """Applies a linear layer to the rows of one batch."""
@@ -17,15 +17,6 @@ Arithmetic = Callable[[Tensor], Multiply]
 _ZERO = 128  # Of an unsigned byte.
 _ROWS_IN_CACHE = 768
 _ROWS_A_STEP = 48  # oneDNN keeps megabytes for each number of rows that it has seen, so it is shown few.
-
-
-def has_bfloat16() -> bool:
-    return any(getattr(torch.cpu, name, bool)() for name in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"))
-
-
-def in_bfloat16(linears: Iterable[Any]) -> Arithmetic:
-    weights = {linear: _weight_of(linear).bfloat16() for linear in linears}
-    return lambda _: lambda linear, rows: torch.nn.functional.linear(rows.bfloat16(), weights[linear]) + linear.bias
 
 
 @cache
@@ -73,7 +64,7 @@ class _ByteWeights:
         largest = torch.maximum(weight.abs().amax(dim=1), (weight[:, ::2] + weight[:, 1::2]).abs().amax(dim=1))
         self._scales = (largest / 127).clamp(min=1e-12)
         rounded = (weight / self._scales[:, None]).round()
-        self._packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), [TYPICAL_ROWS, weight.shape[1]])
+        self._packed = _private.packed_bytes(rounded.to(torch.int8))
         self._bias = -_ZERO * rounded.sum(dim=1) * self._scales
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
 
@@ -85,10 +76,7 @@ class _ByteWeights:
         into.addcmul_(self.times(rounded)[: len(rows)], steps)
 
     def times(self, rows: Tensor) -> Tensor:
-        outputs: Tensor = torch.ops.onednn.qlinear_pointwise(
-            rows, 1.0, 0, self._packed, self._scales, self._zeros, self._bias, 1.0, 0, torch.float32, "none", [], ""
-        )
-        return outputs
+        return _private.times_packed_bytes(rows, self._packed, self._scales, self._zeros, self._bias)
 
 
 def _weight_of(linear: Any) -> Tensor:

@@ -1,17 +1,17 @@
 """Remembers the scores of recent pairs. It keeps hashes, so it holds no answer, and its size is bounded."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
+
+from cachetools import LRUCache
 
 from sar_guard.models.similarity.protocol import Pair, Similarity
 
 
 class PairMemory:
     def __init__(self, most_pairs: int) -> None:
-        self._most_pairs = most_pairs
-        self._scores: OrderedDict[bytes, float] = OrderedDict()
+        self._scores: LRUCache[bytes, float] = LRUCache(most_pairs)
         self._lock = threading.Lock()
 
     def each(self, pairs: Sequence[Pair], score: Similarity) -> list[float]:
@@ -36,17 +36,12 @@ class PairMemory:
 
     def _recall(self, keys: list[bytes]) -> dict[bytes, float]:
         with self._lock:
-            known = {key: self._scores[key] for key in keys if key in self._scores}
-            for key in known:
-                self._scores.move_to_end(key)
-        return known
+            return {key: self._scores[key] for key in keys if key in self._scores}
 
     def _keep(self, keys: Iterable[bytes], scores: Sequence[float]) -> dict[bytes, float]:
         new = dict(zip(keys, scores, strict=True))
         with self._lock:
-            self._scores.update(new)
-            while len(self._scores) > self._most_pairs:
-                self._scores.popitem(last=False)
+            self._scores.update(new if self._scores.maxsize else {})
         return new
 
 

@@ -27,6 +27,11 @@ class PairModel(ABC):
     max_tokens: int
     """The most tokens in either text of a pair."""
 
+    @property
+    def rounds_by_trace(self) -> bool:
+        """Whether `of_one_trace` gives a pair a score that depends on the others."""
+        return False
+
     @abstractmethod
     def __call__(self, pairs: Sequence[Pair], /) -> Sequence[float]: ...
 

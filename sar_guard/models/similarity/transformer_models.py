@@ -82,6 +82,10 @@ class EncoderSimilarity(CrossEncoderSimilarity):
         self._truncating.enable_truncation(model.max_seq_length or _MOST_POSITIONS)
         self.cheaper: Arithmetic | None = None
 
+    @property
+    def rounds_by_trace(self) -> bool:
+        return self.cheaper is not None
+
     def of_one_trace(self, pairs: Sequence[Pair]) -> Sequence[float]:
         if self.cheaper and len(pairs) >= _MANY_PAIRS:
             return self.memory.together(pairs, self._score_cheaply)

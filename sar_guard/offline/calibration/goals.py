@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sar_guard.offline.calibration import learn_then_test, p_correct_curve
-from sar_guard.offline.calibration.learn_then_test import certified, thresholds_at
+from sar_guard.offline.calibration.learn_then_test import certified
 from sar_guard.offline.calibration.outcomes import Outcomes
+from sar_guard.policy.thresholds import thresholds_at
 
 COSTS = ("wrong", "abstain", "reroute", "reroute_fixes")
 

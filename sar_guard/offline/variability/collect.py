@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from sar_guard.core.errors import describe_error, logger
-from sar_guard.core.limits import MAX_RUNS
-from sar_guard.engine.settings import check_count
+from sar_guard.core.limits import MAX_RUNS, check_count
 from sar_guard.offline.data_file import DataError
 from sar_guard.offline.recording.trace_log import TraceLog, open_log
 from sar_guard.offline.variability.metrics import FEWEST_RUNS

@@ -121,7 +121,11 @@ def test_no_part_of_a_stop_string_is_released(text, stops):
 def test_every_way_gives_the_same_greedy_answer(llm, call):
     expected, message = llm.invoke(HELLO), call(llm, HELLO)
 
-    assert (message.text, entries_of(message)) == (expected.text, entries_of(expected))
+    # The first call computes the prompt, and later ones reuse it, which rounds otherwise.
+    assert (message.text, entries_of(message)) == (
+        expected.text,
+        [pytest.approx(each, abs=1e-4) for each in entries_of(expected)],
+    )
     assert "".join(entry["token"] for entry in entries_of(message)) == message.text
     assert (message.response_metadata["finish_reason"], message.usage_metadata["output_tokens"]) == ("length", 12)
 
