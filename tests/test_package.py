@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
     [
         ("import sar_guard", {"torch", "numpy", "pydantic", "langchain_core"}),
         ("from sar_guard import SARGuard; SARGuard()", {"torch", "transformers", "openai"}),
-        ("import sar_guard.cli", {"torch", "transformers", "openai"}),
+        ("import sar_guard.cli", {"torch", "transformers", "openai", "langchain_core"}),
         ("from sar_guard import *; SARGuard().wrap(LocalChatModel('a/b')); import sar_guard.testing", {"torch"}),
     ],
 )
@@ -25,9 +25,13 @@ def test_nothing_heavy_is_imported_before_it_is_used(code, heavy):
     assert not heavy & set(loaded.split())
 
 
+def test_at_most_six_modules_lie_at_the_top():
+    assert len(list(ROOT.glob("sar_guard/*.py"))) <= 6
+
+
 def test_every_public_name_loads():
-    assert [getattr(sar_guard, name).__name__ for name in sar_guard.__all__] == sar_guard.__all__
-    assert not hasattr(sar_guard, "Pipeline")
+    assert [getattr(sar_guard, name).__name__ for name in sar_guard.__all__] == sar_guard.__all__ != []
+    assert not hasattr(sar_guard, "Engine")
 
 
 def test_the_first_use_of_a_model_announces_its_download(caplog, tmp_path):

@@ -53,7 +53,6 @@ class _Judge:
 
     def __init__(self, plan: Plan, trace: Trace, backend: Backend, models: Models, deadline: Deadline | None) -> None:
         self._plan, self._trace, self._backend, self._models, self._deadline = plan, trace, backend, models, deadline
-        self._reads_tool_calls = plan.request.reads_tool_calls or not plan.kind.is_prose
         self.found = Findings(id=trace.id, trace=trace, receipt=backend.receipt)
         self.texts = [trace.answer.text]
         """What no reason may quote."""
@@ -93,7 +92,7 @@ class _Judge:
                 self.found.explanation = explain(alone.answer, (yield from self._measure(alone, EXPLAINING_SIGNALS)))
             return guess
         first = (yield from self._draw(FIRST_SAMPLES)) if self._plan.request.count > FIRST_SAMPLES else []
-        if sum(has_text(sample, tool_calls=self._reads_tool_calls) for sample in first) < FIRST_SAMPLES:
+        if sum(has_text(sample, is_prose=self._plan.kind.is_prose) for sample in first) < FIRST_SAMPLES:
             return None
         warnings_before = self.found.warnings
         confidence = yield from self._score(first, FIRST_SAMPLES)
@@ -130,7 +129,7 @@ class _Judge:
             self._trace.model_copy(update={"samples": samples}),
             count,
             logprobs=Input.SAMPLE_LOGPROBS in plan.required,
-            tool_calls=self._reads_tool_calls,
+            is_prose=self._plan.kind.is_prose,
         )
         found.trace, found.samples = trace, len(trace.samples)
         self._warn(*warnings)

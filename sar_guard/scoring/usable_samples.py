@@ -23,10 +23,10 @@ def check_answer(answer: Generation, *, logprobs: bool) -> None:
         raise ScoringError(f"answer.logprobs: the answer has no log-probabilities; {CURE}")
 
 
-def select(trace: Trace, count: int, *, logprobs: bool, tool_calls: bool = False) -> Selection:
-    """Keep those of the first `count` samples that have text. A call to a tool is text only with `tool_calls`."""
+def select(trace: Trace, count: int, *, logprobs: bool, is_prose: bool = True) -> Selection:
+    """Keep those of the first `count` samples that have text."""
     first = trace.samples[:count]
-    usable = {index: sample for index, sample in enumerate(first) if has_text(sample, tool_calls=tool_calls)}
+    usable = {index: sample for index, sample in enumerate(first) if has_text(sample, is_prose=is_prose)}
     empty = len(first) - len(usable)
     if len(usable) < min(count, MIN_SAMPLES):
         raise ScoringError(f"samples: {MIN_SAMPLES} usable samples are needed; found {len(usable)}, and {empty} empty")
@@ -45,8 +45,9 @@ def select(trace: Trace, count: int, *, logprobs: bool, tool_calls: bool = False
     return Selection(trace.model_copy(update=whole), empty, warnings)
 
 
-def has_text(sample: Generation, *, tool_calls: bool) -> bool:
-    return bool(sample.text.strip()) and (tool_calls or not sample.calls)
+def has_text(sample: Generation, *, is_prose: bool) -> bool:
+    """Beside prose a tool call has none: calls that agree with each other would vouch for the answer."""
+    return bool(sample.text.strip()) and not (is_prose and sample.calls)
 
 
 def _whole_characters(generation: Generation) -> Generation:

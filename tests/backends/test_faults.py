@@ -16,8 +16,8 @@ from sar_guard import Abstain, Raise, Reroute, UncertainAnswerError, get_verdict
 from sar_guard.backends.fetcher import BACKOFF_SECONDS
 from sar_guard.backends.flow_control import FAILED_CALLS_TO_STOP, LONGEST_TRIAL_SECONDS, PAUSE_SECONDS
 from sar_guard.core.waiting import Wait
-from tests.adapters.langchain.test_sample_requests import every_entry, through_chain, through_model
 from tests.support.apps import ABSTENTION, PROMPT, every_way, leaks, make_guard, sure, sync_and_async
+from tests.support.ways_in import every_entry, through_chain, through_model
 from tests.support.wire import API_KEY, FakeOllama, FakeOpenAI, chat_openai
 
 BLOCKING = {"threshold": 0.5, "on_uncertain": Abstain()}
@@ -57,12 +57,12 @@ class Faulty(FakeOpenAI):
         super().__init__(**settings)
         self.faults, self.down, self.attempts = chain(faults, repeat(None)), down, 0
 
-    def _handle(self, request):
+    def handle(self, request):
         if request.method == "POST":
             self.attempts += 1
             if fault := self.down or (b'"n":' in request.content and next(self.faults)):
                 return fault()
-        return super()._handle(request)
+        return super().handle(request)
 
 
 @sync_and_async
@@ -212,14 +212,14 @@ class Stuck(FakeOpenAI):
 
     def model(self):
         client = httpx2.AsyncClient(transport=httpx2.MockTransport(self._hold))
-        return chat_openai(self._handle, http_async_client=client)
+        return chat_openai(self.handle, http_async_client=client)
 
     async def _hold(self, request):
         if b'"n":' in request.content:
             self.free -= 1
             if self.free < 0:
                 await self._wait()
-        return self._handle(request)
+        return self.handle(request)
 
     async def _wait(self):
         self.held += 1
@@ -353,7 +353,7 @@ def test_one_failed_request_of_several_does_not_lose_the_later_ones():
 
 def test_a_redirect_of_the_samples_is_not_followed():
     server = Faulty(lambda: httpx2.Response(307, headers={"location": "/v1/chat/completions"}))
-    llm = server.model(http_client=httpx2.Client(transport=httpx2.MockTransport(server._handle), follow_redirects=True))
+    llm = server.model(http_client=httpx2.Client(transport=httpx2.MockTransport(server.handle), follow_redirects=True))
 
     assert "HTTP 307" in get_verdict(through_model(llm).invoke("Capital?")).reason
 
@@ -361,7 +361,7 @@ def test_a_redirect_of_the_samples_is_not_followed():
 @pytest.mark.parametrize("body", ['{"choices": []}', '{"choices": [{}]}', '{"error": {"message": "no"}}', "[]"])
 def test_any_junk_in_place_of_the_answer_ends_in_on_error(body):
     ollama = FakeOllama()
-    ollama._handle = lambda request: httpx.Response(200, text=body)
+    ollama.handle = lambda request: httpx.Response(200, text=body)
 
     for llm in (Faulty(down=junk(body)).model(), ollama.model()):
         assert through_model(llm, **BLOCKING).invoke("Capital?").text == ABSTENTION

@@ -10,10 +10,10 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from sar_guard import get_verdict
 from sar_guard.testing import ScriptedChatModel
-from tests.adapters.langchain.test_sample_requests import City, every_entry, through_chain, through_model, weather
 from tests.support import simulated
 from tests.support.apps import every_way, make_guard, sure, sync_and_async, total
 from tests.support.simulated import BY_NAME, RAW, entry
+from tests.support.ways_in import City, every_entry, through_chain, through_model, weather
 from tests.support.wire import FakeOllama, FakeOpenAI
 
 every_server = pytest.mark.parametrize("name", BY_NAME)

@@ -8,7 +8,6 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_core.runnables import RunnableLambda
 
 from sar_guard import Abstain, Flag, Raise, Reroute, UncertainAnswerError, get_verdict
-from tests.adapters.langchain.test_sample_requests import City, through_chain, through_model, weather
 from tests.support.apps import (
     ABSTENTION,
     DRAFT,
@@ -21,6 +20,7 @@ from tests.support.apps import (
     sync_and_async,
 )
 from tests.support.traces import trace
+from tests.support.ways_in import City, through_chain, through_model, weather
 from tests.support.wire import FakeOllama, FakeOpenAI
 
 both_wrappers = pytest.mark.parametrize("guarded", [through_model, through_chain])

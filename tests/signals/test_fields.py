@@ -1,6 +1,5 @@
 import json
 import math
-import re
 from typing import Literal
 
 import pytest
@@ -10,15 +9,8 @@ from pydantic import BaseModel
 
 from sar_guard import Abstain, Flag, SARGuard, UncertainAnswerError, calibrate, get_verdict, register_estimator
 from tests.support.apps import every_way, leaks, make_guard
+from tests.support.traces import written
 from tests.support.wire import FakeOpenAI
-
-
-def written(value, surprises=None, **keys):
-    """Tokens are words, numbers and single marks. Those that `surprises` does not name are certain."""
-    text = value if isinstance(value, str) else json.dumps(value)
-    tokens = re.findall(r"\s*(?:[^\W_]+|\S)", text)
-    logprobs = [-(surprises or {}).get(token.strip(), 0.0) for token in tokens]
-    return {"text": text, "tokens": tokens, "logprobs": logprobs, **keys}
 
 
 def verdict_of(answer, *samples, surprises=None, threshold=0.6, **keys):

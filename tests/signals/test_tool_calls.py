@@ -22,8 +22,8 @@ from sar_guard import (
     route_by_verdict,
 )
 from sar_guard.testing import ScriptedChatModel
-from tests.signals.test_fields import written
 from tests.support.apps import ABSTENTION, every_way, leaks, make_guard, sample_calls, sync_and_async
+from tests.support.traces import written
 from tests.support.wire import FakeOpenAI
 
 THREAD = {"configurable": {"thread_id": "1"}}

@@ -46,9 +46,9 @@ class FakeOpenAI:
         return [body for body in self.requests if "n" in body]
 
     def model(self, **settings):
-        return chat_openai(self._handle, **settings)
+        return chat_openai(self.handle, **settings)
 
-    def _handle(self, request):
+    def handle(self, request):
         if request.url.path != "/v1/chat/completions":
             return httpx2.Response(404)
         body = json.loads(request.content)
@@ -100,10 +100,10 @@ class FakeOllama:
         self.requests = []
 
     def model(self, **settings):
-        transport = httpx.MockTransport(self._handle)
+        transport = httpx.MockTransport(self.handle)
         return ChatOllama(model="smol", base_url="http://127.0.0.1", client_kwargs={"transport": transport}, **settings)
 
-    def _handle(self, request):
+    def handle(self, request):
         body = json.loads(request.content)
         self.requests.append(body)
         reply = {"model": "smol", "message": {"role": "assistant", "content": self.answer}, "done": True}

@@ -18,7 +18,6 @@ from sar_guard.offline.pair_cache import Meter
 from sar_guard.scoring import formulas
 from sar_guard.scoring.combiner import Combiner, Formula
 from sar_guard.scoring.explanation import explain
-from sar_guard.scoring.usable_samples import select
 from sar_guard.signals.registry import measure
 from sar_guard.signals.signal import Input
 
@@ -134,7 +133,8 @@ class Measurer:
         }
 
     def _study_evidence(self, trace: Trace, shifted: list[Combiner], row: Measured) -> None:
-        usable = select(trace, self.engine.settings.samples, logprobs=True).trace
+        judging = self.engine.aside(estimators=(shifted[0],), explain=False, is_pinned=True)
+        usable = run(judging.judge_trace(trace)).trace or trace
         needs = frozenset(need for estimator in shifted for need in estimator.needs)
         evidence = measure(usable, self.engine.models, needs)
         count = len(usable.samples)

@@ -10,7 +10,6 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
 from sar_guard import Abstain, Raise, Reroute, Review, UncertainAnswerError, get_verdict, route_by_verdict
-from tests.adapters.langchain.test_sample_requests import City, weather
 from tests.support.apps import (
     ABSTENTION,
     DRAFT,
@@ -23,6 +22,7 @@ from tests.support.apps import (
     sure,
     sync_and_async,
 )
+from tests.support.ways_in import City, weather
 from tests.support.wire import FakeOpenAI
 
 ASKED = {"messages": "Capital?"}

@@ -18,7 +18,6 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from sar_guard import Abstain, LocalChatModel, Raise, UncertainAnswerError, get_verdict
 from sar_guard.adapters.langchain.guarded_model import GuardedChatModel
 from sar_guard.testing import ScriptedChatModel
-from tests.adapters.langchain.test_sample_requests import City, weather
 from tests.support.apps import (
     ABSTENTION,
     DRAFT,
@@ -34,6 +33,7 @@ from tests.support.apps import (
     sure,
     total,
 )
+from tests.support.ways_in import City, weather
 from tests.support.wire import API_KEY, FakeOpenAI
 
 TOOL_CALL = {"name": "weather", "arguments": {"city": "Paris"}}

@@ -6,13 +6,14 @@ import json
 import math
 import threading
 
+import httpx
+import pydantic
 import pytest
 from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import RunnableLambda
-from langchain_core.tools import tool
+from langchain_ollama import ChatOllama
 from langsmith.utils import tracing_is_enabled
-from pydantic import BaseModel
 
 from sar_guard import Abstain, get_verdict
 from tests.support.apps import (
@@ -26,32 +27,8 @@ from tests.support.apps import (
     sure,
     sync_and_async,
 )
+from tests.support.ways_in import City, every_entry, through_chain, through_model, weather
 from tests.support.wire import API_KEY, FakeOllama, FakeOpenAI
-
-
-@tool
-def weather(city: str) -> str:
-    """Give the weather in a city."""
-    return "sunny"
-
-
-class City(BaseModel):
-    name: str
-
-
-def through_model(llm, **settings):
-    return make_guard(**settings).wrap(llm)
-
-
-def through_chain(llm, **settings):
-    return make_guard(**settings).wrap(RunnableLambda(lambda text: text) | llm)
-
-
-def through_callback(llm, **settings):
-    return llm.with_config(callbacks=[make_guard(**settings).callback(llm)])
-
-
-every_entry = pytest.mark.parametrize("guarded", [through_model, through_chain, through_callback])
 
 
 @every_entry
@@ -122,8 +99,13 @@ def test_a_streaming_model_still_gives_k_samples(guarded, call):
     assert (verdicts[0].samples, len(server.sample_requests)) == (5, 1)
 
 
+@pydantic.dataclasses.dataclass
+class Town:
+    name: str
+
+
 @every_entry
-@pytest.mark.parametrize("response_format", [{"type": "json_object"}, City])
+@pytest.mark.parametrize("response_format", [{"type": "json_object"}, City, Town])
 def test_samples_carry_the_drafts_tools_stop_list_and_format(guarded, response_format):
     server = FakeOpenAI('{"name": "Paris"}')
     llm = server.model().bind_tools([weather], strict=True).bind(stop=["END"], response_format=response_format)
@@ -327,3 +309,16 @@ async def test_scoring_leaves_the_event_loop_free():
 
 async def test_a_sync_call_works_inside_a_running_loop():
     assert get_verdict(make_guard().wrap(PROMPT | sure()).invoke({"question": "Capital?"})).status == "scored"
+
+
+def test_ollamas_samples_keep_the_models_own_credentials():
+    seen, server = [], FakeOllama()
+
+    def handle(request):
+        seen.append((request.headers["authorization"], request.headers["x-team"]))
+        return server.handle(request)
+
+    connection = {"transport": httpx.MockTransport(handle), "auth": ("ada", "secret"), "headers": {"x-team": "a"}}
+    through_model(ChatOllama(model="smol", client_kwargs=connection)).invoke("Capital?")
+
+    assert seen == [("Basic YWRhOnNlY3JldA==", "a")] * 6

@@ -1,6 +1,9 @@
 """Chat completions through the service, with the official client."""
 
 import json
+import re
+import subprocess
+import sys
 
 import httpx
 import openai
@@ -278,3 +281,25 @@ def test_an_error_that_opens_a_stream_keeps_its_code(service, upstream):
     upstream.fault = lambda body: PlainTextResponse('data: {"error": {"message": "too long", "code": 400}}\n\n')
     reply = post(service(), stream=True)
     assert (reply.status_code, reply.json()["error"]["message"]) == (400, "too long")
+
+
+WITHOUT_LANGCHAIN = """
+import sys
+
+sys.modules.update(dict.fromkeys(["langchain", "langchain_core", "langchain_openai", "langsmith", "openai"]))
+import sar_guard.cli
+from sar_guard.server import create_app
+from starlette.testclient import TestClient
+
+for action in ("flag", "abstain"):
+    settings = {"base_url": sys.argv[1], "estimator": "sar_plus", "threshold": 0.5, "on_uncertain": action}
+    with TestClient(create_app(settings)) as client:
+        for stream in (False, True):
+            body = {"model": "small", "messages": [{"role": "user", "content": "guess"}], "stream": stream}
+            print(client.post("/v1/chat/completions", json=body).text)
+"""
+
+
+def test_the_proxy_runs_where_langchain_cannot_be_imported(upstream):
+    said = subprocess.check_output([sys.executable, "-c", WITHOUT_LANGCHAIN, upstream.url], text=True)
+    assert re.findall(r'"status":"uncertain","action":"(\w+)"', said) == ["flag", "flag", "abstain", "abstain"]
