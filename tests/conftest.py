@@ -14,6 +14,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--store-replies", action="store_true", help="keep what real models say in the docs' tests")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share something slow to start run on one worker, so that it starts once."""
+    for item in items:
+        names = {*item.fixturenames, *(mark.name for mark in item.iter_markers())}
+        if group := next(
+            (name for name in ("ollama", "ray", "browser") if name in names or f"[{name}" in item.name), None
+        ):
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def llama_cpp(tmp_path_factory):
     """The base URL of a real llama.cpp, with its default of four slots."""

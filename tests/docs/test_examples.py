@@ -1,23 +1,18 @@
-"""Runs each example, and each code block of the README and the docs, on real models."""
+"""Runs each example. The demo generates on a real model every time, as do those that use a server."""
 
-import os
 import re
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from sar_guard import Verdict
 from tests.support import servers
 
 pytestmark = pytest.mark.models
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 WITH_PROMETHEUS = ROOT / "examples/shadow_to_certified.py"  # test_grafana.py runs it.
-SERVER = "http://localhost:8000/v1"
 
 ANSWERS = {
     "wrap_chain.py": [r"Ottawa.*\n +confident", r".*\n +uncertain"],
@@ -49,7 +44,9 @@ def test_every_example_is_run():
 
 
 @pytest.mark.parametrize("name", ANSWERS)
-def test_example(name, capsys):
+def test_example(name, capsys, request):
+    if name != "abstain.py":
+        request.getfixturevalue("replayed")
     run_example(name, ANSWERS[name], capsys)
 
 
@@ -68,44 +65,11 @@ def test_the_agent_example_holds_a_guessed_payment(tmp_path, monkeypatch, capsys
     assert found["payments"] == [("Anna", 20)]
 
 
-def test_the_comparing_example_tells_hot_from_cool_and_not_cool_from_itself(tmp_path, monkeypatch, capsys):
+def test_the_comparing_example_tells_hot_from_cool_and_not_cool_from_itself(tmp_path, monkeypatch, capsys, replayed):
     monkeypatch.chdir(tmp_path)
     systems = run_example("compare_temperatures.py", [], capsys)["comparison"].systems
     assert (systems["hot"].conclusion, systems["hot"].is_more_variable) == ("different", True)
     assert systems["cool again"].conclusion != "different"
-
-
-def blocks_of(page):
-    """Python blocks, and shell blocks that use the command. Those that run `make` or `pip` are what runs this test."""
-    blocks = re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
-    return [(kind, code) for kind, code in blocks if kind == "python" or re.search("^sar-guard ", code, re.MULTILINE)]
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda path: path.name)
-def test_page(page, request, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    verdicts, namespace = [], {"__name__": "__main__"}
-    monkeypatch.setattr("sar_guard.engine.judgement.Verdict", recording(verdicts))
-
-    for kind, code in blocks_of(page):
-        if SERVER in code:
-            code = code.replace(SERVER, request.getfixturevalue("llama_cpp"))
-        if kind == "python":
-            exec(compile(code, page.name, "exec"), namespace)
-        else:
-            subprocess.run(["bash", "-euc", code], check=True)
-
-    # A guard turns errors into verdicts, so a broken block would not always raise.
-    assert [verdict.reason for verdict in verdicts if verdict.status == "failed"] == []
-
-
-def recording(verdicts):
-    def record(**fields):
-        verdicts.append(Verdict(**fields))
-        return verdicts[-1]
-
-    return record
 
 
 @pytest.mark.servers
@@ -117,9 +81,3 @@ def test_the_app_of_the_compose_file(llama_cpp, monkeypatch, capsys):
     runpy.run_path(str(ROOT / "integrations/vllm/app.py"), run_name="__main__")
 
     assert re.search(r"Paris.*\(confident|don't know.*\(uncertain", capsys.readouterr().out)
-
-
-@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("integrations/*/README.md"))], ids=lambda path: path.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -42,12 +42,14 @@ def has_data(url, query):
 
 
 @pytest.mark.models
-def test_the_example_walks_the_loop_and_every_query_has_data(tmp_path):
+def test_the_example_walks_the_loop_and_every_query_has_data(tmp_path, request, monkeypatch):
     queries = [target["expr"] for panel in PANELS for target in panel["targets"]]
     queries = [query.replace("$guard", ".*").replace("$__rate_interval", "1m") for query in queries]
     queries += [rule.get("record") or rule["expr"].rpartition(" > ")[0] for rule in ALL_RULES]  # No alert is due.
     port, said = servers.free_port(), ""
-    command = [sys.executable, "-u", ROOT / "examples/shadow_to_certified.py", "--port", str(port)]
+    replay = ["-m", "tests.docs.replay", *(["--store"] if request.config.getoption("--store-replies") else [])]
+    command = [sys.executable, "-u", *replay, ROOT / "examples/shadow_to_certified.py", "--port", str(port)]
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     with (
         servers.prometheus(tmp_path, port, RULES) as url,
         subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as app,

@@ -1,0 +1,63 @@
+"""Replays what `LocalChatModel` said to the docs and the examples, since generating it takes minutes on two cores.
+
+A call that is not in `replies.jsonl` runs on the real model. `make test-docs` writes that file anew.
+`python -m tests.docs.replay [--store] PROGRAM ...` runs a program so.
+"""
+
+import json
+import runpy
+import sys
+import threading
+from contextlib import contextmanager
+from hashlib import blake2b
+from pathlib import Path
+from unittest.mock import patch
+
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+
+from sar_guard import LocalChatModel
+
+REPLIES = Path(__file__).with_name("replies.jsonl")
+
+
+@contextmanager
+def replaying(*, store=False):
+    known = dict(map(json.loads, REPLIES.read_text().splitlines())) if REPLIES.exists() else {}
+    generate, lock = LocalChatModel._generate, threading.Lock()
+
+    def replay(llm, messages, stop=None, run_manager=None, **kwargs):
+        call = [llm.model, [(each.type, each.text) for each in messages], stop or llm.stop, dict(llm._options(kwargs))]
+        key = blake2b(json.dumps(call).encode(), digest_size=8).hexdigest()
+        if key not in known:
+            result = generate(llm, messages, stop, run_manager, **kwargs)
+            if not store:
+                return result
+            with lock, REPLIES.open("a") as file:
+                known[key] = [_packed(each.message) for each in result.generations]
+                print(json.dumps([key, known[key]], separators=(",", ":")), file=file)
+        return ChatResult(generations=[ChatGeneration(message=_unpacked(llm, *each)) for each in known[key]])
+
+    with patch.object(LocalChatModel, "_generate", replay):
+        yield
+
+
+def _packed(message):
+    entries = [[each["token"], round(each["logprob"], 3)] for each in message.response_metadata["logprobs"]["content"]]
+    return [entries, message.response_metadata["finish_reason"], message.usage_metadata["input_tokens"]]
+
+
+def _unpacked(llm, entries, finish_reason, read):
+    logprobs = {"content": [{"token": token, "logprob": logprob} for token, logprob in entries]}
+    return AIMessage(
+        "".join(token for token, _ in entries),
+        response_metadata={"logprobs": logprobs, "finish_reason": finish_reason, "model_name": llm.model},
+        usage_metadata={"input_tokens": read, "output_tokens": len(entries), "total_tokens": read + len(entries)},
+    )
+
+
+if __name__ == "__main__":
+    stores = sys.argv[1] == "--store"
+    sys.argv = sys.argv[1 + stores :]
+    with replaying(store=stores):
+        runpy.run_path(sys.argv[0], run_name="__main__")
