@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from sar_guard.backends.endpoints import Endpoints
 from sar_guard.core import extras
+from sar_guard.core.errors import logger
 from sar_guard.core.limits import check_count
 from sar_guard.core.records import Trace, Verdict
 from sar_guard.core.waiting import run
 from sar_guard.engine import profile_settings
 from sar_guard.engine.engine import Engine
-from sar_guard.engine.plan import check_actions
+from sar_guard.engine.plan import check_actions, holds_for_structures
 from sar_guard.engine.settings import Settings, find_estimators
 from sar_guard.models.loading import PAIR_PRECISIONS, checked_device, checked_precision
 from sar_guard.models.similarity.registry import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, LazyModel, SimilaritySource
@@ -45,6 +46,10 @@ _DEFAULTS: dict[str, Any] = {
     "entailment": DEFAULT_ENTAILMENT,
     "adaptive": False,
 }
+_FROM_THE_FIRST_RELEASE = (
+    "sar-guard: this profile is from release 0.1.0. Its promise is void if any of its traces had a schema or a tool"
+    " call, and under it every answer to a schema fails; calibrate again"
+)
 
 
 class SARGuard:
@@ -174,6 +179,8 @@ class SARGuard:
             shadow=None if shadow is None else Shadow(shadow),
         )
         check_actions(self._engine.text_plan)
+        if profile and not holds_for_structures(profile, settings.estimators[0]):
+            logger.warning(_FROM_THE_FIRST_RELEASE)
 
     @overload
     def wrap(  # type: ignore[overload-overlap]

@@ -47,7 +47,7 @@ class Engine:
             check_actions(engine.text_plan)
         return engine
 
-    def aside(self, **changes: Any) -> "Engine":
+    def with_settings(self, **changes: Any) -> "Engine":
         """With other settings, for a judgement that is not reported."""
         return replace(self, settings=replace(self.settings, **changes), origin=Origin())
 

@@ -15,7 +15,7 @@ from sar_guard.engine.engine import Engine, reason_for
 from sar_guard.engine.judge import check_before_sampling, judge, load_models
 from sar_guard.engine.judgement import Judgement, failed
 from sar_guard.engine.plan import Plan, plan
-from sar_guard.engine.question import Around, documents_of, question_of
+from sar_guard.engine.question import ChainContext, documents_of, question_of
 from sar_guard.policy.actions import Raise
 from sar_guard.scoring.kinds import Skip
 from sar_guard.signals.signal import Input
@@ -24,7 +24,7 @@ C = TypeVar("C", bound=Client)
 
 # The rest of the timeout is kept for scoring the samples that did arrive.
 _SAMPLING_SHARE = 0.8
-_NOTHING = Around()
+_NOTHING = ChainContext()
 
 
 class LiveCall(Generic[C]):
@@ -57,12 +57,12 @@ class LiveCall(Generic[C]):
         if not engine.shadow and not engine.text_plan.stops_early:
             yield from self.backend.start_early(engine.text_plan.request)
 
-    def judge(self, draft: Reply, around: Around = _NOTHING) -> Steps[Judgement]:
+    def judge(self, draft: Reply, around: ChainContext = _NOTHING) -> Steps[Judgement]:
         engine = self.engine
         if engine.shadow:
             return engine.skipped(engine.shadow.offer(lambda: self._for_later(draft, around)), draft.verdict)
         if draft.verdict and draft.verdict.action not in ("pass", "flag"):
-            self._note(engine)
+            self._note_origin(engine)
             self.backend.answered(draft)
             reason = "an inner guard replaced the model's answer, so there is none to score"
             return engine.failed(reason, draft.verdict)
@@ -70,10 +70,10 @@ class LiveCall(Generic[C]):
 
     def judge_part(self, part: Reply) -> Steps[Judgement]:
         """Some sentences of a draft that is still being written, against the same samples as the whole."""
-        return self._judge(self.engine.aside(explain=False), part, _NOTHING)
+        return self._judge(self.engine.with_settings(explain=False), part, _NOTHING)
 
     def failed_to_answer(self, error: Exception) -> tuple[Judgement, Fault]:
-        self._note(self.engine)
+        self._note_origin(self.engine)
         fault = self.backend.unanswered(error)
         return self.engine.failed(f"the model gave no answer: {fault.description}"), fault
 
@@ -85,8 +85,8 @@ class LiveCall(Generic[C]):
         yield from self.engine.report(judgement.acting(Raise()).verdict)
         raise error
 
-    def _judge(self, engine: Engine, draft: Reply, around: Around) -> Steps[Judgement]:
-        self._note(engine)
+    def _judge(self, engine: Engine, draft: Reply, around: ChainContext) -> Steps[Judgement]:
+        self._note_origin(engine)
         self.backend.answered(draft)
         planned = engine.text_plan
         try:
@@ -117,7 +117,7 @@ class LiveCall(Generic[C]):
             **engine.origin.made_under,
         )
 
-    def _completed(self, outline: Trace, engine: Engine, planned: Plan, around: Around) -> Trace:
+    def _completed(self, outline: Trace, engine: Engine, planned: Plan, around: ChainContext) -> Trace:
         answer = self.backend.answer(logprobs=Input.ANSWER_LOGPROBS in planned.required)
         question = question_of(engine, self.client, around)
         documents = documents_of(engine, self.client, around, question) if Input.DOCUMENTS in planned.required else None
@@ -125,10 +125,10 @@ class LiveCall(Generic[C]):
         engine.origin.question, engine.origin.answer = question, answer.text
         return trace
 
-    def _note(self, engine: Engine) -> None:
+    def _note_origin(self, engine: Engine) -> None:
         engine.origin.made_under, engine.origin.turns = self.client.made_under(), self.client.turns()
 
-    def _for_later(self, draft: Reply, around: Around) -> Callable[[], None]:
+    def _for_later(self, draft: Reply, around: ChainContext) -> Callable[[], None]:
         """With copies, since the application goes on to change its history and its input."""
         engine, client = replace(self.engine, shadow=None, origin=replace(self.engine.origin)), self.client.snapshot()
         around = around._replace(input=dict(around.input)) if isinstance(around.input, Mapping) else around

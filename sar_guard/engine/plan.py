@@ -13,7 +13,7 @@ from sar_guard.policy.profile import Profile
 from sar_guard.scoring import early_stopping
 from sar_guard.scoring.combiner import Combiner
 from sar_guard.scoring.explanation import EXPLAINING_SIGNALS
-from sar_guard.scoring.kinds import KINDS, STRUCTURE, TEXT, TOOL_CALL, Choice, Kind, Skip
+from sar_guard.scoring.kinds import KINDS, TEXT, TOOL_CALL, Kind, Preferences, Skip, was_asked_for_a_structure
 from sar_guard.signals.fields import answer_tools
 from sar_guard.signals.registry import inputs_of
 from sar_guard.signals.signal import Input
@@ -89,13 +89,15 @@ def plan(settings: Settings, trace: Trace) -> Plan | Skip:
     """It reads the answer's text and tool calls, and the form that was asked for, and no token or sample."""
     policy, profile = _policy_of(settings), settings.profile
     judges_tool = (lambda name: policy.for_tool(name) is not None) if policy.tool_calls else None
-    choice = Choice(settings.estimators, settings.is_pinned or profile is not None, settings.adaptive, judges_tool)
-    kind = next(kind for kind in KINDS if kind.matches(trace, choice))
-    if isinstance(combiners := kind.combiners(trace, choice), Skip):
+    preferences = Preferences(
+        settings.estimators, settings.is_pinned or profile is not None, settings.adaptive, judges_tool
+    )
+    kind = next(kind for kind in KINDS if kind.matches(trace, preferences))
+    if isinstance(combiners := kind.combiners(trace, preferences), Skip):
         return combiners
     if kind is TOOL_CALL and settings.policy.tool_calls:  # Their thresholds are then the user's own.
         policy, profile = policy.with_answer_tools(answer_tools(trace)), None
-    if kind is STRUCTURE and profile and not _holds_for_structures(profile, combiners[0]):
+    if profile and was_asked_for_a_structure(trace) and not holds_for_structures(profile, combiners[0]):
         raise ScoringError(_UNCERTIFIED)
     return Plan(settings, kind, combiners, policy, profile)
 
@@ -134,5 +136,6 @@ def _policy_of(settings: Settings) -> Policy:
     return replace(policy, tool_calls=True) if is_implied else policy
 
 
-def _holds_for_structures(profile: Profile, decider: Combiner) -> bool:
+def holds_for_structures(profile: Profile, decider: Combiner) -> bool:
+    """Else `calibrate` may have let the fields' score decide, and written the decider's name over it."""
     return profile.holds_for_structures or decider.parts == "fields" or not decider.is_built_in

@@ -12,7 +12,7 @@ _QUESTION_KEYS = ("question", "query", "input")
 _DOCUMENT_KEYS = ("documents", "context")
 
 
-class Around(NamedTuple):
+class ChainContext(NamedTuple):
     """What a chain showed beside its model's call."""
 
     input: Any = None
@@ -24,7 +24,7 @@ def question_of_input(chain_input: Any) -> str | None:
     return next((str(value) for value in given if isinstance(value, str)), None)
 
 
-def question_of(engine: Engine, client: Client, around: Around) -> str:
+def question_of(engine: Engine, client: Client, around: ChainContext) -> str:
     if not engine.question:
         given = question_of_input(around.input)
         return last_user_turn(engine.origin.turns) if given is None else given
@@ -33,7 +33,7 @@ def question_of(engine: Engine, client: Client, around: Around) -> str:
     return str(question)
 
 
-def documents_of(engine: Engine, client: Client, around: Around, question: str) -> list[str]:
+def documents_of(engine: Engine, client: Client, around: ChainContext, question: str) -> list[str]:
     if engine.documents:
         return _texts(_call("documents", engine.documents, client.messages(), around.input))
     given = map(around.input.get, _DOCUMENT_KEYS) if isinstance(around.input, Mapping) else ()

@@ -37,7 +37,7 @@ def rewrite(engine: Engine, action: Rewrite, judgement: Judgement, draft: str) -
 def _consensus(engine: Engine, trace: Trace, first: Verdict) -> Steps[Rewritten]:
     if not (swapped := with_consensus(trace)):
         return None
-    verdict, action, *_ = yield from engine.aside(explain=False).judge_trace(swapped)
+    verdict, action, *_ = yield from engine.with_settings(explain=False).judge_trace(swapped)
     if action is not None:
         return None
     return swapped.answer.text, verdict.model_copy(update={"action": first.action, "previous": first})

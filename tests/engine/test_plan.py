@@ -64,7 +64,8 @@ def test_a_profile_from_tool_calls_judges_them_and_keeps_its_promise():
 
 
 @pytest.mark.parametrize("path", ["profile.json", "profile_of_structures.json"])
-def test_a_profile_of_the_first_release_vouches_for_no_structure(path, tmp_path):
+@pytest.mark.parametrize("answer", ['{"a": 1}', '{"a": "cut', '"scalar"'])
+def test_a_profile_of_the_first_release_vouches_for_no_structure(path, answer, tmp_path, caplog):
     """Nothing in it says whether its threshold was found on the fields' score."""
     Profile.load(STORED / path).save(saved_again := tmp_path / "profile.json")
     guard = SARGuard(profile=saved_again, on_uncertain=Abstain())
@@ -73,8 +74,9 @@ def test_a_profile_of_the_first_release_vouches_for_no_structure(path, tmp_path)
 
     assert (verdict.status, verdict.action, verdict.p_correct) == ("failed", "abstain", None)
     assert "calibrate again" in verdict.reason
+    assert "promise is void if" in caplog.text
     with pytest.raises(UncertainAnswerError, match="calibrate again"):
-        guard.wrap(ScriptedChatModel(answer='{"a": 1}')).invoke("?", response_format={"type": "json_object"})
+        guard.wrap(ScriptedChatModel(answer=answer)).invoke("?", response_format={"type": "json_object"})
 
 
 @pytest.mark.parametrize("estimator", ["fields", "own"])
@@ -102,6 +104,21 @@ def test_a_log_of_every_kind_is_calibrated_on_the_estimator_that_scored_all_answ
     assert (from_log.estimator, from_log.measured["labels"]) == ("pe", 200)
     assert (from_log.threshold, from_log.measured) == (from_traces.threshold, from_traces.measured)
     assert caplog.text.count("30 answers call a tool") == 2
+
+
+def test_naming_tool_calls_too_does_not_count_served_calls_against_another_estimator(tmp_path):
+    rows = [*labelled(40), *labelled(40, calls=True)]
+    path, both = write(tmp_path / "t.jsonl", rows), ["--estimator", "pe", "--estimator", "tool_calls"]
+
+    alone, beside = (evaluate(tmp_path, path, *flags)[1]["sets"][0]["estimators"]["pe"] for flags in (both[:2], both))
+
+    assert alone["auroc"] == beside["auroc"]
+    assert calibrate(rows, coverage=0.4, estimator=["pe", "tool_calls"]).measured["labels"] == 40
+
+
+def test_json_that_fields_judges_is_no_prose_even_without_a_schema():
+    guard = SARGuard(estimator="fields", threshold=0.5, refusals=["I don't know"])
+    assert guard.score(trace(*['{"a": "I don\'t know"}'] * 5)).status == "confident"
 
 
 def test_eval_reports_each_estimators_own_score_of_a_structure(tmp_path):
@@ -142,7 +159,7 @@ def test_a_stored_call_to_a_tool_with_no_threshold_is_skipped(tool_calls):
 
 
 def test_a_stored_call_that_stands_for_the_answer_is_a_structure():
-    row = next(labelled(1, calls=True, schema={}, answer_tools=["visit"]))
+    row = next(labelled(1, calls=True, answer_tools=["visit"]))
     assert list(SARGuard(estimator="pe").score(row).fields) == ["city"]
 
 

@@ -21,7 +21,7 @@ from sar_guard.core.waiting import run
 from sar_guard.engine.act import withheld
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.live_call import LiveCall
-from sar_guard.engine.question import Around
+from sar_guard.engine.question import ChainContext
 from sar_guard.policy.actions import Flag, Raise
 
 # When a handler raises at the end of one run of a batch, LangChain never ends the others.
@@ -126,7 +126,7 @@ def _report(watched: _Watched, chain_input: Any, *, answered: bool) -> None:
                 judgement = call.failed_to_answer(recorded.error)[0].acting(Flag())
             elif answered and recorded.reply:
                 # Calls that ran side by side do not all answer the chain's one input.
-                around = Around(chain_input, watched.log.retrieved) if len(candidates) == 1 else Around()
+                around = ChainContext(chain_input, watched.log.retrieved) if len(candidates) == 1 else ChainContext()
                 judgement = run(call.judge(call.client.read(recorded.reply), around))
             else:
                 continue

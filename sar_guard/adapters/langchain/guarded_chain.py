@@ -31,7 +31,7 @@ from sar_guard.engine.act import act
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.judgement import Judgement
 from sar_guard.engine.live_call import LiveCall
-from sar_guard.engine.question import Around
+from sar_guard.engine.question import ChainContext
 from sar_guard.policy.actions import UncertainAnswerError
 from sar_guard.signals.signal import Input
 
@@ -210,7 +210,7 @@ class _Run:
         elif candidates[0].reply is None:
             problem = "the call to judge raised, and the chain went on without its answer"
         else:
-            around = Around(self._value, self._log.retrieved)
+            around = ChainContext(self._value, self._log.retrieved)
             with LiveCall(self._engine, client_of(candidates[0].call)) as call:
                 return (yield from call.judge(call.client.read(candidates[0].reply), around)), candidates[0]
         return self._engine.failed(problem), candidates[0] if len(candidates) == 1 else None

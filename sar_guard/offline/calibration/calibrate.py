@@ -105,7 +105,7 @@ def calibration(
         raise DataError("no answer could be scored")
 
     outcomes, threshold, promise, abstain_below = goal.choose(candidates)
-    used = _that_matter(conditions if is_traces else _completed(conditions, settings), outcomes.estimator)
+    used = _conditions_that_matter(conditions if is_traces else _completed(conditions, settings), outcomes.estimator)
     _warn_of_gaps(conditions, used, settings)
     as_run = outcomes.as_run([threshold] if abstain_below is None else [threshold, abstain_below])
     scored, passes = as_run >= 0, as_run >= threshold
@@ -150,7 +150,7 @@ def _warn_of_gaps(stated: Conditions, used: Conditions, settings: Mapping[str, A
         logger.warning("sar-guard: the rows do not name their model, so the profile cannot refuse another")
 
 
-def _that_matter(conditions: Conditions, estimator: str) -> Conditions:
+def _conditions_that_matter(conditions: Conditions, estimator: str) -> Conditions:
     inputs = find_estimator(estimator).inputs
     matter = {"similarity": Input.SIMILARITY_MODEL in inputs, "entailment": Input.ENTAILMENT_MODEL in inputs}
     matter |= dict.fromkeys(("samples", "temperature", "max_sample_tokens"), Input.SAMPLES in inputs)

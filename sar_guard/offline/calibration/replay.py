@@ -41,12 +41,14 @@ def from_traces(rows: Sequence[Labelled], engine: Engine, adaptive: bool, track:
     if most < settings.samples and Input.SAMPLES in engine.text_plan.required:
         raise DataError(f"the traces have {most} samples, not {settings.samples}; say so with the samples setting")
     engine.warm_up()
-    engines = [engine.aside(estimators=(each,), adaptive=adaptive, is_pinned=True) for each in settings.estimators]
+    engines = [
+        engine.with_settings(estimators=(each,), adaptive=adaptive, is_pinned=True) for each in settings.estimators
+    ]
     kept: list[Labelled] = []
     found: list[list[Judgement]] = []
     for row in track(rows):
         judged = [run(each.judge_trace(traces[row.place]))._replace(trace=None) for each in engines]
-        if any(each.verdict.status != "skipped" for each in judged):
+        if all(each.verdict.status != "skipped" for each in judged):
             kept.append(row)
             found.append(judged)
     _check_some_are_left(kept, rows)
@@ -75,7 +77,7 @@ def _warn_of_failures(rows: Sequence[Labelled], found: Sequence[Sequence[Judgeme
 
 def _check_some_are_left(kept: Sequence[Labelled], rows: Sequence[Labelled]) -> None:
     if not kept:
-        raise DataError("every answer calls a tool; to calibrate those, name the estimator tool_calls")
+        raise DataError("every answer calls a tool; to calibrate those, name the estimator tool_calls alone")
     if left_out := len(rows) - len(kept):
         logger.warning(
             "sar-guard: %d answers call a tool, which the promise does not cover, and are left out", left_out
@@ -116,7 +118,7 @@ def from_log(rows: Sequence[Labelled], estimators: Sequence[str] | None, *, choo
 def _without_tool_calls(rows: Sequence[Labelled], named: Sequence[str]) -> Sequence[Labelled]:
     """They have thresholds of their own, unless they are what is to be calibrated."""
     kept = [row for row in rows if not (isinstance(row.answer, Logged) and scores_tool_calls(row.answer.estimator))]
-    if any(map(scores_tool_calls, named)) or not (kept or named):
+    if all(map(scores_tool_calls, named)) if named else not kept:
         return rows
     _check_some_are_left(kept, rows)
     return kept

@@ -18,6 +18,7 @@ from sar_guard.offline.pair_cache import Meter
 from sar_guard.scoring import formulas
 from sar_guard.scoring.combiner import Combiner, Formula
 from sar_guard.scoring.explanation import explain
+from sar_guard.scoring.kinds import was_asked_for_a_structure
 from sar_guard.signals.registry import measure
 from sar_guard.signals.signal import Input
 
@@ -67,9 +68,7 @@ class Measurer:
         self._keep(trace, first, row.verdict, row)
         for estimator in others:
             self._keep(trace, estimator, self._metered(trace, estimator), row)
-        if row.verdict.status == "skipped" and not row.scores:
-            raise ScoringError(row.verdict.reason)
-        if trace.extra("schema") is not None:
+        if was_asked_for_a_structure(trace):
             row.verdict = self._judge(trace, estimators=(first,), is_pinned=False)
         working = [estimator for estimator in settings.estimators if estimator.name not in row.failures]
         counts = [count for count in _SAMPLE_COUNTS if count < settings.samples]
@@ -105,13 +104,17 @@ class Measurer:
 
     def _judge(self, trace: Trace, *, explain: bool = False, is_pinned: bool = True, **changes: Any) -> Verdict:
         """Pinned, so that each estimator gives its own score of any answer, as it would under its profile."""
-        return run(self.engine.aside(explain=explain, is_pinned=is_pinned, **changes).judge_trace(trace)).verdict
+        return run(
+            self.engine.with_settings(explain=explain, is_pinned=is_pinned, **changes).judge_trace(trace)
+        ).verdict
 
     def _metered(self, trace: Trace, estimator: Combiner) -> Verdict:
         self.meter.reset()
         return self._judge(trace, estimators=(estimator,))
 
     def _keep(self, trace: Trace, estimator: Combiner, verdict: Verdict, row: Measured) -> None:
+        if verdict.status == "skipped":  # It would be served, so it must not count as withheld.
+            raise ScoringError(verdict.reason)
         row.warnings = row.warnings or verdict.warnings
         if verdict.score is None or verdict.confidence is None:
             row.failures[estimator.name] = verdict.reason or ""
@@ -133,7 +136,7 @@ class Measurer:
         }
 
     def _study_evidence(self, trace: Trace, shifted: list[Combiner], row: Measured) -> None:
-        judging = self.engine.aside(estimators=(shifted[0],), explain=False, is_pinned=True)
+        judging = self.engine.with_settings(estimators=(shifted[0],), explain=False, is_pinned=True)
         usable = run(judging.judge_trace(trace)).trace or trace
         needs = frozenset(need for estimator in shifted for need in estimator.needs)
         evidence = measure(usable, self.engine.models, needs)

@@ -11,6 +11,7 @@ import pydantic
 import pytest
 from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_ollama import ChatOllama
 from langsmith.utils import tracing_is_enabled
@@ -27,6 +28,7 @@ from tests.support.apps import (
     sure,
     sync_and_async,
 )
+from tests.support.simulated import Ollama
 from tests.support.ways_in import City, every_entry, through_chain, through_model, weather
 from tests.support.wire import API_KEY, FakeOllama, FakeOpenAI
 
@@ -322,3 +324,24 @@ def test_ollamas_samples_keep_the_models_own_credentials():
     through_model(ChatOllama(model="smol", client_kwargs=connection)).invoke("Capital?")
 
     assert seen == [("Basic YWRhOnNlY3JldA==", "a")] * 6
+
+
+def test_a_subclass_of_ollamas_model_with_its_own_constructor_is_sampled():
+    class Small(ChatOllama):
+        def __init__(self, server):
+            super().__init__(model="smol", client_kwargs={"transport": httpx.MockTransport(server.handle)})
+
+    assert get_verdict(through_model(Small(FakeOllama())).invoke("Capital?")).samples == 5
+
+
+@sync_and_async
+def test_on_ollamas_own_route_samples_get_the_turns_that_the_answer_did(call):
+    called = {"type": "tool_call", "name": "weather", "args": {"city": "Oslo"}, "id": "1"}
+    blocks = [{"type": "reasoning", "reasoning": "Hm."}, {"type": "text", "text": "I will look."}, called]
+    earlier = AIMessage(content_blocks=blocks, response_metadata={"output_version": "v1"})
+    server = Ollama()
+
+    call(through_model(server.model()), [("user", "Oslo?"), earlier, ToolMessage("sunny", tool_call_id="1")])
+
+    answer, sample, *_ = ([turn["role"] for turn in body["messages"]] for body in server.requests)
+    assert (sample, server.paths[1]) == (answer, "/api/chat")

@@ -17,7 +17,7 @@ from sar_guard.backends.client import Batch, Client, Replies, Temperature, stops
 from sar_guard.backends.reply import Reply
 from sar_guard.backends.servers.base import Server
 from sar_guard.core.turns import Turn
-from sar_guard.core.waiting import Steps
+from sar_guard.core.waiting import Deadline, Steps
 
 
 @dataclass(frozen=True)
@@ -101,11 +101,13 @@ class ModelClient(Client):
         return replace(call, model=model, kwargs={**call.kwargs, "logprobs": True})
 
     def ask(self, batch: Batch) -> Steps[Replies]:
-        sent = self.for_samples(batch)
+        return self.send(self.for_samples(batch), batch.deadline)
+
+    def send(self, sent: ModelCall, deadline: Deadline) -> Steps[Replies]:
         result = yield from isolated(
             lambda: sent.model.generate([sent.messages], stop=sent.stop, **sent.kwargs),
             lambda: sent.model.agenerate([sent.messages], stop=sent.stop, **sent.kwargs),
-            batch.deadline,
+            deadline,
         )
         choices = [self.read(each.message) for each in result.generations[0] if isinstance(each, ChatGeneration)]
         return Replies(choices, (result.llm_output or {}).get("token_usage"))

@@ -9,6 +9,7 @@ from typing import Any
 
 import httpx
 from langchain_core.messages import BaseMessage
+from pydantic import BaseModel
 
 from sar_guard.adapters.langchain.clients.base import ModelClient
 from sar_guard.adapters.langchain.isolation import quiet_copy
@@ -59,7 +60,8 @@ class OllamaClient(ModelClient):
             ours |= {} if given.keys() & {"verify", "cert", "trust_env"} else {"verify": _certificates()}
             fields[name] = (fields.get(name) or {}) | ours
         kwargs = {**call.kwargs, "stream": False, **({"logprobs": True, "top_logprobs": 1} if batch.logprobs else {})}
-        return replace(call, model=quiet_copy(type(model)(**fields)), kwargs=kwargs)
+        BaseModel.__init__(twin := model.model_copy(), **fields)  # A subclass's own may take other arguments.
+        return replace(call, model=quiet_copy(twin), kwargs=kwargs)
 
     def _option(self, name: str) -> Any:
         options = self.call.kwargs.get("options")

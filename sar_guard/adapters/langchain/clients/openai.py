@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import convert_to_openai_messages
 
 from sar_guard.adapters.langchain.clients.base import ModelClient, response_format_as_json
 from sar_guard.adapters.langchain.isolation import isolated, quiet_copy
@@ -18,7 +17,6 @@ from sar_guard.backends.servers.registry import OTHER
 from sar_guard.core.waiting import Deadline, Steps, Wait
 
 _RESPONSES_ONLY = ("reasoning", "include", "truncation", "context_management", "text", "previous_response_id")
-_READ_BY_OLLAMA = ("tools", "reasoning_effort", "frequency_penalty", "presence_penalty")
 
 
 class OpenAIClient(ModelClient):
@@ -67,14 +65,14 @@ class OpenAIClient(ModelClient):
     def ask(self, batch: Batch) -> Steps[Replies]:
         return chat_completions.ask_by_the_best_route(batch, super().ask, self._ask_ollama)
 
-    def for_samples(self, batch: Batch) -> ModelCall:
+    def for_samples(self, batch: Batch, *, only_build: bool = False) -> ModelCall:
         call, (replaced, standard, extra) = self.call, self._sample_settings(batch)
         kwargs = without(call.kwargs, *replaced) | standard
         kwargs |= {"extra_body": extra, "timeout": batch.deadline.remaining()}
         model = quiet_copy(
             call.model,
             **{name: None for name in replaced if name in type(call.model).model_fields},
-            **_one_shot_clients(call.model),
+            **_one_shot_clients(call.model, only_build=only_build),
             use_responses_api=False,
             model_kwargs=without(call.setting("model_kwargs") or {}, *replaced),
         )
@@ -87,13 +85,13 @@ class OpenAIClient(ModelClient):
         )
 
     def _ask_ollama(self, batch: Batch) -> Steps[Any]:
-        settings = self._sample_settings(batch)
-        body = {name: self.call.setting(name) for name in _READ_BY_OLLAMA}
-        body |= {"model": self.model_name(), "stop": list(self.stops()) or None}
-        body["messages"] = convert_to_openai_messages(self.call.messages, text_format="block")
-        native = ollama.native_request(body | settings.standard | settings.extra)
+        """The model builds the request as it did the answer's, so the samples get the very same prompt."""
+        try:
+            yield from self.send(self.for_samples(batch, only_build=True), batch.deadline)
+        except _BuiltRequest as built:
+            body = ollama.native_request(built.args[0])
         url = ollama.native_url(self.url() or "")
-        return iter(self._request("post", url, batch.deadline, batch.deadline.remaining(), body=native))
+        return (yield from self._request("post", url, batch.deadline, batch.deadline.remaining(), body=body))
 
     def _request(self, method: str, path: str, deadline: Deadline, seconds: float, **body: Any) -> Wait[Any]:
         """Through the model's own client, which has its key, proxy and certificates."""
@@ -110,21 +108,27 @@ class OpenAIClient(ModelClient):
         return chat_completions.is_self_hosted(self.url()) and not vars(self.call.model).get("azure_endpoint")
 
 
-def _one_shot_clients(model: BaseChatModel) -> dict[str, Any]:
+class _BuiltRequest(Exception):
+    """Carries a request's body out, in place of sending it."""
+
+
+def _one_shot_clients(model: BaseChatModel, *, only_build: bool) -> dict[str, Any]:
     clients = {}
     for root_name, name in (("root_client", "client"), ("root_async_client", "async_client")):
         if root := vars(model).get(root_name):
-            clients[root_name] = _one_shot(root)
+            clients[root_name] = _one_shot(root, only_build=only_build)
             clients[name] = clients[root_name].chat.completions
     return clients
 
 
-def _one_shot(root: Any) -> Any:
+def _one_shot(root: Any, *, only_build: bool) -> Any:
     """A copy that follows no redirect, and leaves retries to the guard: its own would outlast the deadline."""
     client = root.with_options(max_retries=0)
     post = client.post
 
     def post_without_redirects(path: str, *, options: dict[str, Any], **keywords: Any) -> Any:
+        if only_build:
+            raise _BuiltRequest(keywords["body"] | options["extra_json"])
         return post(path, options={**options, "follow_redirects": False}, **keywords)
 
     client.post = post_without_redirects
