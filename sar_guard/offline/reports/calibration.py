@@ -3,10 +3,10 @@
 import numpy as np
 
 from sar_guard.offline.calibration.calibrate import Calibration
-from sar_guard.offline.calibration.learn_then_test import thresholds_at
 from sar_guard.offline.calibration.profile_description import describe
 from sar_guard.offline.reports.pages import render_page
 from sar_guard.offline.reports.plots import COLOURS, Plot, drawing, legend, percent
+from sar_guard.policy.thresholds import thresholds_at
 
 
 def render(found: Calibration) -> str:
