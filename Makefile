@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
-.PHONY: demo test pytest test-docs test-gpu benchmark lint servers server-programs
+.PHONY: demo test pytest test-docs test-gpu benchmark lint servers server-model server-programs
 
 demo: .venv/installed
 	$(BIN)/python examples/abstain.py
@@ -30,8 +30,14 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-servers: .venv/installed-dev server-programs
+servers: server-model .servers/vllm/installed
+
+server-model: .venv/installed-dev server-programs
 	scripts/install-servers
+
+.servers/vllm/installed: scripts/vllm/requirements.txt .venv/installed-dev
+	scripts/vllm/install
+	@touch $@
 
 server-programs:
 	scripts/install-servers programs

@@ -70,7 +70,7 @@ class SARGuard:
         bands: Several thresholds with their actions, in place of the two above. The lowest that an answer
             is below acts.
         on_error: The action for an answer that could not be scored. By default that of the lowest band,
-            so a guard that blocks fails closed.
+            so a guard that blocks fails closed; but `Abstain()` in place of `Reroute`.
         estimator: The score that decides, by default `sar`; or a list, of which the first decides and all are reported.
         samples: How many further answers are drawn, by default 5.
         temperature: The temperature of those samples, by default 0.5. The answer keeps the model's own.

@@ -1,21 +1,21 @@
 """OpenAI's chat completions as JSON: what a request asks, what samples ask in its place, and what a choice says."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sar_guard.backends.client import Batch, Replies, without
-from sar_guard.backends.faults import JunkReplyError
+from sar_guard.backends.client import Batch, without
 from sar_guard.backends.reply import RawEntry, Reply, entries_in
-from sar_guard.backends.servers import ollama
-from sar_guard.backends.servers.registry import OLLAMA
-from sar_guard.core.waiting import Deadline, Steps
+from sar_guard.core.waiting import Deadline
 
 Json = dict[str, Any]
 
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_new_tokens")
 _SET_FOR_SAMPLES = ("n", "temperature", "seed", "logprobs", "top_logprobs", "stream", "stream_options", *TOKEN_LIMITS)
-_GRAMMARS = ("structured_outputs", "guided_", "grammar", "json_schema", "regex", "ebnf")
+GRAMMARS = (
+    *("structured_outputs", "grammar", "json_schema", "regex", "ebnf"),
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+)
 _PROBE_SECONDS = 5.0
 
 
@@ -38,7 +38,7 @@ def unless_plain_text(response_format: Any) -> Any:
 
 
 def has_grammar(body: Json) -> bool:
-    return any(value and name.startswith(_GRAMMARS) for name, value in body.items())
+    return any(map(body.get, GRAMMARS))
 
 
 def schema_in(response_format: Json | None, body: Json) -> Mapping[str, Any] | None:
@@ -63,38 +63,19 @@ def sample_settings(body: Json, response_format: Json | None, batch: Batch, *, s
     server = batch.server
     # OpenAI itself has no hidden defaults, and refuses the fields that would turn them off.
     unnarrowed = server.unnarrowed if self_hosted else {"top_p": 1.0}
-    replaced = (*_SET_FOR_SAMPLES, *unnarrowed, *server.never_sent, *batch.quirks.refused, "response_format")
+    replaced = (*_SET_FOR_SAMPLES, *unnarrowed, *server.never_sent, "response_format")
     standard: Json = {"n": batch.count, "temperature": batch.temperature, "stream": False}
     extra = {**server.defaults, **without(body, *replaced), **unnarrowed}
-    extra |= {"seed": batch.seed, server.token_limit: batch.max_tokens}
-    if batch.logprobs:
+    extra["seed"] = batch.seed
+    if batch.max_tokens:
+        extra["max_tokens" if server.token_limit in batch.left_out else server.token_limit] = batch.max_tokens
+    if batch.logprobs and "logprobs" not in batch.left_out:
         # One alternative a token shows up invented values. Left out, llama.cpp sends 20.
         standard["logprobs"], extra["top_logprobs"] = True, 1
     if response_format is not None:
         # In its usual place OpenAI's client parses each choice, and one that is cut off loses them all.
         extra["response_format"] = response_format
-    return SampleSettings(replaced, standard, without(extra, *batch.quirks.refused))
-
-
-def ask_by_the_best_route(
-    batch: Batch, for_choices: Callable[[Batch], Steps[Replies]], natively: Callable[[Batch], Steps[Any]]
-) -> Steps[Replies]:
-    """`natively` posts to Ollama's own route."""
-    if batch.server is not OLLAMA:
-        return (yield from for_choices(batch))
-    if batch.quirks.native_route:
-        try:
-            reply = yield from natively(batch)
-        except Exception as error:
-            if getattr(error, "status_code", None) not in (403, 404, 405):
-                raise
-            batch.quirks.native_route = False
-        else:
-            try:
-                return Replies([ollama.native_reply(reply)])
-            except (KeyError, TypeError, ValueError):
-                raise JunkReplyError from None
-    return (yield from for_choices(batch))._replace(warning=ollama.NO_NATIVE_ROUTE)
+    return SampleSettings(replaced, standard, without(extra, *batch.left_out))
 
 
 def text_of(content: object) -> str:
@@ -104,16 +85,25 @@ def text_of(content: object) -> str:
 
 
 def read_choice(completion: Json, choice: Json) -> Reply:
-    said, usage = choice["message"], completion.get("usage") or {}
+    said = choice["message"]
     return Reply(
         text_of(said.get("content")),
         entries_in(choice.get("logprobs")),
         [_tool_call(call.get("function") or call["custom"]) for call in said.get("tool_calls") or ()],
         finish_reason=choice.get("finish_reason"),
-        fingerprint=completion.get("system_fingerprint"),
-        input_tokens=usage.get("prompt_tokens") or 0,
-        output_tokens=usage.get("completion_tokens"),
+        **_of_the_whole(completion),
     )
+
+
+def _of_the_whole(completion: Json) -> Json:
+    usage = completion.get("usage") or {}
+    return {
+        "id": completion.get("id"),
+        "fingerprint": completion.get("system_fingerprint"),
+        "input_tokens": usage.get("prompt_tokens") or 0,
+        "output_tokens": usage.get("completion_tokens"),
+        "reasoning_tokens": (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
+    }
 
 
 class StreamedChoice:
@@ -124,7 +114,7 @@ class StreamedChoice:
         self._texts: list[str] = []
         self._entries: list[RawEntry] = []
         self._functions: dict[object, dict[str, str]] = {}
-        self._fingerprint: object = None
+        self._whole: Json = {}
 
     def add(self, event: Json) -> None:
         choice: Json = next(iter(event["choices"]), {})
@@ -138,11 +128,11 @@ class StreamedChoice:
                 piece = (call.get("function") or {}).get(key) or ""
                 function[key] += piece if isinstance(piece, str) else json.dumps(piece)
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
-        self._fingerprint = event.get("system_fingerprint") or self._fingerprint
+        self._whole |= {name: value for name, value in _of_the_whole(event).items() if value}
 
     def reply(self) -> Reply:
         calls = [_tool_call(function) for function in self._functions.values()]
-        return Reply("".join(self._texts), self._entries, calls, self.finish_reason, fingerprint=self._fingerprint)
+        return Reply("".join(self._texts), self._entries, calls, self.finish_reason, was_streamed=True, **self._whole)
 
 
 def _tool_call(function: Json) -> Json:

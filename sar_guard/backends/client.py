@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
-from sar_guard.backends.endpoints import Quirks
+from sar_guard.backends.endpoints import Caller
 from sar_guard.backends.faults import Fault, read_fault
 from sar_guard.backends.reply import Reply
 from sar_guard.backends.servers.base import Server
@@ -22,12 +22,14 @@ class Batch:
 
     count: int
     temperature: float
-    max_tokens: int
+    max_tokens: int | None
     seed: int
     logprobs: bool
     deadline: Deadline
     server: Server
-    quirks: Quirks
+    caller: Caller
+    left_out: frozenset[str] = frozenset()
+    """Settings that the server has refused."""
 
 
 class Replies(NamedTuple):
@@ -64,6 +66,10 @@ class Client(ABC):
         """Those of a profile's conditions that the call sets."""
         return {"model": self.model_name(), "answer_temperature": self.temperature()}
 
+    def setting(self, name: str) -> Any:
+        """By its name in a request for a chat completion."""
+        return None
+
     def token_limit(self) -> object:
         return None
 
@@ -83,6 +89,18 @@ class Client(ABC):
     def forces_tokens(self) -> bool:
         """Whether it asks for a structure."""
         return False
+
+    def has_a_grammar(self) -> bool:
+        """Whether the server rules tokens out, for a structure or for a tool call."""
+        return False
+
+    def must_call_a_tool(self) -> bool:
+        return bool(self.tools()) and self.setting("tool_choice") not in (None, "auto", "none")
+
+    def echoed(self) -> str:
+        """The start of an answer that the app wrote itself, where the server repeats it."""
+        turns = self.turns() if self.setting("echo") else []
+        return turns[-1].text if turns and turns[-1].role == "ai" else ""
 
     def schema(self) -> Mapping[str, Any] | None:
         return None
@@ -111,9 +129,12 @@ class Client(ABC):
     def check(self, *, logprobs: bool) -> None:  # noqa: B027
         """Refuse, with a `ValueError`, a model that cannot be sampled."""
 
-    def may_refuse(self, server: Server) -> tuple[str, ...]:
-        """Settings that are left out once an error names them."""
-        return server.may_refuse
+    def logprobs_cure(self, server: Server) -> str:
+        return server.logprobs_cure if self.url() else "set logprobs=True on the model, on a server that returns them"
+
+    def optional_settings(self, server: Server) -> list[frozenset[str]]:
+        """What a request for samples can do without, the most harmless first."""
+        return []
 
     def shares_work_with_the_answer(self) -> bool:
         """Whether samples cost less beside the answer than after it, whatever the server."""
@@ -124,7 +145,8 @@ class Client(ABC):
         return []
 
     def read_fault(self, error: Exception, texts: Iterable[str] = ()) -> Fault:
-        return read_fault(error, self.secrets(), texts, remote=self.url() is not None)
+        parses_output = bool(self.tools()) or self.forces_tokens()
+        return read_fault(error, self.secrets(), texts, remote=self.url() is not None, parses_output=parses_output)
 
 
 def without(settings: Mapping[str, Any], *names: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Reads any client's exception as a fault: what the server said, and whether asking again can help."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,20 @@ from typing import Any
 from sar_guard.core.errors import ScoringError, describe_error, without_secrets
 
 _PASSING_STATUSES = (429, 502, 503, 504)
+_BACKEND_FAILED = 424  # TGI's.
+_MAY_BLAME_A_SETTING = (400, 413, 422, 500, 501)
+_BEFORE_GENERATING = (401, 403, 404, 405, 413, 429)
+# With no status, the model did answer, and the client's parser quotes that.
+_PARSER_ERRORS = {
+    *("ValidationError", "OutputParserException", "OpenAIRefusalError"),
+    *("LengthFinishReasonError", "ContentFilterFinishReasonError"),
+}
+_ABOUT_THE_REQUEST = re.compile(
+    r"[^{}\[\]<>=\n]{0,160}"
+    r"(?:context (?:length|size|window)|too long|tokens`? must be|requires --|not support)"
+    r"[^{}\[\]<>=\n]*"
+)
+_NOT_REPEATED = "the server's words are left out, since they may quote the model's output; see its log"
 # By name, since openai, httpx and httpx2 each have their own.
 _CONNECTION_ERRORS = {"APIConnectionError", "TransportError", "ConnectionError", "TimeoutError"}
 _TIMEOUTS = {"APITimeoutError", "TimeoutException", "TimeoutError"}
@@ -42,29 +57,53 @@ class Fault:
     outage: bool = False
     """The server is at fault, not the request."""
     retry_after: float = 0.0
+    may_blame_a_setting: bool = False
+    """A plainer request may work."""
+    may_quote_output: bool = False
+    is_unparsed_answer: bool = False
+
+    @property
+    def is_down(self) -> bool:
+        """A rate limit is an outage for the call, but it comes from a server that is up."""
+        return self.outage and self.status != 429
 
 
-def read_fault(error: Exception, secrets: Sequence[str], texts: Iterable[str] = (), *, remote: bool = True) -> Fault:
+def read_fault(
+    error: Exception,
+    secrets: Sequence[str],
+    texts: Iterable[str] = (),
+    *,
+    remote: bool = True,
+    parses_output: bool = False,
+) -> Fault:
+    """`parses_output`: the call has tools or a schema, so the server may refuse it after generating."""
     kinds = {base.__name__ for base in type(error).__mro__}
     status = getattr(error, "status_code", None)
     if isinstance(status, int) and status >= 300:
-        said = without_secrets(_server_message(error), secrets)
-        # A refused request generated nothing, so only then can the server's words be repeated.
-        description = f"HTTP {status}: {said[:300]}" if status < 500 and not quotes_output(said) else f"HTTP {status}"
-        passing = status in _PASSING_STATUSES
-        return Fault(description, status, said, passing, passing or status >= 500, _retry_after(error))
+        return _of_status(status, without_secrets(_server_message(error), secrets), error, parses_output)
     if kinds & _CONNECTION_ERRORS:
         description = "the request timed out" if kinds & _TIMEOUTS else "the connection failed or was dropped"
         return Fault(description, passing=True, outage=True)
     described = describe_error(error, texts, secrets)
     if remote and _is_junk(error, kinds):
-        return Fault(f"the server's reply is not a chat completion ({type(error).__name__})", outage=True)
-    return Fault(described, said=str(error))
+        description = f"the server's reply is not a chat completion ({type(error).__name__})"
+        return Fault(description, outage=True, may_blame_a_setting="APIError" in kinds, may_quote_output=True)
+    if parses_output and kinds & _PARSER_ERRORS:
+        description = f"the answer is cut off, or does not fit its schema ({type(error).__name__})"
+        return Fault(description, may_quote_output=True, is_unparsed_answer=True)
+    return Fault(described, said=str(error), may_blame_a_setting=isinstance(error, TypeError))
 
 
-def quotes_output(said: str) -> bool:
-    """vLLM refuses with a 400 a forced tool call that it has generated and cannot parse."""
-    return "input_value=" in said or "failed_generation" in said
+def _of_status(status: int, said: str, error: Exception, parses_output: bool) -> Fault:
+    passing = status in _PASSING_STATUSES
+    outage = passing or status >= 500 or status == _BACKEND_FAILED
+    has_parsed = parses_output or "input_value=" in said or "Failed to parse" in said
+    may_quote = status not in _BEFORE_GENERATING and (outage or has_parsed)
+    words = said if not may_quote else about[0] if (about := _ABOUT_THE_REQUEST.match(said)) else _NOT_REPEATED
+    description = f"HTTP {status}" if may_quote and outage else f"HTTP {status}: {words[:300]}"
+    return Fault(
+        description, status, said, passing, outage, _retry_after(error), status in _MAY_BLAME_A_SETTING, may_quote
+    )
 
 
 def _is_junk(error: Exception, kinds: set[str]) -> bool:
@@ -103,6 +142,21 @@ def remove_secrets(error: BaseException | None, secrets: Sequence[str]) -> None:
         for name in vars(error).keys() & {"message", "error", "body"}:
             setattr(error, name, _scrubbed(getattr(error, name), secrets))
         error = error.__cause__ or error.__context__
+
+
+def without_output(error: Exception, fault: Fault) -> Exception:
+    """An error to raise in its place. One with a status keeps its class, so that the app's handling still works."""
+    if fault.status is None:
+        return JunkReplyError(fault.description)
+    error.args, error.__cause__, error.__context__ = (fault.description,), None, None
+    for name in vars(error).keys() & {"message", "error"}:
+        setattr(error, name, fault.description)
+    if "body" in vars(error):
+        vars(error)["body"] = {"message": fault.description}
+    response: Any = vars(error).get("response")
+    if hasattr(response, "request"):
+        vars(error)["response"] = type(response)(fault.status, text=fault.description, request=response.request)
+    return error.with_traceback(None)
 
 
 def _scrubbed(value: Any, secrets: Sequence[str]) -> Any:

@@ -4,13 +4,20 @@ import asyncio
 import threading
 import time
 from collections import deque
-from concurrent.futures import Future
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Any, TypeVar
 
+from sar_guard.core import workers
 from sar_guard.core.errors import ScoringError
-from sar_guard.core.waiting import Deadline, Steps, Wait
+from sar_guard.core.waiting import Deadline, OutOfTimeError, Steps, Wait
+
+T = TypeVar("T")
 
 FAILED_CALLS_TO_STOP = 5
 PAUSE_SECONDS = 1.0
+ABANDONED_SECONDS = 2.0
 LONGEST_TRIAL_SECONDS = 10.0  # One that hangs must not keep the others out for good.
 
 
@@ -22,7 +29,27 @@ class Gate:
         self._waiting: deque[Future[None]] = deque()
         self._lock = threading.RLock()
 
-    def enter(self, deadline: Deadline) -> Steps[None]:
+    def holding(self, start: Callable[[], Steps[T]], deadline: Deadline) -> Steps[T]:
+        """Runs the steps in one of the places."""
+        yield from self._enter(deadline)
+        abandoned = None
+        try:
+            return (yield from start())
+        except OutOfTimeError as error:
+            abandoned = error.abandoned
+            raise
+        finally:
+            if abandoned:
+                workers.start(partial(self._leave_after, abandoned))
+            else:
+                self._leave()
+
+    def _leave_after(self, abandoned: Future[Any]) -> None:
+        """A sync request cannot be cancelled, and one that drips may never end."""
+        wait([abandoned], ABANDONED_SECONDS)
+        self._leave()
+
+    def _enter(self, deadline: Deadline) -> Steps[None]:
         with self._lock:
             if self._free:
                 self._free -= 1
@@ -37,10 +64,10 @@ class Gate:
             yield from Wait(turn.result, suspend, deadline)
         except BaseException:
             if not turn.cancel():  # Its turn came just as it gave up.
-                self.leave()
+                self._leave()
             raise
 
-    def leave(self) -> None:
+    def _leave(self) -> None:
         with self._lock:
             while self._waiting:
                 if (turn := self._waiting.popleft()).set_running_or_notify_cancel():

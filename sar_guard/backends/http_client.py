@@ -8,11 +8,11 @@ from typing import Any
 
 from sar_guard.backends import chat_completions
 from sar_guard.backends.chat_completions import Json, StreamedChoice, read_choice
-from sar_guard.backends.client import Batch, Client, Replies, Temperature, stops_in, without
+from sar_guard.backends.client import Batch, Replies, Temperature, stops_in, without
 from sar_guard.backends.faults import JunkReplyError
 from sar_guard.backends.http_link import Link, StatusError
+from sar_guard.backends.json_client import JsonClient
 from sar_guard.backends.reply import Reply
-from sar_guard.backends.servers import ollama
 from sar_guard.backends.servers.base import Server
 from sar_guard.backends.servers.registry import OTHER
 from sar_guard.core.backend import SAMPLE_TOKENS
@@ -25,7 +25,7 @@ _ROLES = {"user": "human", "assistant": "ai", "tool": "tool"}
 
 
 @dataclass(frozen=True)
-class HttpClient(Client):
+class HttpClient(JsonClient):
     """It is called from the event loop only."""
 
     link: Link
@@ -43,6 +43,9 @@ class HttpClient(Client):
 
     def temperature(self) -> Temperature:
         return "default" if (given := self.body.get("temperature")) is None else float(given)
+
+    def setting(self, name: str) -> Any:
+        return self.body.get(name)
 
     def token_limit(self) -> object:
         """A limit that the server ignores for the answer would cut the samples alone, and they would look sure."""
@@ -79,9 +82,6 @@ class HttpClient(Client):
         seconds = chat_completions.probe_seconds(deadline)
         return iter(Wait.only_async(lambda: self.link.ask("models", None, self.key, seconds), deadline))
 
-    def ask(self, batch: Batch) -> Steps[Replies]:
-        return chat_completions.ask_by_the_best_route(batch, self._ask_for_choices, self._ask_ollama)
-
     async def complete(self) -> tuple[Json, Reply]:
         """The request's own answer. Only the first choice is judged, so no other is kept."""
         completion = await self.link.ask(_CHAT, without(self.body, "stream", "stream_options"), self.key)
@@ -95,7 +95,9 @@ class HttpClient(Client):
             async for event in events:
                 with _reading():
                     if error := event.get("error"):
-                        code: Any = error.get("code") if isinstance(error, dict) else None
+                        code: Any = (
+                            error.get("http_status_code") or error.get("code") if isinstance(error, dict) else None
+                        )
                         raise StatusError(code if code in range(400, 600) else 500, json.dumps(event), {})
                     if any(choice.get("index") for choice in event.setdefault("choices", [])):
                         raise JunkReplyError
@@ -104,22 +106,22 @@ class HttpClient(Client):
         if not into.finish_reason:
             raise ConnectionError
 
-    def _ask_for_choices(self, batch: Batch) -> Steps[Replies]:
-        completion = yield from self._post(_CHAT, self._for_samples(batch), batch.deadline)
+    def ask_for_choices(self, batch: Batch) -> Steps[Replies]:
+        completion = yield from self.send_json(_CHAT, self._for_samples(batch), batch.deadline)
         with _reading():
             return Replies([read_choice(completion, each) for each in completion["choices"]], completion.get("usage"))
 
-    def _ask_ollama(self, batch: Batch) -> Steps[Any]:
-        body = ollama.native_request(self._for_samples(batch))
-        return iter(self._post(ollama.native_url(self.url()), body, batch.deadline))
+    def request_for(self, batch: Batch) -> Steps[Json]:
+        yield from ()
+        return self._for_samples(batch)
 
-    def _post(self, path: str, body: Json, deadline: Deadline) -> Wait[Any]:
-        return Wait.only_async(lambda: self.link.ask(path, body, self.key), deadline)
+    def send_json(self, url: str, body: Json, deadline: Deadline) -> Steps[Any]:
+        return iter(Wait.only_async(lambda: self.link.ask(url, body, self.key), deadline))
 
     def _for_samples(self, batch: Batch) -> Json:
         old, new = map(self.body.get, _COMMON_LIMITS)
-        if batch.server.token_limit == "max_tokens" and not old and batch.max_tokens == new:
-            batch = replace(batch, max_tokens=max(batch.max_tokens, SAMPLE_TOKENS))
+        if batch.server.token_limit == "max_tokens" and not old and new and batch.max_tokens == new:
+            batch = replace(batch, max_tokens=max(new, SAMPLE_TOKENS))
         self_hosted = chat_completions.is_self_hosted(self.url())
         settings = chat_completions.sample_settings(self.body, self.response_format(), batch, self_hosted=self_hosted)
         return settings.extra | settings.standard

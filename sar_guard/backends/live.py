@@ -8,14 +8,18 @@ from sar_guard.backends.endpoints import Endpoints
 from sar_guard.backends.faults import Fault, SamplingError, remove_secrets
 from sar_guard.backends.fetcher import Fetcher
 from sar_guard.backends.flow_control import ServerDownError
-from sar_guard.backends.reply import Reply, read_generation
-from sar_guard.backends.server_detection import detect, endpoint_of
+from sar_guard.backends.raw_values import RawValues
+from sar_guard.backends.reading import read_generation
+from sar_guard.backends.reply import Reply, has_unmarked_thoughts
+from sar_guard.backends.server_detection import caller_of, detect, endpoint_of
 from sar_guard.backends.servers.base import Server
 from sar_guard.core.backend import Receipt, Request
 from sar_guard.core.errors import ScoringError
 from sar_guard.core.limits import MIN_SAMPLES
 from sar_guard.core.records import Generation
 from sar_guard.core.waiting import Deadline, Job, OutOfTimeError, Steps
+
+_UNMARKED_THOUGHTS = "the text before </think> was taken for reasoning, and was not judged"
 
 
 @dataclass
@@ -41,6 +45,9 @@ class _Draw:
 class LiveBackend:
     def __init__(self, client: Client, endpoints: Endpoints, deadline: Deadline) -> None:
         self.endpoint, self.deadline, self.receipt = endpoint_of(client, endpoints), deadline, Receipt()
+        self.caller = caller_of(client, endpoints)
+        self.keeps_streamed_pieces = False
+        """Whether the answer's request had the server's settings of that name."""
         self._client = client
         self._draft: Reply | None = None
         self._hidden_texts: list[str] = []
@@ -63,16 +70,16 @@ class LiveBackend:
         if answer_may_suffice and self._draft and not self._draws:
             signs.append(True)
         healthy = max((sign for sign in signs if sign is not None), default=None)
-        self.endpoint.breaker.record(healthy=healthy, trial=bool(self._is_trial))
+        self.caller.breaker.record(healthy=healthy, trial=bool(self._is_trial))
 
     def admit(self) -> None:
         if self._is_trial is None:
-            self._is_trial = self.endpoint.breaker.admit()
+            self._is_trial = self.caller.breaker.admit()
 
     def start_early(self, request: Request) -> Steps[None]:
         """Draw beside the draft, where that is faster. A turn with tools may need no samples at all."""
         server = self.endpoint.server
-        if not server or not request.count or self._client.tools() or self.endpoint.breaker.is_open:
+        if not server or not request.count or self._client.tools() or self.caller.breaker.is_open:
             return
         if server.batches_requests or self._client.shares_work_with_the_answer():
             yield from self._draw_for(request).start(server, request.count)
@@ -87,24 +94,23 @@ class LiveBackend:
             return Fault(str(error), outage=True)
         fault = self._client.read_fault(error)
         remove_secrets(error, self._client.secrets())
-        self._signs_of_life.append(not fault.outage)
+        self._signs_of_life.append(not fault.is_down)
         return fault
 
-    def answer(self, *, logprobs: bool) -> Generation:
-        """With its log-probabilities if they can be read. `logprobs` makes it an error if they cannot."""
+    def answer(self, *, logprobs: bool) -> Steps[Generation]:
+        """`logprobs` asks for its raw log-probabilities. If they cannot be had, it says why."""
         assert self._draft
-        if self._draft.was_broken_off:
+        draft = replace(self._draft, text=self._draft.text.removeprefix(self._client.echoed()))
+        if draft.was_broken_off:
             raise ScoringError("the server broke the answer off")
-        stops, warnings = self._client.stops(), self.receipt.warnings
-        try:
-            return read_generation(self._draft, "answer", stops, warnings, logprobs=True)
-        except ScoringError:
-            if logprobs:
-                raise
-            return read_generation(self._draft, "answer", stops, warnings, logprobs=False)
-
-    def scales_the_answer(self) -> Steps[bool]:
-        return (yield from self._detect()).scales(self._client.temperature())
+        if has_unmarked_thoughts(draft.text):
+            self.receipt.warnings.append(_UNMARKED_THOUGHTS)
+        if not logprobs:
+            return read_generation(draft, "answer", (), logprobs=False)
+        server = yield from self._detect()
+        is_lossy = draft.was_streamed and bool(server.keeps_streamed_pieces) and not self.keeps_streamed_pieces
+        raw = RawValues(self._client, self.endpoint, self.caller, self.deadline, self.receipt)
+        return (yield from raw.of_answer(draft, server, may_lack_pieces=is_lossy))
 
     def generate(self, request: Request) -> Steps[list[Generation]]:
         start = time.perf_counter()
@@ -126,9 +132,6 @@ class LiveBackend:
         if not draw.jobs:
             self.admit()
         server = yield from self._detect()
-        if server.scaled_logprobs and request.logprobs and request.temperature != 1:
-            self.receipt.warnings.append(server.scaled_logprobs)
-
         if server.batches_requests:
             yield from draw.start(server, request.count)
         missed = []
@@ -144,7 +147,9 @@ class LiveBackend:
 
     def _draw_for(self, request: Request) -> _Draw:
         if (key := replace(request, count=0)) not in self._draws:
-            fetcher = Fetcher(self._client, key, self.endpoint, self.deadline, self.receipt, self._hidden_texts)
+            fetcher = Fetcher(
+                self._client, key, self.endpoint, self.caller, self.deadline, self.receipt, self._hidden_texts
+            )
             self._draws[key] = _Draw(fetcher)
         return self._draws[key]
 

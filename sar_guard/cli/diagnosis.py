@@ -14,8 +14,8 @@ from sar_guard.adapters.langchain.messages import get_verdict
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.wrap import wrap
 from sar_guard.backends.live import LiveBackend
-from sar_guard.backends.reply import LOST_PIECES
-from sar_guard.backends.server_detection import endpoint_of
+from sar_guard.backends.raw_values import AT_TEMPERATURE_ONE
+from sar_guard.backends.server_detection import endpoint_of, scales
 from sar_guard.backends.servers.base import Server
 from sar_guard.backends.servers.registry import OTHER
 from sar_guard.core.backend import Receipt, Request
@@ -91,6 +91,8 @@ class Diagnosis:
     def _samples(self) -> Iterator[Finding]:
         count = self._settings.samples
         drawn = self._draw(_QUESTION, count, self._settings.temperature, logprobs=self._logprobs)
+        if unread := next((sample.why_unread for sample in drawn.samples if sample.why_unread), None):
+            raise ScoringError(f"samples.{unread}")
         server = self._server
         if server is OTHER:
             yield Finding("note", "Server", "not recognised", "if it stands in front of a known one, pass server=")
@@ -103,10 +105,8 @@ class Diagnosis:
         else:
             cure = server.choices_cure and server.choices_cure.format(slots=count + 1)
             yield Finding("note", "Samples", f"{what} take several requests, which is slower", cure)
-        measured_below = (server.scaled_logprobs, LOST_PIECES)
-        yield from (
-            Finding("warning", "Samples", w) for w in dict.fromkeys(drawn.receipt.warnings) if w not in measured_below
-        )
+        warnings = dict.fromkeys(drawn.receipt.warnings)
+        yield from (Finding("warning", "Samples", each) for each in warnings if each != AT_TEMPERATURE_ONE)
 
     def _variety(self) -> Iterator[Finding]:
         """When it is hot enough, nearly every first token is a new one, unless the server cuts the choice short."""
@@ -132,19 +132,25 @@ class Diagnosis:
             yield Finding("warning", "Variety", problem, self._server.narrowing_cure)
 
     def _scale(self) -> Iterator[Finding]:
-        """A raw log-probability is the same at any temperature."""
+        server, deadline = self._server, Deadline(self._settings.timeout, "a probe").start()
+        if run(scales(self._client, server, self._endpoint, deadline)):
+            instead = "asks again for each text" if server.rescores else "draws its samples at temperature 1"
+            problem = f"they are taken after the temperature, so the guard {instead}"
+            yield Finding("warning", "Log-probabilities", problem, server.scaling_cure)
+            return
+        # A raw log-probability is the same at any temperature.
         cold, warm = (
             {s.text: sum(s.logprobs) for s in self._draw(_OPEN_QUESTION, 16, heat, max_tokens=1).samples if s.logprobs}
             for heat in (0.4, 1.0)
         )
         gaps = [abs(cold[token] - warm[token]) for token in cold.keys() & warm.keys()]
         if gaps and max(gaps) > _SAME_LOGPROB:
-            problem = "they are taken after the temperature, so a threshold from another server does not hold"
-            yield Finding("warning", "Log-probabilities", problem, self._server.scaling_cure)
+            cure = f"name the server behind it with server=, or {server.scaling_cure}"
+            yield Finding("failed", "Log-probabilities", "they are taken after the temperature", cure)
         elif gaps and min(warm.values()) < -_SAME_LOGPROB:
             yield Finding("ok", "Log-probabilities", "they are raw: the temperature does not move them")
         else:
-            yield Finding("note", "Log-probabilities", "could not tell if they are raw", self._server.scaling_cure)
+            yield Finding("note", "Log-probabilities", "could not tell if they are raw", server.scaling_cure)
 
     def _decoding(self) -> Iterator[Finding]:
         self._draw(_TO_COPY, 2, 0.1, max_tokens=48)
@@ -152,13 +158,13 @@ class Diagnosis:
 
     def _split_characters(self) -> Iterator[Finding]:
         drawn = self._draw(_SPLIT_CHARACTERS, 4, 0.5, max_tokens=24)
-        if LOST_PIECES in drawn.receipt.warnings or self._server.loses_pieces:
-            cure = "no flag mends it; a verdict warns when it happens, and ASCII text is not affected"
-            yield Finding("warning", "Split characters", "they lose log-probability, so they look surer", cure)
+        if any(sample.why_unread for sample in drawn.samples):
+            cure = "let the guard reach the server itself, with no gateway between; ASCII text is not affected"
+            yield Finding("warning", "Split characters", "they lose log-probability, so such text is not scored", cure)
         elif all(sample.text.isascii() for sample in drawn.samples):
             yield Finding("note", "Split characters", "could not tell: the model wrote none")
         else:
-            yield Finding("ok", "Split characters", "no loss was seen")
+            yield Finding("ok", "Split characters", "their log-probabilities are whole")
 
     def _cost(self) -> Iterator[Finding]:
         self._engine.warm_up()
@@ -172,7 +178,11 @@ class Diagnosis:
             raise ScoringError(verdict.reason)
         usage, timings = verdict.usage, verdict.timings
         times = f"{seconds:.2f} s for a one-sentence answer, against {middle - start:.2f} s unguarded"
-        parts = f"sampling {timings['sampling']:.2f} s, scoring {timings['scoring']:.2f} s"
+        waited = f"{timings['sampling']:.2f} s"
+        beside = f"the samples ran beside the answer, which slows it, and {waited} longer"
+        parts = (
+            f"{beside if self._server.batches_requests else f'sampling {waited}'}, scoring {timings['scoring']:.2f} s"
+        )
         yield Finding("ok", "Time", f"{times} ({parts})")
         tokens = f"the samples add {usage.input_tokens} input and {usage.output_tokens} output tokens"
         if own := plain.usage_metadata:

@@ -1,19 +1,20 @@
-"""Maps the log-probability entries of a reply onto its text.
+"""Maps the log-probability entries of a reply onto its text, or says that they do not cover it.
 
-Entries may cover more than the text (an end token, a stop string, reasoning), less (a stop string
-that began inside a token), or garble it (the pieces of a split character).
+Entries may hold more than the text (reasoning before it, a stop string or an end token behind it), and may garble
+the pieces of a split character. They may never hold less.
 """
 
+import codecs
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
-from sar_guard.core.errors import ScoringError
-
-_GARBLED = "\ufffd"
+GARBLED = "\ufffd"
 _SPACE_MARK = "\u2581"
-_END_TOKEN = re.compile(r"<[^<>\s]{2,40}>|\[(?:EOS|SEP|END)\]")
-_LONGEST_LOST_TAIL = 32
+_PLAIN_WORD = re.compile(r"[\w.,;!?'-]+")
+_MOST_END_TOKENS = 3
+_MOST_STOPS_TRIED = 16
 
 
 class Entry(NamedTuple):
@@ -21,81 +22,116 @@ class Entry(NamedTuple):
     logprob: float
 
 
-def align(text: str, entries: Sequence[Entry], stops: Sequence[str], warnings: list[str]) -> list[Entry]:
-    """Entries that spell `text`, but for space at its ends. A split character keeps its whole log-probability."""
+class Alignment(NamedTuple):
+    entries: list[Entry]
+    """They spell the text, but for space at its ends. A split character keeps its whole log-probability."""
+    lists_its_end: bool = False
+    """An entry stands behind the text."""
+    continues_prose: bool = False
+    """The text is only the end of a longer sentence, so the entries may be those of the reasoning alone."""
+
+
+class _Joined(NamedTuple):
+    token: str
+    logprob: float
+    pieces: int
+
+
+def align(text: str, entries: Sequence[Entry], stops: Sequence[str], *, is_exact: bool = False) -> Alignment | None:
+    """`is_exact`: the entries were spelled from their true bytes, so a garbled character has lost a piece."""
     tokens = [entry.token for entry in entries]
-    if not stops and all(tokens) and "".join(tokens) == text == text.strip() and _GARBLED not in text:
-        return list(entries)
-    text = text.strip()
-    whole = _join_garbled_tokens(join_empty_tokens(entries))
-    if whole and _END_TOKEN.fullmatch(whole[-1].token) and not text.endswith(whole[-1].token):
-        whole.pop()
-    for candidate in (*_cut_at_stops(whole, stops), whole):
-        if aligned := _ending_with(text, candidate):
+    if not stops and all(tokens) and "".join(tokens) == text == text.strip() and GARBLED not in text:
+        return Alignment(list(entries))
+    text, whole = text.strip(), _with_whole_characters(entries)
+    after_reasoning = None
+    for kept, may_follow_reasoning in _possible_ends(whole, stops):
+        if _spelled(kept).strip() != text:  # Else a leading or trailing space is the model's own, and counts.
+            kept = _cut(kept, len(_spelled(kept).rstrip()))
+        found = _ending_with(text, kept)
+        if not found or not all(
+            _has_its_pieces(*pair, is_exact) for pair in zip(kept[::-1], found[::-1], strict=False)
+        ):
+            continue
+        aligned = Alignment([Entry(*each[:2]) for each in found], len(kept) < len(whole) or not tokens[-1])
+        before = _spelled(kept[: len(kept) - len(found)])
+        if not before.strip():
             return aligned
-    # llama.cpp gives no entry for a token in which a stop string begins, or for half a character.
-    longest_tail = _LONGEST_LOST_TAIL if stops else len(text) - len(text.rstrip(_GARBLED).rstrip())
-    for lost in range(1, min(longest_tail, len(text) - 1) + 1):
-        covered = text[:-lost].rstrip()
-        if aligned := _ending_with(covered, whole):
-            warnings.append("the server gave no log-probability for the last characters of a reply")
-            *head, last = aligned
-            return [*head, Entry(last.token.rstrip() + text[len(covered) :], last.logprob)]
-    raise ScoringError("the tokens do not spell the text")
+        if may_follow_reasoning and not after_reasoning:
+            is_marked = found[0].pieces > 1 or _ends_reasoning(before + _space_before(kept[-len(found)].token))
+            after_reasoning = aligned._replace(continues_prose=not is_marked)
+    return after_reasoning
+
+
+def spelled_from_bytes(entries: Sequence[Entry], raw: Sequence[bytes]) -> list[Entry]:
+    """The last piece of a character then holds it, and the others are empty."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    return [
+        Entry(decoder.decode(piece, final=number == len(raw)), entry.logprob)
+        for number, (entry, piece) in enumerate(zip(entries, raw, strict=True), 1)
+    ]
 
 
 def join_empty_tokens(entries: Iterable[tuple[str, float]]) -> list[Entry]:
-    """An empty token is a piece of the next one's character; or if it is the last, the end token."""
-    joined, carried = [], 0.0
-    for token, logprob in entries:
-        carried += logprob
-        if token:
-            joined.append(Entry(token, carried))
-            carried = 0.0
-    return joined
-
-
-def _join_garbled_tokens(entries: list[Entry]) -> list[Entry]:
-    joined: list[Entry] = []
-    for token, logprob in entries:
-        if joined and joined[-1].token.endswith(_GARBLED) and token.startswith(_GARBLED):
-            before = joined.pop()
-            token, logprob = before.token + token, before.logprob + logprob
-        joined.append(Entry(token, logprob))
-    return joined
-
-
-def _cut_at_stops(entries: list[Entry], stops: Sequence[str]) -> list[list[Entry]]:
-    spelled = "".join(entry.token for entry in entries)
-    cuts = sorted(cut for stop in stops if stop and (cut := spelled.rfind(stop)) > 0)
-    return [first_characters(entries, cut) for cut in cuts]
+    return [Entry(*each[:2]) for each in _with_whole_characters(entries)]
 
 
 def first_characters(entries: list[Entry], count: int) -> list[Entry]:
-    kept = []
+    return [Entry(*each[:2]) for each in _cut([_Joined(*entry, 1) for entry in entries], count)]
+
+
+def _with_whole_characters(entries: Iterable[tuple[str, float]]) -> list[_Joined]:
+    """An empty token is a piece of the next one's character; or if it is the last, the end token."""
+    joined: list[_Joined] = []
+    carried, pieces = 0.0, 0
     for token, logprob in entries:
-        if count <= 0:
+        carried, pieces = carried + logprob, pieces + 1
+        if not token:
+            continue
+        if joined and joined[-1].token.endswith(GARBLED) and token.startswith(GARBLED):
+            before = joined.pop()
+            token, carried, pieces = before.token + token, before.logprob + carried, before.pieces + pieces
+        joined.append(_Joined(token, carried, pieces))
+        carried, pieces = 0.0, 0
+    return joined
+
+
+def _possible_ends(entries: list[_Joined], stops: Sequence[str]) -> Iterator[tuple[list[_Joined], bool]]:
+    """The entries up to each place where the text may end, and whether reasoning may then come before the text."""
+    spelled = _spelled(entries)
+    if stopping := "|".join(re.escape(stop) for stop in stops if stop):
+        for stop in islice(re.finditer(f"(?=(?:{stopping}))", spelled), _MOST_STOPS_TRIED):
+            yield _cut(entries, stop.start()), True
+    yield entries, True
+    # An end token has any spelling, so it is known by its place alone.
+    behind: list[str] = []
+    for count in range(1, min(_MOST_END_TOKENS, len(entries)) + 1):
+        behind += entries[-count].token.split()
+        if count == 1 or not any(map(_PLAIN_WORD.fullmatch, behind)):
+            yield entries[:-count], not any("think" in token.casefold() for token in behind)
+
+
+def _cut(entries: list[_Joined], characters: int) -> list[_Joined]:
+    kept = []
+    for entry in entries:
+        if characters <= 0:
             break
-        kept.append(Entry(token[:count], logprob))
-        count -= len(token)
+        kept.append(entry._replace(token=entry.token[:characters]))
+        characters -= len(entry.token)
     return kept
 
 
-def _ending_with(text: str, entries: list[Entry]) -> list[Entry]:
-    """The last entries, respelled from `text`, if they end with it. What comes before is reasoning."""
-    spelled = "".join(entry.token for entry in entries)
+def _ending_with(text: str, entries: list[_Joined]) -> list[_Joined]:
+    """The last entries, respelled from `text`, if they end with it."""
+    spelled = _spelled(entries)
     if spelled.strip() == text:
-        return entries  # Nothing but the text: a leading or trailing space is the model's own, and counts.
-    content = spelled.rstrip()
-    origins = _origins(text, content)
-    if not origins:
-        return []
-    aligned, end = [], len(content)
-    for token, logprob in reversed(first_characters(entries, len(content))):
-        start = end - len(token)
+        return entries
+    origins = _origins(text, spelled)
+    aligned, end = [], len(spelled)
+    for entry in reversed(entries):
+        start = end - len(entry.token)
         if origins.get(end, 0) == 0:
             break
-        aligned.append(Entry(text[origins.get(start, 0) : origins[end]], logprob))
+        aligned.append(entry._replace(token=text[origins.get(start, 0) : origins[end]]))
         end = start
     return aligned[::-1]
 
@@ -105,22 +141,23 @@ def _origins(text: str, spelled: str) -> dict[int, int]:
 
     A run of garbled characters stands for one or more characters outside ASCII.
     """
+    lacks_spaces = " " not in spelled  # SentencePiece tokens that are decoded one by one lose them.
     origins = {len(spelled): len(text)}
     at, left = len(spelled), len(text)
     while left:
         if not at:
             return {}
-        if spelled[at - 1] == text[left - 1] != _GARBLED:
+        if spelled[at - 1] == text[left - 1] != GARBLED or (spelled[at - 1], text[left - 1]) == (_SPACE_MARK, " "):
             at, left = at - 1, left - 1
-        elif text[left - 1] in " \t\r\n":
-            left -= 1  # SentencePiece tokens that are decoded one by one lose their spaces.
+        elif text[left - 1] == " " and lacks_spaces:
+            left -= 1
         elif spelled[at - 1].isspace() or spelled[at - 1] == _SPACE_MARK:
             at -= 1
-        elif spelled[at - 1] != _GARBLED:
+        elif spelled[at - 1] != GARBLED:
             return {}
         else:
-            run_start = len(spelled[:at].rstrip(_GARBLED))
-            before = spelled[:run_start].rpartition(_GARBLED)[2]
+            run_start = len(spelled[:at].rstrip(GARBLED))
+            before = spelled[:run_start].rpartition(GARBLED)[2]
             width = _garbled_width(text[:left], before, most=at - run_start)
             if not width:
                 return {}
@@ -138,3 +175,30 @@ def _garbled_width(text: str, before: str, most: int) -> int:
         if (before and rest.endswith(before)) or not rest or (len(rest) < len(before) and before.endswith(rest)):
             return width
     return 0
+
+
+def _has_its_pieces(given: _Joined, respelled: _Joined, is_exact: bool) -> bool:
+    """A token ends inside each character that was garbled, so there are more pieces than such characters."""
+    if GARBLED not in given.token:
+        return True
+    restored = _outside_ascii(respelled.token) - _outside_ascii(given.token)
+    return restored <= 0 if is_exact else restored < given.pieces
+
+
+def _outside_ascii(token: str) -> int:
+    return sum(not character.isascii() and character not in (GARBLED, _SPACE_MARK) for character in token)
+
+
+def _ends_reasoning(before: str) -> bool:
+    """By a line break, or by a mark of any spelling."""
+    return "\n" in before[len(before.rstrip()) :] or not re.match(
+        r"[\w.,;:!?'\"*(\u3002\uff0c\uff1a-]", before.rstrip()[-1]
+    )
+
+
+def _space_before(token: str) -> str:
+    return token[: len(token) - len(token.lstrip())]
+
+
+def _spelled(entries: Sequence[_Joined]) -> str:
+    return "".join(entry.token for entry in entries)

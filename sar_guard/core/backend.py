@@ -32,6 +32,8 @@ class Receipt:
     warnings: list[str] = field(default_factory=list)
     costs: list[Usage] = field(default_factory=list)
     server: str | None = None
+    temperature: float | None = None
+    """That at which the samples were drawn, if it is not the one that was asked for."""
     seconds: float | None = None
     """Spent waiting for samples. None if none were waited for."""
 
@@ -49,6 +51,3 @@ class Backend(Protocol):
 
     def generate(self, request: Request) -> Steps[list[Generation]]:
         """The first `count` samples. Those that an earlier request with the same settings drew are among them."""
-
-    def scales_the_answer(self) -> Steps[bool]:
-        """Whether the answer's log-probabilities were taken after its temperature."""

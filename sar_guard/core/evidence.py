@@ -12,7 +12,7 @@ Floats = NDArray[np.float64]
 class Field(NamedTuple):
     path: str
     surprise: float
-    """The -log p of its value in the answer, without the tokens that were forced."""
+    """The -log p of its value in the answer, without the tokens that were forced. NaN if none were found."""
     surprise_in_samples: float
     """The mean of the same over the samples."""
     support: Floats
@@ -53,6 +53,7 @@ class Evidence:
     answer_tokens: list[str]
     answer_logprobs: Floats
     answer_relevance: Floats
+    answer_word_relevance: Floats
     answer_similarity: Floats
     """For each sample, g(x+answer, x+s)."""
     fields: list[Field]

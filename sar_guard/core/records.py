@@ -25,10 +25,11 @@ from sar_guard.core.limits import MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS
 
 VERDICT_VERSION = 1
 SCORING_RULES = 1
-"""Raised by any change that gives a trace another score, or early stopping another decision."""
+"""Raised by any change after which a profile's threshold would pass other answers than it was certified for."""
 
 _MISSING_LOGPROB = -9999.0  # What vLLM writes for minus infinity and for no value.
 _ROUNDING = 1e-4
+POSITIVE_LOGPROB = "the log-probability is positive: it may be a logit or a probability"
 
 
 def checked_logprob(value: object) -> float:
@@ -40,11 +41,15 @@ def checked_logprob(value: object) -> float:
         raise ValueError("the log-probability is not a number")
     if value <= _MISSING_LOGPROB:
         raise ValueError("the log-probability is -9999 or below, which marks a missing value")
-    if value > _ROUNDING:
-        raise ValueError("the log-probability is positive: it may be a logit or a probability")
+    if is_positive_logprob(value):
+        raise ValueError(POSITIVE_LOGPROB)
     if math.isnan(value):
         raise ValueError("the log-probability is NaN")
     return min(float(value), 0.0)
+
+
+def is_positive_logprob(value: object) -> bool:
+    return isinstance(value, int | float) and value > _ROUNDING
 
 
 def checked_id(value: object) -> str | int:
@@ -65,11 +70,15 @@ def _checked_text(text: str) -> str:
     return text
 
 
+def whole_characters(text: str) -> str:
+    """Half a surrogate pair, as a text that was cut inside an emoji has, becomes U+FFFD."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def _is_none(value: object) -> bool:
     return value is None
 
 
-_Text = Annotated[str, AfterValidator(_checked_text)]
 _Id = Annotated[Any, PlainValidator(checked_id)]
 _Logprob = Annotated[float, PlainValidator(checked_logprob)]
 
@@ -111,13 +120,22 @@ class Generation(_Record):
             raise ScoringError("tool_calls: it must be a list of objects with a name and args")
         return calls
 
+    @property
+    def why_unread(self) -> str | None:
+        """Its `unread`: why the server's log-probabilities were left out."""
+        return reason if isinstance(reason := (self.model_extra or {}).get("unread"), str) else None
+
+    @property
+    def was_cut_off(self) -> bool:
+        return (self.finish_reason or "").lower().startswith(("length", "max_tokens", "content_filter"))
+
 
 class Trace(_Record):
     """A question, the answer to judge, and further samples. Other keys are kept."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    question: Annotated[_Text, Strict()]
+    question: Annotated[str, Strict(), AfterValidator(whole_characters)]
     answer: Generation
     samples: list[Generation]
     id: _Id | None = None

@@ -6,7 +6,7 @@ Logic is a generator that yields a `Wait` wherever it would block. `run` and `ar
 import asyncio
 import atexit
 import time
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing, suppress
 from contextvars import ContextVar, copy_context
@@ -148,12 +148,34 @@ class Job:
             _abandon(self._work)
 
 
+def together(all_steps: Sequence[Steps[T]]) -> Steps[list[T]]:
+    """Their results, in order."""
+    if len(all_steps) == 1:
+        return [(yield from all_steps[0])]
+    results: dict[int, T] = {}
+
+    def keep(index: int) -> Steps[None]:
+        results[index] = yield from all_steps[index]
+
+    jobs: list[Job] = []
+    try:
+        for index in range(len(all_steps)):
+            jobs.append((yield from Job.start(keep(index))))
+        for job in jobs:
+            yield from job.join()
+    finally:
+        for job in jobs:
+            job.cancel()
+    return [results[index] for index in range(len(all_steps))]
+
+
 def _abandon(work: asyncio.Future[Any]) -> None:
     work.cancel()
     work.add_done_callback(lambda done: done.cancelled() or done.exception())  # Else asyncio logs it as lost.
 
 
 _running: set[Future[Any]] = set()
+workers.after_fork(_running.clear)
 
 
 def _in_thread(function: Callable[[], T], deadline: Deadline | None = None) -> Future[T]:

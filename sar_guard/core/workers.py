@@ -14,8 +14,14 @@ _IDLE_SECONDS = 2.0
 _Inbox = SimpleQueue[Callable[[], object]]
 _idle: list[_Inbox] = []
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+
+def after_fork(reset: Callable[[], object]) -> None:
+    """A child has none of its parent's threads, so it must forget what they held."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+
+
+after_fork(_idle.clear)
 
 
 def start(work: Callable[[], object]) -> None:

@@ -40,6 +40,10 @@ class Engine:
     origin: Origin = field(default_factory=Origin)
     """Filled in only in a copy that is made for one call."""
 
+    def __deepcopy__(self, memo: object) -> "Engine":
+        """Copies of a guarded model share one guard: its models, its sinks and its limits on each server."""
+        return self
+
     def for_call(self, configurable: Mapping[str, Any], origin: Origin) -> "Engine":
         """A call's own settings are checked as the constructor's are."""
         engine = replace(self, settings=self.settings.for_call(configurable), origin=origin)

@@ -17,7 +17,7 @@ from sar_guard.policy import decision
 from sar_guard.policy.profile import made_under
 from sar_guard.scoring import early_stopping
 from sar_guard.scoring.early_stopping import FIRST_SAMPLES, Guess
-from sar_guard.scoring.explanation import EXPLAINING_SIGNALS, explain
+from sar_guard.scoring.explanation import explain
 from sar_guard.scoring.kinds import was_asked_for_a_structure
 from sar_guard.scoring.usable_samples import check_answer, has_text, select
 from sar_guard.signals.registry import SIGNALS, inputs_of, measure
@@ -34,12 +34,6 @@ def judge(plan: Plan, trace: Trace, backend: Backend, models: Models, deadline: 
     except Exception as error:
         ruling = decision.on_failure(plan.policy, describe_error(error, judging.texts))
     return concluded(plan, ruling, judging.found)
-
-
-def check_before_sampling(plan: Plan, trace: Trace) -> None:
-    if plan.profile and (mismatch := plan.profile.mismatch(**made_under(trace))):
-        raise ScoringError(mismatch)
-    check_answer(trace.answer, logprobs=Input.ANSWER_LOGPROBS in plan.required)
 
 
 def load_models(models: Models, inputs: frozenset[Input]) -> Steps[None]:
@@ -59,7 +53,9 @@ class _Judge:
 
     def ruling(self) -> Steps[decision.Ruling]:
         plan, trace, policy = self._plan, self._trace, self._plan.policy
-        check_before_sampling(plan, trace)
+        if plan.profile and (mismatch := plan.profile.mismatch(**made_under(trace))):
+            raise ScoringError(mismatch)
+        check_answer(trace.answer, logprobs=Input.ANSWER_LOGPROBS in plan.required)
         if was_asked_for_a_structure(trace):
             self._warn(_UNDER_A_SCHEMA)
         if plan.kind.is_prose and policy.is_refusal and policy.is_refusal(trace.answer.text):
@@ -69,7 +65,8 @@ class _Judge:
             confidence = self._stop_at(guess)
         else:
             confidence = yield from self._score((yield from self._draw(plan.request.count)), plan.request.count)
-        return decision.on_scores(policy, self.found.scores, confidence, grounding)
+        ruling = decision.on_scores(policy, self.found.scores, confidence, grounding)
+        return decision.on_cut_off(policy, ruling) if trace.answer.was_cut_off else ruling
 
     def _grounding(self) -> Steps[decision.Grounding]:
         if self._plan.checks_documents:
@@ -81,18 +78,20 @@ class _Judge:
     def _settling_guess(self) -> Steps[Guess | None]:
         """A forecast that settles the decision: from the answer alone, else with two samples."""
         name, logprobs = self._plan.decider.name, self._trace.answer.logprobs or []
-        is_scaled = yield from self._backend.scales_the_answer()
         self._check_server()
-        if obstacle := early_stopping.obstacle(logprobs, is_scaled=is_scaled):
+        if obstacle := early_stopping.obstacle(logprobs):
             self._warn(f"could not stop early, as {obstacle}")
             return None
         if self._settles(guess := early_stopping.from_answer(name, logprobs)):
             if self._plan.settings.explain:
                 alone = select(self._trace, 0, logprobs=False).trace
-                self.found.explanation = explain(alone.answer, (yield from self._measure(alone, EXPLAINING_SIGNALS)))
+                self.found.explanation = explain(alone.answer, (yield from self._measure(alone, self._plan.explaining)))
             return guess
         first = (yield from self._draw(FIRST_SAMPLES)) if self._plan.request.count > FIRST_SAMPLES else []
-        if sum(has_text(sample, is_prose=self._plan.kind.is_prose) for sample in first) < FIRST_SAMPLES:
+        if (
+            sum(has_text(sample, is_prose=self._plan.kind.is_prose) and not sample.why_unread for sample in first)
+            < FIRST_SAMPLES
+        ):
             return None
         warnings_before = self.found.warnings
         confidence = yield from self._score(first, FIRST_SAMPLES)
@@ -135,7 +134,7 @@ class _Judge:
         self._warn(*warnings)
         if explains and not trace.answer.logprobs:
             self._warn("the explanation has no tokens, as the answer has no log-probabilities")
-        explaining = EXPLAINING_SIGNALS if explains and trace.answer.logprobs else frozenset()
+        explaining = plan.explaining if trace.answer.logprobs else frozenset()
         evidence = yield from self._measure(trace, plan.signals, explaining)
         with self._timed():
             found.scores = [combiner.score(evidence) for combiner in plan.combiners]
@@ -153,7 +152,11 @@ class _Judge:
 
     def _check_server(self) -> None:
         profile, receipt = self._plan.profile, self._backend.receipt
-        if profile and receipt and (mismatch := profile.mismatch(server=receipt.server)):
+        if (
+            profile
+            and receipt
+            and (mismatch := profile.mismatch(server=receipt.server, temperature=receipt.temperature))
+        ):
             raise ScoringError(mismatch)
 
     def _warn(self, *warnings: str) -> None:

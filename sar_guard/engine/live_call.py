@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Generic, Self, TypeVar
+from typing import Generic, NoReturn, Self, TypeVar
 
 from sar_guard.backends.client import Client
-from sar_guard.backends.faults import Fault
+from sar_guard.backends.draft_settings import Additions, DraftSettings
+from sar_guard.backends.faults import Fault, without_output
 from sar_guard.backends.live import LiveBackend
 from sar_guard.backends.reply import Reply, without_thoughts
 from sar_guard.backends.servers.base import Server
+from sar_guard.core.errors import ScoringError
 from sar_guard.core.records import Generation, Trace
 from sar_guard.core.waiting import Deadline, Steps, run
 from sar_guard.engine.engine import Engine, reason_for
-from sar_guard.engine.judge import check_before_sampling, judge, load_models
+from sar_guard.engine.judge import judge, load_models
 from sar_guard.engine.judgement import Judgement, failed
 from sar_guard.engine.plan import Plan, plan
 from sar_guard.engine.question import ChainContext, documents_of, question_of
@@ -34,6 +36,7 @@ class LiveCall(Generic[C]):
         self.engine, self.client = engine, client
         deadline = Deadline(engine.settings.timeout * _SAMPLING_SHARE, "sampling")
         self.backend = LiveBackend(client, engine.endpoints, deadline)
+        self._settings: DraftSettings | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -49,6 +52,19 @@ class LiveCall(Generic[C]):
     def server(self) -> Server | None:
         return self.backend.endpoint.server
 
+    def additions(self) -> Additions:
+        """What the adapter is to add to the call, on this try."""
+        if self._settings is None:
+            is_wanted = self.engine.text_plan.wants_answer_logprobs and not self.client.setting("logprobs")
+            lesson = self.backend.caller.lessons["answer", bool(self.client.tools()), self.client.forces_tokens()]
+            self._settings = DraftSettings(self.server, lesson, needs_logprobs=is_wanted)
+        self.backend.keeps_streamed_pieces = bool(self._settings.now.for_the_server)
+        return self._settings.now
+
+    def may_try_again(self, error: Exception) -> bool:
+        """Whether the call may have failed for the additions, of which there are now fewer."""
+        return self._settings is not None and self._settings.step_down(self.client.read_fault(error))
+
     def begin(self) -> Steps[None]:
         """Before the call itself. It may start the samples, or raise as if the call had."""
         engine = self.engine
@@ -59,6 +75,9 @@ class LiveCall(Generic[C]):
 
     def judge(self, draft: Reply, around: ChainContext = _NOTHING) -> Steps[Judgement]:
         engine = self.engine
+        if self._settings:
+            self._settings.worked()
+        engine.origin.response_id = draft.id
         if engine.shadow:
             return engine.skipped(engine.shadow.offer(lambda: self._for_later(draft, around)), draft.verdict)
         if draft.verdict and draft.verdict.action not in ("pass", "flag"):
@@ -70,7 +89,7 @@ class LiveCall(Generic[C]):
 
     def judge_part(self, part: Reply) -> Steps[Judgement]:
         """Some sentences of a draft that is still being written, against the same samples as the whole."""
-        return self._judge(self.engine.with_settings(explain=False), part, _NOTHING)
+        return self._judge(self.engine.with_settings(explain=False), replace(part, is_part=True), _NOTHING)
 
     def failed_to_answer(self, error: Exception) -> tuple[Judgement, Fault]:
         self._note_origin(self.engine)
@@ -80,9 +99,12 @@ class LiveCall(Generic[C]):
     def judge_unanswered(self, error: Exception) -> Steps[Judgement]:
         """In an outage, `on_error` acts. A wrong request is the app's to see, and `Flag` has nothing to serve."""
         judgement, fault = self.failed_to_answer(error)
-        if fault.outage and self.engine.acts_in_outages and self.engine.settings.policy.fails_closed:
+        fails_closed = self.engine.settings.policy.fails_closed
+        if fails_closed and (fault.is_unparsed_answer or (fault.outage and self.engine.acts_in_outages)):
             return judgement
         yield from self.engine.report(judgement.acting(Raise()).verdict)
+        if fails_closed and fault.may_quote_output:
+            raise_alone(without_output(error, fault))
         raise error
 
     def _judge(self, engine: Engine, draft: Reply, around: ChainContext) -> Steps[Judgement]:
@@ -94,14 +116,16 @@ class LiveCall(Generic[C]):
             if isinstance(chosen := plan(engine.settings, outline), Skip):
                 return engine.skipped(chosen.reason)
             planned = chosen
-            trace = self._completed(outline, engine, planned, around)
-            check_before_sampling(planned, trace)
             yield from load_models(engine.models, planned.wanted)  # Before the clocks start.
+            deadline = Deadline(engine.settings.timeout, "sampling and scoring").start()
+            self.backend.deadline.start()
+            trace = yield from self._completed(outline, engine, planned, around)
         except Exception as error:
             return failed(planned, reason_for(error, draft.text))
-        deadline = Deadline(engine.settings.timeout, "sampling and scoring").start()
-        self.backend.deadline.start()
-        return _with_spans_in(draft.text, (yield from judge(planned, trace, self.backend, engine.models, deadline)))
+        judgement = yield from judge(planned, trace, self.backend, engine.models, deadline)
+        if temperature := self.backend.receipt.temperature:
+            engine.origin.made_under = {**engine.origin.made_under, "temperature": temperature}
+        return _with_spans_in(draft.text, judgement)
 
     def _outline(self, engine: Engine, draft: Reply) -> Trace:
         """All that `plan` reads. It is not checked, since a turn that is skipped must not fail for the rest."""
@@ -113,16 +137,19 @@ class LiveCall(Generic[C]):
             messages=[{"role": turn.role, "content": turn.text} for turn in engine.origin.turns],
             schema=(client.schema() or {}) if client.forces_tokens() else None,
             tools=client.tools(),
+            tool_choice=client.setting("tool_choice"),
             answer_tools=client.answer_tools(call["name"] for call in draft.tool_calls),
             **engine.origin.made_under,
         )
 
-    def _completed(self, outline: Trace, engine: Engine, planned: Plan, around: ChainContext) -> Trace:
-        answer = self.backend.answer(logprobs=Input.ANSWER_LOGPROBS in planned.required)
+    def _completed(self, outline: Trace, engine: Engine, planned: Plan, around: ChainContext) -> Steps[Trace]:
+        answer = yield from self.backend.answer(logprobs=planned.wants_answer_logprobs)
+        if self.client.must_call_a_tool() and not answer.calls and not answer.was_cut_off:
+            raise ScoringError("the call had to use a tool, and the answer is not a tool call")
         question = question_of(engine, self.client, around)
         documents = documents_of(engine, self.client, around, question) if Input.DOCUMENTS in planned.required else None
         trace = Trace.model_validate(dict(outline, question=question, answer=answer, documents=documents))
-        engine.origin.question, engine.origin.answer = question, answer.text
+        engine.origin.question, engine.origin.answer = trace.question, answer.text
         return trace
 
     def _note_origin(self, engine: Engine) -> None:
@@ -141,10 +168,18 @@ class LiveCall(Generic[C]):
         return judge_and_report
 
 
+def raise_alone(error: Exception) -> NoReturn:
+    """Python would attach the error that is being handled, which may quote a draft."""
+    try:
+        raise error
+    finally:
+        error.__context__ = error.__cause__ = None
+
+
 def _with_spans_in(text: str, judgement: Judgement) -> Judgement:
     """Reasoning before the answer is not scored, but it is in the reply."""
     verdict, trace = judgement.verdict, judgement.trace
-    if not verdict.sentences or not trace or not (shift := len(text) - len(trace.answer.text)):
+    if not verdict.sentences or not trace or not (shift := max(0, text.rfind(trace.answer.text))):
         return judgement
     moved = [
         each.model_copy(update={"start": each.start + shift, "end": each.end + shift}) for each in verdict.sentences

@@ -12,7 +12,6 @@ from sar_guard.policy.bands import Policy
 from sar_guard.policy.profile import Profile
 from sar_guard.scoring import early_stopping
 from sar_guard.scoring.combiner import Combiner
-from sar_guard.scoring.explanation import EXPLAINING_SIGNALS
 from sar_guard.scoring.kinds import KINDS, TEXT, TOOL_CALL, Kind, Preferences, Skip, was_asked_for_a_structure
 from sar_guard.signals.fields import answer_tools
 from sar_guard.signals.registry import inputs_of
@@ -54,8 +53,15 @@ class Plan:
         return inputs_of(self.signals | {"grounding"} if self.checks_documents else self.signals)
 
     @cached_property
+    def explaining(self) -> frozenset[str]:
+        """An explanation loads no model that the score does not need."""
+        by_model = Input.SIMILARITY_MODEL in self.required
+        names = {"samples", "answer_relevance" if by_model else "answer_word_relevance"}
+        return frozenset(names if self.settings.explain else ())
+
+    @cached_property
     def wanted(self) -> frozenset[Input]:
-        return self.required | inputs_of(EXPLAINING_SIGNALS) if self.settings.explain else self.required
+        return self.required | inputs_of(self.explaining)
 
     @property
     def needs_logprobs(self) -> bool:

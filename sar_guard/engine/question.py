@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sar_guard.backends.client import Client
 from sar_guard.core.errors import ScoringError
+from sar_guard.core.records import whole_characters
 from sar_guard.core.turns import last_user_turn
 from sar_guard.engine.engine import Engine
 
@@ -53,7 +54,7 @@ def _texts(documents: object) -> list[str]:
     texts = [documents] if isinstance(documents, str) else [getattr(each, "page_content", each) for each in listed]
     if isinstance(documents, Mapping) or not all(isinstance(text, str) for text in texts):
         raise ScoringError("the documents must be a text, or a list of texts or of Documents; see documents=")
-    return list(map(str, texts))
+    return [whole_characters(str(text)) for text in texts]
 
 
 def _call(name: str, function: Callable[[Any, Any], object], messages: Sequence[Any], chain_input: Any) -> object:

@@ -1,16 +1,16 @@
 """Lets the sentences of a streamed draft out one by one, each once it has been judged."""
 
+from dataclasses import replace
 from typing import Any
 
 from sar_guard.backends.reply import Reply
-from sar_guard.core.records import Sentence
 from sar_guard.core.waiting import Steps
 from sar_guard.engine.live_call import LiveCall
 from sar_guard.policy.actions import Mark, Trim
-from sar_guard.policy.sentence_edits import edited
+from sar_guard.policy.sentence_edits import Editor
 from sar_guard.signals.text.sentence_spans import sentences_of
 
-_ENDINGS = frozenset(".!?\n\u2026\u3002\uff01\uff1f\u0964")
+_LOOK_BACK = 48  # Characters that can bear on whether a new sentence begins.
 
 
 class SentenceGate:
@@ -19,44 +19,57 @@ class SentenceGate:
     def __init__(self, call: LiveCall[Any]) -> None:
         self._call = call
         action = call.engine.settings.policy.reject().action
-        self._editor = action if isinstance(action, Trim | Mark) else None
-        self._text = self._released = ""
-        self._judged: list[Sentence] = []
+        self._goes_on = isinstance(action, Trim | Mark)
+        self._editor = Editor(action if isinstance(action, Trim | Mark) else Trim())
+        self._released: list[str] = []
         self._pending: list[Reply] = []
+        self._judged_characters = 0
+        """Of the pending chunks."""
+        self._tail = ""
         self._is_open = True
 
     def admit(self, chunk: Reply) -> Steps[str]:
         """What may go out, now that this chunk has come."""
-        self._text += chunk.text
-        self._pending.append(chunk)
-        start = self._judged[-1].end if self._judged else 0
-        rest = self._text[start:]
-        self._is_open = self._is_open and "think>" not in rest
-        if not self._is_open or _ENDINGS.isdisjoint(rest) or len(spans := sentences_of(rest)) < 2:
+        if not self._is_open:
             return ""
+        self._pending.append(chunk)
+        if not self._begins_a_sentence(chunk.text):
+            return ""
+        rest = "".join(each.text for each in self._pending)[self._judged_characters :]
+        if len(spans := sentences_of(rest)) < 2:
+            return ""
+
         entries = [entry for each in self._pending for entry in each.entries]
-        verdict = (yield from self._call.judge_part(Reply(rest, entries, fingerprint=chunk.fingerprint))).verdict
+        part = replace(chunk, text=rest, entries=entries, finish_reason=None, is_unfinished=False, output_tokens=None)
+        verdict = (yield from self._call.judge_part(part)).verdict
         self._is_open = len(verdict.sentences) == len(spans)
+        read, released = 0, ""
         for sentence in verdict.sentences[:-1]:
-            self._is_open = self._is_open and not (sentence.weak and self._editor is None)
+            self._is_open = self._is_open and (self._goes_on or not sentence.weak)
             if self._is_open:
-                self._judged.append(
-                    sentence.model_copy(update={"start": start + sentence.start, "end": start + sentence.end})
-                )
-        self._forget_judged_chunks()
-        before, self._released = self._released, edited(self._text, self._judged, self._editor or Trim())[0]
-        return self._released[len(before) :]
+                released += self._editor.add(rest[read : sentence.start], rest[sentence.start : sentence.end], sentence)
+                read = sentence.end
+        self._forget(read)
+        self._released.append(released)
+        return released
 
     def rest_of(self, served: str) -> str | None:
         """What is served in the end goes on from the released text, or else follows it. None if none was released."""
-        if not self._released:
+        if not (released := "".join(self._released)):
             return None
-        return served[len(self._released) :] if served.startswith(self._released) else f" {served}"
+        return served[len(released) :] if served.startswith(released) else f" {served}"
 
-    def _forget_judged_chunks(self) -> None:
-        unjudged = len(self._text) - (self._judged[-1].end if self._judged else 0)
-        kept = 0
-        while unjudged > 0:
-            kept += 1
-            unjudged -= len(self._pending[-kept].text)
-        self._pending = self._pending[-kept:]
+    def _begins_a_sentence(self, text: str) -> bool:
+        """Only the end is split again, or a long line would cost the square of its length."""
+        known, window = len(self._tail), self._tail + text
+        self._tail = window[-_LOOK_BACK:]
+        self._is_open = "think>" not in window
+        return self._is_open and any(start >= known for start, _ in sentences_of(window)[1:])
+
+    def _forget(self, characters: int) -> None:
+        self._judged_characters += characters
+        gone = 0
+        while gone + 1 < len(self._pending) and len(self._pending[gone].text) <= self._judged_characters:
+            self._judged_characters -= len(self._pending[gone].text)
+            gone += 1
+        del self._pending[:gone]

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import NamedTuple
 
 from sar_guard.core.records import Status
-from sar_guard.policy.actions import Action, Flag, Raise, Review, Rewrite, checked_action
+from sar_guard.policy.actions import Abstain, Action, Flag, Raise, Reroute, Review, Rewrite, checked_action
 from sar_guard.policy.refusals import Refusals, recogniser
 
 ANY_TOOL = "*"
@@ -141,11 +141,20 @@ class Policy:
     def decide(self, confidence: float | None) -> Decision:
         """A confidence of None, one that could not be computed, is below every threshold."""
         if confidence is None:
-            return self.reject()._replace(status="failed", action=self.on_error or self._lowest_action)
+            return self.reject()._replace(
+                status="failed", action=self.on_error or _without_rerouting(self._lowest_action)
+            )
         for band in self.bands:
             if confidence < band.threshold:
                 return Decision("uncertain", band.action, band.threshold)
         return Decision("confident" if self.bands else "scored", None, self.threshold)
+
+
+def _without_rerouting(action: Action) -> Action:
+    """A fault hits every call, and the other model may be paid for, or be no place for all the traffic."""
+    if isinstance(action, Rewrite):
+        return replace(action, otherwise=_without_rerouting(action.otherwise))
+    return Abstain() if isinstance(action, Reroute) else action
 
 
 def _checked_tool_calls(given: object) -> bool | Mapping[str, float | None]:

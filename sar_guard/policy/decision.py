@@ -9,6 +9,7 @@ from sar_guard.policy.bands import Decision, Policy
 from sar_guard.scoring.combiner import FieldScore, Score, SentenceScore
 
 UNGROUNDED = "the documents do not support the answer"
+CUT_OFF = "the answer was cut off before its end, so it may say less than the model meant; raise max_tokens"
 REFUSED = "the model says that it does not know"
 
 Grounding = Mapping[tuple[int, int], float]
@@ -35,6 +36,14 @@ def on_failure(policy: Policy, reason: str) -> Ruling:
 
 def on_refusal(policy: Policy) -> Ruling:
     return Ruling(policy.reject(), REFUSED, confidence=0.0)
+
+
+def on_cut_off(policy: Policy, ruling: Ruling) -> Ruling:
+    """Its score is that of the words so far, and "The dose is 2" is as sure as "The dose is 2.5 mg"."""
+    if ruling.decision.status == "scored":
+        return replace(ruling, reason=CUT_OFF)
+    sentences = [*ruling.sentences[:-1], *(last.model_copy(update={"weak": True}) for last in ruling.sentences[-1:])]
+    return replace(ruling, decision=policy.reject(), reason=CUT_OFF, sentences=sentences)
 
 
 def on_scores(policy: Policy, scores: Sequence[Score], confidence: float, grounding: Grounding) -> Ruling:

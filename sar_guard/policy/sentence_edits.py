@@ -6,24 +6,36 @@ from sar_guard.core.records import Sentence
 from sar_guard.policy.actions import Mark, Trim
 
 
-def edited(text: str, sentences: Sequence[Sentence], action: Trim | Mark) -> tuple[str, list[Sentence]]:
-    """The text to serve, and the sentences with their spans in it. One that was dropped has an empty span.
+class Editor:
+    """Takes the sentences in order. Each only adds to the end of what is served, so that can be streamed."""
 
-    More sentences only add to the end of the result, so it can be streamed.
-    """
-    served, moved, read, gap = "", [], 0, ""
-    for sentence in sentences:
+    def __init__(self, action: Trim | Mark) -> None:
+        self._action = action
+        self._length, self._gap = 0, ""
+        self.sentences: list[Sentence] = []
+        """With their spans in what is served. One that was dropped has an empty span."""
+
+    def add(self, gap: str, own: str, sentence: Sentence) -> str:
+        """What to serve of a sentence, given the text between it and the one before."""
+        action = self._action
         # Of the gaps around a dropped sentence the widest stays, so that paragraphs do.
-        gap = max(text[read : sentence.start], gap, key=lambda space: space.count("\n"))
-        own, read = text[sentence.start : sentence.end], sentence.end
+        self._gap = gap = max(gap, self._gap, key=lambda space: space.count("\n"))
         if sentence.weak and isinstance(action, Trim):
-            moved.append(sentence.model_copy(update={"start": len(served), "end": len(served)}))
-            continue
+            self.sentences.append(sentence.model_copy(update={"start": self._length, "end": self._length}))
+            return ""
         # What stands before the first sentence is space or reasoning, which may repeat a weak sentence.
-        is_first = not served
-        served += ("" if moved or gap.strip() else gap) if is_first else gap
+        gap = "" if not self._length and (self.sentences or gap.strip()) else gap
         before, after = (action.before, action.after) if sentence.weak and isinstance(action, Mark) else ("", "")
-        start = len(served) + len(before)
-        moved.append(sentence.model_copy(update={"start": start, "end": start + len(own)}))
-        served, gap = served + before + own + after, ""
-    return served, moved
+        start = self._length + len(gap) + len(before)
+        self.sentences.append(sentence.model_copy(update={"start": start, "end": start + len(own)}))
+        self._length, self._gap = start + len(own) + len(after), ""
+        return gap + before + own + after
+
+
+def edited(text: str, sentences: Sequence[Sentence], action: Trim | Mark) -> tuple[str, list[Sentence]]:
+    editor, ends = Editor(action), [0, *(sentence.end for sentence in sentences)]
+    served = [
+        editor.add(text[read : each.start], text[each.start : each.end], each)
+        for read, each in zip(ends, sentences, strict=False)
+    ]
+    return "".join(served), editor.sentences

@@ -61,10 +61,8 @@ RULES: dict[str, tuple[_Forecast, _Forecast]] = {
 }
 
 
-def obstacle(logprobs: Sequence[float] | None, *, is_scaled: bool) -> str | None:
+def obstacle(logprobs: Sequence[float] | None) -> str | None:
     """Why no forecast can be made for an answer, if so."""
-    if is_scaled:
-        return "the server scales the answer's log-probabilities by its temperature"
     if not logprobs:
         return "the answer has no log-probabilities"
     return f"the answer has over {_LONGEST_ANSWER} tokens" if len(logprobs) > _LONGEST_ANSWER else None

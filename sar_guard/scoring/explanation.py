@@ -7,16 +7,17 @@ from sar_guard.core.evidence import Evidence
 from sar_guard.core.records import ExplainedToken, Explanation, Generation, SampleCount
 from sar_guard.models.similarity.protocol import UNSPACED
 
-EXPLAINING_SIGNALS = frozenset({"samples", "answer_relevance"})
-
 
 def explain(answer: Generation, evidence: Evidence) -> Explanation:
     tokens = []
     if answer.tokens and answer.logprobs:
         total = sum(answer.logprobs)
+        relevances = (
+            evidence.answer_relevance if "answer_relevance" in vars(evidence) else evidence.answer_word_relevance
+        )
         tokens = [
             ExplainedToken(text=text, logprob=logprob, relevance=relevance, share=abs(logprob / total) if total else 0)
-            for text, logprob, relevance in zip(answer.tokens, answer.logprobs, evidence.answer_relevance, strict=True)
+            for text, logprob, relevance in zip(answer.tokens, answer.logprobs, relevances, strict=True)
         ]
     counts = Counter(evidence.samples).most_common()
     return Explanation(tokens=tokens, samples=[SampleCount(text=text, count=count) for text, count in counts])

@@ -18,28 +18,33 @@ class Selection(NamedTuple):
 
 def check_answer(answer: Generation, *, logprobs: bool) -> None:
     if not answer.text.strip():
-        raise ScoringError("answer.text: the answer is empty")
+        why = ", as it met its token limit first, which reasoning can use up; raise max_tokens" * answer.was_cut_off
+        raise ScoringError(f"answer.text: the answer is empty{why}")
     if logprobs and not answer.logprobs:
-        raise ScoringError(f"answer.logprobs: the answer has no log-probabilities; {CURE}")
+        raise ScoringError(f"answer.{answer.why_unread or f'logprobs: the answer has no log-probabilities; {CURE}'}")
 
 
 def select(trace: Trace, count: int, *, logprobs: bool, is_prose: bool = True) -> Selection:
-    """Keep those of the first `count` samples that have text."""
+    """Keep those of the first `count` samples that have text, and log-probabilities if they are needed."""
     first = trace.samples[:count]
     usable = {index: sample for index, sample in enumerate(first) if has_text(sample, is_prose=is_prose)}
     empty = len(first) - len(usable)
     if len(usable) < min(count, MIN_SAMPLES):
         raise ScoringError(f"samples: {MIN_SAMPLES} usable samples are needed; found {len(usable)}, and {empty} empty")
-    for index, sample in usable.items():
-        if logprobs and not sample.logprobs:
-            raise ScoringError(f"samples[{index}].logprobs: the sample has no log-probabilities; {CURE}")
-
+    unread = [index for index, sample in usable.items() if logprobs and not sample.logprobs]
     warnings = []
+    if unread:
+        why = usable[unread[0]].why_unread or f"logprobs: the sample has no log-probabilities; {CURE}"
+        # What sets them apart may be what they say, and then the rest would agree too well.
+        if 2 * len(unread) >= len(usable):
+            raise ScoringError(f"samples[{unread[0]}].{why}")
+        warnings.append(f"{len(unread)} of {len(first)} samples were left out; samples[{unread[0]}].{why}")
+        usable = {index: sample for index, sample in usable.items() if index not in unread}
     if len(first) < count:
         warnings.append(f"only {len(first)} of {count} samples are there")
     if empty:
         warnings.append(f"{empty} of {len(first)} samples had no text and were left out")
-    if cut := sum(sample.finish_reason == "length" for sample in usable.values()):
+    if cut := sum(sample.was_cut_off for sample in usable.values()):
         warnings.append(f"{cut} of {len(first)} samples were cut off at the token limit, and scored as they stand")
     whole = {"answer": _whole_characters(trace.answer), "samples": list(map(_whole_characters, usable.values()))}
     return Selection(trace.model_copy(update=whole), empty, warnings)

@@ -6,6 +6,7 @@ Each reads no more than its own needs bring, so an estimator that runs beside it
 import math
 from dataclasses import dataclass
 
+from sar_guard.core.errors import ScoringError
 from sar_guard.core.evidence import Evidence, Field, Floats
 from sar_guard.scoring.combiner import Combiner, FieldScore, Score, SentenceScore
 from sar_guard.signals.signal import Input
@@ -22,6 +23,8 @@ class WeakestField(Combiner):
         scored = [
             FieldScore(each.path, each.tool, _doubt(self, self._surprise(each), each.support)) for each in measured
         ]
+        if unread := [each.path for each in scored if math.isnan(each.doubt)]:
+            raise ScoringError(f"{unread[0]}: the server gave no log-probabilities for this value")
         return Score(self.name, max(each.doubt for each in scored), fields=scored)
 
     def _surprise(self, field: Field) -> float:

@@ -1,6 +1,7 @@
 """Compares a structure, or a turn's tool calls, with the samples' own, value by value."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -59,6 +60,8 @@ def tool_calls(trace: Trace, _: Models) -> list[Field]:
     if not (own := read_calls(trace.answer)):
         raise ScoringError("answer.tool_calls: the answer calls no tool")
     tools, prompt = _tools(trace), _prompt(trace)
+    is_named = isinstance(trace.extra("tool_choice"), Mapping)  # The model may then write the arguments alone.
+    choices = [call.name.value for call in own] if is_named else [*tools]
     found: list[Field] = []
     left = [read_calls(sample) for sample in trace.samples]
     seen: Counter[object] = Counter()
@@ -72,7 +75,7 @@ def tool_calls(trace: Trace, _: Models) -> list[Field]:
         walk, shape = _Walk(trace, tool=name), Shape(tools.get(name), prompt=prompt)
         twins = [walk.take_closest(call, calls) for calls in left]
         names = [_Other(twin and twin.name) for twin in twins]
-        found += walk.fields(path, call.name, names, Shape({"enum": [*tools]} if tools else {}))
+        found += walk.fields(path, call.name, names, Shape({"enum": choices} if choices else {}))
         arguments = walk.fields(path, call.arguments, [_Other(twin and twin.arguments) for twin in twins], shape)
         found += [field for field in arguments if field.path != path]
     return found
@@ -106,7 +109,8 @@ class _Walk:
             for (tree, _), spans in zip(others, self._of_samples, strict=True)
             if isinstance(tree, Value)
         ]
-        mean = float(np.mean(in_samples)) if in_samples else 0.0
+        read = [each for each in in_samples if not math.isnan(each)]
+        mean = float(np.mean(read)) if read else math.nan if in_samples else 0.0
         return Field(path, values.surprise(own, self._own, choices), mean, np.array(support), self._tool)
 
     def _object(self, path: str, own: dict[str, Tree], others: Sequence[_Other], shape: Shape) -> Iterator[Field]:

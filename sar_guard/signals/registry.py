@@ -17,6 +17,7 @@ _FILES = (
     "sentences",
     "similarity",
     "word_overlap",
+    "word_relevance",
 )
 
 SIGNALS = {

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -43,16 +44,21 @@ def content_of(sentence: str) -> list[Term]:
 def sentences(trace: Trace, _: Models) -> list[Claim]:
     """No sentence's result depends on another sentence of the answer, so a stream can be judged as it comes."""
     text, spelling, given = trace.answer.text, TokenSpans(trace.answer), asked_words(trace.question)
-    samples = [SentenceIndex(each.text[a:b] for a, b in sentences_of(each.text)) for each in trace.samples]
+    samples = [_index_of(each.text) for each in trace.samples]
     claims = []
     for start, end in sentences_of(text):
         stop_if_abandoned()
         words = frozenset(term.key for term in content_of(text[start:end]))
         support = [_support(words, words - given or words, sample) for sample in samples]
         # The sum would hold a sentence's length against it, and the mean would drown its one doubtful word.
-        surprise = spelling.surprise(start, end) / math.sqrt(len(terms_of(text[start:end]))) if words else 0.0
+        surprise = spelling.surprise(start, end) / math.sqrt(len(terms_of(text[start:end])) or 1)
         claims.append(Claim(start, end, surprise, np.array(support)))
     return claims
+
+
+@lru_cache(maxsize=64)  # A stream asks again for each sentence.
+def _index_of(sample: str) -> SentenceIndex:
+    return SentenceIndex(sample[start:end] for start, end in sentences_of(sample))
 
 
 def _support(words: frozenset[str], new: frozenset[str], sample: SentenceIndex) -> float:

@@ -97,6 +97,9 @@ class CallLog(BaseCallbackHandler):
         if recorded := self._calls.get(run_id):
             recorded.ended, recorded.reply, recorded.error = next(self._clock), reply, error
 
+    def call_of(self, run_id: UUID) -> RecordedCall | None:
+        return self._calls.get(run_id)
+
     def raised(self, error: BaseException) -> bool:
         with self._lock:
             return any(call.error is error for call in self._calls.values())

@@ -6,11 +6,13 @@ from copy import copy
 from typing import Any, cast
 
 from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.globals import get_debug
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import AddableDict, Runnable, RunnableConfig, RunnablePassthrough
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.runnables.utils import ConfigurableFieldSpec
+from langchain_core.tracers import ConsoleCallbackHandler
 from pydantic import BaseModel
 
 from sar_guard.adapters.langchain import _private
@@ -18,13 +20,23 @@ from sar_guard.adapters.langchain.call_log import CallLog, RecordedCall
 from sar_guard.adapters.langchain.chain_outlet import ChainOutlet
 from sar_guard.adapters.langchain.chain_parts import Unbound, replace_models
 from sar_guard.adapters.langchain.clients.registry import client_of
-from sar_guard.adapters.langchain.isolation import in_context
+from sar_guard.adapters.langchain.isolation import SilentConsole, in_context
 from sar_guard.adapters.langchain.known_models import KnownModels
-from sar_guard.adapters.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
+from sar_guard.adapters.langchain.messages import (
+    VERDICT_KEY,
+    as_chunk,
+    texts_of,
+    verdict_chunk,
+    with_verdict,
+    without_metadata,
+)
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.reroute import ReportsVerdict
 from sar_guard.adapters.langchain.run_origin import origin_of
+from sar_guard.adapters.langchain.tool_check import ToolCheck
+from sar_guard.backends.draft_settings import LOGPROBS_ALONE, fullest
 from sar_guard.backends.server_detection import endpoint_of
+from sar_guard.core.errors import may_quote
 from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import Steps, Wait, arun, run
 from sar_guard.engine.act import act
@@ -32,7 +44,7 @@ from sar_guard.engine.engine import Engine
 from sar_guard.engine.judgement import Judgement
 from sar_guard.engine.live_call import LiveCall
 from sar_guard.engine.question import ChainContext
-from sar_guard.policy.actions import UncertainAnswerError
+from sar_guard.policy.actions import Flag, UncertainAnswerError
 from sar_guard.signals.signal import Input
 
 
@@ -138,9 +150,17 @@ class _Run:
         # A v3 event stream keeps the log-probabilities of its last chunk only.
         unwanted = _private.V3_HANDLERS if Input.ANSWER_LOGPROBS in planned.required or planned.stops_early else ()
         for handler in list(manager.handlers):
-            if isinstance(handler, _private.STREAMING_HANDLERS if planned.policy.can_block else unwanted):
+            if isinstance(
+                handler,
+                (*_private.STREAMING_HANDLERS, ConsoleCallbackHandler) if planned.policy.can_block else unwanted,
+            ):
                 manager.remove_handler(handler)
         manager.add_handler(self._log, inherit=True)
+        self._tools = ToolCheck(self._log, lambda recorded: run(self._judge_call(recorded)))
+        if planned.policy.can_block and planned.policy.tool_calls:
+            manager.add_handler(self._tools, inherit=True)
+        if planned.policy.can_block and get_debug():
+            manager.add_handler(SilentConsole(), inherit=True)
         self.chain_config: RunnableConfig = {**config, "callbacks": manager}
 
     def answer(self) -> Steps[Any]:
@@ -152,9 +172,11 @@ class _Run:
             )
         except Exception as error:
             output = None
-            judgement, judged = yield from self.unanswered(error)
+            judgement, judged = self._tools.stopped or (yield from self.unanswered(error))
         else:
-            judgement, judged = yield from self._judge()
+            judgement, judged = self._tools.stopped or (yield from self._judge())
+        for each in self._tools.passed.values():
+            yield from self._engine.report(each.verdict)
         outlet = ChainOutlet(self._wrapper.chain, value, output, judged, self._config)
         try:
             output, verdict = yield from act(self._engine, judgement, outlet)
@@ -167,11 +189,16 @@ class _Run:
         return AddableDict(output=output, verdict=verdict) if self._wrapper.include_verdict else output
 
     def unanswered(self, error: Exception) -> Steps[tuple[Judgement, RecordedCall | None]]:
-        """The chain raised. Unless its model did, that is none of the guard's business."""
+        """The chain raised. That is the guard's business if its model did, or if the error quotes a draft."""
         candidates = self._log.candidates(known_only=True)
         failed = next((recorded for recorded in candidates if isinstance(recorded.error, Exception)), None)
         # Where every fallback fails, the chain raises the first model's error, not the last call's.
         if failed is None or failed.call is None or not self._log.raised(error):
+            drafts = [text for recorded in candidates if recorded.reply for text in texts_of(recorded.reply)]
+            if self._engine.settings.policy.can_block and not _is_control_flow(error) and may_quote(error, drafts):
+                judgement, judged = yield from self._judge()
+                if judgement.action is not None and not isinstance(judgement.action, Flag):
+                    return judgement, judged
             raise error
         with LiveCall(self._engine, client_of(failed.call)) as call:
             return (yield from call.judge_unanswered(error)), failed
@@ -205,23 +232,36 @@ class _Run:
             problem = "the chain made no call to its chat model, or did not pass its config on to it"
         elif len(candidates) > 1:
             problem = "several model calls are marked or ran side by side; mark exactly one with guard.target(llm)"
-        elif candidates[0].call is None:
-            problem = "the call to judge went to a model that the guard does not know; pass it to wrap as model="
-        elif candidates[0].reply is None:
+        elif candidates[0].call and candidates[0].reply is None:
             problem = "the call to judge raised, and the chain went on without its answer"
         else:
-            around = ChainContext(self._value, self._log.retrieved)
-            with LiveCall(self._engine, client_of(candidates[0].call)) as call:
-                return (yield from call.judge(call.client.read(candidates[0].reply), around)), candidates[0]
+            last = candidates[0]
+            return self._tools.passed.pop(last.run_id, None) or (yield from self._judge_call(last)), last
         return self._engine.failed(problem), candidates[0] if len(candidates) == 1 else None
+
+    def _judge_call(self, recorded: RecordedCall) -> Steps[Judgement]:
+        if recorded.call is None or recorded.reply is None:
+            problem = "the call to judge went to a model that the guard does not know; pass it to wrap as model="
+            return self._engine.failed(problem)
+        with LiveCall(self._engine, client_of(recorded.call)) as call:
+            around = ChainContext(self._value, self._log.retrieved)
+            return (yield from call.judge(call.client.read(recorded.reply), around))
 
     def _with_logprobs(self, model: BaseChatModel) -> Runnable[Any, Any]:
         client = client_of(ModelCall(model, []))
         if client.call.setting("logprobs") or model not in self._wrapper.models:
             return model
         _private.cache_description(model)  # A copy then shares it, and is known by it.
-        asking = client.with_logprobs(ModelCall(model, []), endpoint_of(client, self._engine.endpoints).server)
-        return asking.model.bind(**asking.kwargs)
+        server = endpoint_of(client, self._engine.endpoints).server
+        tries = (
+            client.with_additions(ModelCall(model, []), each, server) for each in (fullest(server), LOGPROBS_ALONE)
+        )
+        first, second = (each.model.bind(**each.kwargs) for each in tries)
+        return first.with_fallbacks([second, model], exceptions_to_handle=client.refusals())
+
+
+def _is_control_flow(error: Exception) -> bool:
+    return any(kind.__name__ == "GraphBubbleUp" for kind in type(error).__mro__)  # LangGraph's interrupts.
 
 
 def _without_ambient_config() -> Context:

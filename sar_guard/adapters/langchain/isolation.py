@@ -5,7 +5,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextvars import Context
 from typing import Any, TypeVar
 
+from langchain_core.globals import get_debug
 from langchain_core.language_models import BaseChatModel
+from langchain_core.tracers import ConsoleCallbackHandler
 from langsmith import tracing_context
 
 from sar_guard.adapters.langchain import _private
@@ -14,9 +16,16 @@ from sar_guard.core.waiting import Deadline, Wait, current_deadline
 T = TypeVar("T")
 
 
+class SilentConsole(ConsoleCallbackHandler):
+    """Under `set_debug`, LangChain gives each run a console tracer, unless it has one of that class already."""
+
+    ignore_llm = ignore_chat_model = ignore_chain = ignore_agent = ignore_retriever = ignore_retry = True
+
+
 def quiet_copy(model: BaseChatModel, **settings: Any) -> BaseChatModel:
     """A copy that shares the model's client. Through a cache, K samples would be one text K times."""
-    copy = model.model_copy(update={"cache": False, "callbacks": None, "verbose": False, **settings})
+    callbacks = [SilentConsole()] if get_debug() else None
+    copy = model.model_copy(update={"cache": False, "callbacks": callbacks, "verbose": False, **settings})
     # No handler will read its description, and each copy would build one, under a lock that all models share.
     _private.set_description(copy, {"lc": 1, "type": "not_implemented", "id": [type(model).__name__]})
     return copy

@@ -44,6 +44,11 @@ def tool_calls_of(message: BaseMessage) -> list[Any]:
     return [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
 
 
+def texts_of(message: BaseMessage) -> list[str]:
+    """What the model wrote: its text, and the arguments of its calls."""
+    return [str(message.text), *(str(call["args"]) for call in tool_calls_of(message))]
+
+
 def reply_of(message: BaseMessage) -> Reply:
     metadata, usage = message.response_metadata, getattr(message, "usage_metadata", None) or {}
     return Reply(
@@ -51,9 +56,12 @@ def reply_of(message: BaseMessage) -> Reply:
         entries_in(metadata.get("logprobs")),
         [{"name": call["name"], "args": call["args"]} for call in tool_calls_of(message)],
         finish_reason=metadata.get("finish_reason") or metadata.get("done_reason"),
+        was_streamed=isinstance(message, AIMessageChunk),
+        id=metadata.get("id"),
         fingerprint=metadata.get("system_fingerprint"),
         input_tokens=usage.get("input_tokens", 0),
         output_tokens=usage.get("output_tokens"),
+        reasoning_tokens=(usage.get("output_token_details") or {}).get("reasoning") or 0,
         verdict=get_verdict(message),
     )
 

@@ -1,9 +1,12 @@
 """One call to the chat-model wrapper."""
 
 from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing, closing
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGenerationChunk
@@ -39,7 +42,8 @@ class ModelRun:
             call, stop=call.stop or bound_stop, kwargs=kwargs, structured=structured, plain_tools=plain_tools
         )
         self._client = client = client_of(self._call)
-        client.check(logprobs=self._engine.text_plan.needs_logprobs)
+        if self._engine.settings.policy.fails_closed:  # Else the answer is served, with a verdict that says this.
+            client.check(logprobs=self._engine.text_plan.needs_logprobs)
         self._live = LiveCall(self._engine, client)
         self._chunks: list[AIMessageChunk] = []
         self._unanswered: Judgement | None = None
@@ -49,16 +53,7 @@ class ModelRun:
             SentenceGate(self._live) if by_sentence and not client.forces_tokens() and not client.tools() else None
         )
 
-        draft_call = replace(self._call, model=quiet_copy(call.model))
-        self._hidden = [VERDICT_KEY]
-        if self._engine.text_plan.wants_answer_logprobs and not client.call.setting("logprobs"):
-            draft_call = client.with_logprobs(draft_call, self._live.server)
-            self._hidden.append("logprobs")
-        for_inner_guard: dict[str, Any] = (
-            {STRUCTURED: True, PLAIN_TOOLS: plain_tools} if structured and isinstance(call.model, Guarded) else {}
-        )
-        self._draft_model = draft_call.model
-        self._draft_kwargs = {"stop": draft_call.stop, **draft_call.kwargs, **for_inner_guard}
+        self._hidden = [VERDICT_KEY, *(["logprobs"] if self._live.additions().logprobs else [])]
 
     def __enter__(self) -> Self:
         return self
@@ -77,10 +72,26 @@ class ModelRun:
         return self._live.begin()
 
     def stream(self) -> Generator[AIMessage, None, None]:
-        return isolated_stream(lambda: self._draft_model.stream(self._call.messages, **self._draft_kwargs))
+        while True:
+            model, kwargs = self._for_the_draft()
+            try:
+                with closing(isolated_stream(partial(model.stream, self._call.messages, **kwargs))) as chunks:
+                    return (yield from chunks)
+            except Exception as error:
+                if not self._may_try_again(error):
+                    raise
 
-    def astream(self) -> AsyncGenerator[AIMessage, None]:
-        return isolated_astream(lambda: self._draft_model.astream(self._call.messages, **self._draft_kwargs))
+    async def astream(self) -> AsyncGenerator[AIMessage, None]:
+        while True:
+            model, kwargs = self._for_the_draft()
+            try:
+                async with aclosing(isolated_astream(partial(model.astream, self._call.messages, **kwargs))) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+                return
+            except Exception as error:
+                if not self._may_try_again(error):
+                    raise
 
     def pass_on(self, message: AIMessage) -> Steps[list[ChatGenerationChunk]]:
         chunk = as_chunk(message, chunk_position=None)
@@ -115,12 +126,35 @@ class ModelRun:
         return served
 
     def _judged_draft(self) -> Steps[tuple[BaseMessage | None, Judgement]]:
-        model, messages, kwargs = self._draft_model, self._call.messages, self._draft_kwargs
         try:
             yield from self.begin()
-            draft = yield from isolated(
-                lambda: model.invoke(messages, **kwargs), lambda: model.ainvoke(messages, **kwargs)
-            )
+            draft = yield from self._draft()
         except Exception as error:
             return None, (yield from self._live.judge_unanswered(error))
         return without_metadata(draft, *self._hidden), (yield from self._live.judge(self._client.read(draft)))
+
+    def _draft(self) -> Steps[AIMessage]:
+        messages = self._call.messages
+        while True:
+            model, kwargs = self._for_the_draft()
+            try:
+                return (
+                    yield from isolated(
+                        partial(model.invoke, messages, **kwargs), partial(model.ainvoke, messages, **kwargs)
+                    )
+                )
+            except Exception as error:
+                if not self._may_try_again(error):
+                    raise
+
+    def _for_the_draft(self) -> tuple[BaseChatModel, dict[str, Any]]:
+        own = self._call
+        quiet = replace(own, model=quiet_copy(own.model))
+        call = self._client.with_additions(quiet, self._live.additions(), self._live.server)
+        for_inner_guard = {STRUCTURED: True, PLAIN_TOOLS: own.plain_tools}
+        is_passed_on = own.structured and isinstance(own.model, Guarded)
+        return call.model, {"stop": call.stop, **call.kwargs, **(for_inner_guard if is_passed_on else {})}
+
+    def _may_try_again(self, error: Exception) -> bool:
+        has_begun = any(chunk.content or chunk.tool_call_chunks for chunk in self._chunks)
+        return not has_begun and self._live.may_try_again(error)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from uuid import uuid4
 
 from sar_guard.backends.chat_completions import Json
+from sar_guard.backends.client import without
 
 _HEAD = ("id", "created", "model", "system_fingerprint")
 
@@ -42,8 +43,11 @@ def with_the_finish_apart(event: Json) -> list[Json]:
     return [words, event | {"choices": [choice | {"delta": {}, "logprobs": None}]}]
 
 
-def without_logprobs(reply: Json) -> Json:
-    return reply | {"choices": [choice | {"logprobs": None} for choice in reply["choices"]]}
+def without_added(reply: Json, asked: Json) -> Json:
+    """Without what only the guard asked the server for."""
+    gone = () if asked.get("return_token_ids") else ("prompt_token_ids", "token_ids")
+    blank: Json = {} if asked.get("logprobs") else {"logprobs": None}
+    return without(reply, *gone) | {"choices": [without(choice, *gone) | blank for choice in reply["choices"]]}
 
 
 def _head(reply: Json) -> Json:

@@ -11,7 +11,8 @@ from sar_guard.adapters.proxy import completions
 from sar_guard.adapters.proxy.chat_request import wants_usage
 from sar_guard.adapters.proxy.http_replies import RequestError, headers_of, json_reply
 from sar_guard.backends.chat_completions import Json, StreamedChoice
-from sar_guard.backends.faults import quotes_output, remove_secrets
+from sar_guard.backends.client import without
+from sar_guard.backends.faults import Fault, remove_secrets
 from sar_guard.backends.http_client import HttpClient
 from sar_guard.backends.http_link import FAILURES, StatusError
 from sar_guard.backends.reply import Reply
@@ -56,9 +57,6 @@ class _CompletionOutlet(Outlet):
 class Exchange:
     def __init__(self, engine: Engine, client: HttpClient) -> None:
         self._engine, self._client, self._body = engine, client, client.body
-        self._adds_logprobs = engine.text_plan.wants_answer_logprobs and not client.body.get("logprobs")
-        added = {"logprobs": True, "top_logprobs": client.body.get("top_logprobs") or 1}
-        self._drafting = replace(client, body=client.body | added) if self._adds_logprobs else client
 
     async def reply(self) -> Response:
         can_block = self._engine.settings.policy.can_block
@@ -68,7 +66,10 @@ class Exchange:
                 return EventStream(await anext(events), events)  # Until the first, an error can keep its status.
             completion, verdict = await self._whole()
         except NoAnswerError as error:
-            return upstream_failure(error.cause, self._client.key, hides_drafts=can_block)
+            fault = self._client.read_fault(error.cause)
+            return upstream_failure(
+                error.cause, self._client.key, fault if can_block and fault.may_quote_output else None
+            )
         told, headers = {"sar": verdict.model_dump(mode="json")}, headers_of(verdict)
         if not self._body.get("stream"):
             return json_reply(completion | told, headers=headers)
@@ -81,7 +82,7 @@ class Exchange:
             try:
                 await arun(call.begin())
                 with _as_no_answer():
-                    completion, draft = await self._drafting.complete()
+                    completion, draft = await self._complete(call)
             except Exception as error:
                 judgement = await arun(call.judge_unanswered(error))
             else:
@@ -112,24 +113,55 @@ class Exchange:
             judgement = await arun(call.judge(draft.reply()))
         yield _ending(ending, await arun(self._engine.report(judgement.verdict)))
 
+    async def _complete(self, call: LiveCall[HttpClient]) -> tuple[Json, Reply]:
+        while True:
+            try:
+                return await self._drafting(call).complete()
+            except FAILURES as error:
+                if not call.may_try_again(error):
+                    raise
+
     async def _events(self, call: LiveCall[HttpClient], draft: StreamedChoice) -> AsyncGenerator[Json, None]:
+        with_usage, can_stream_tools = wants_usage(self._body), call.server and call.server.streams_logprobs_with_tools
         with _as_no_answer():
-            if (
-                self._adds_logprobs
-                and self._client.tools()
-                and not (call.server and call.server.streams_logprobs_with_tools)
-            ):
-                completion, _ = await self._drafting.complete()
-                for event in completions.events_of(completion, with_usage=wants_usage(self._body)):
+            if call.additions().logprobs and self._client.tools() and not can_stream_tools:
+                completion, _ = await self._complete(call)
+                draft.add({"choices": [], "usage": completion.get("usage")})
+                for event in completions.events_of(completion, with_usage=with_usage):
                     draft.add(event)
                     yield self._as_asked(event)
                 return
-            async with aclosing(self._drafting.stream(draft)) as events:
+            async with aclosing(self._stream(call, draft)) as events:
                 async for event in events:
-                    yield self._as_asked(event)
+                    if with_usage or "usage" not in event:
+                        yield self._as_asked(event)
+                    elif event["choices"]:
+                        yield self._as_asked(without(event, "usage"))
+
+    async def _stream(self, call: LiveCall[HttpClient], draft: StreamedChoice) -> AsyncGenerator[Json, None]:
+        has_begun = False
+        while True:
+            try:
+                async with aclosing(self._drafting(call).stream(draft)) as events:
+                    async for event in events:
+                        has_begun = True
+                        yield event
+                return
+            except FAILURES as error:
+                if has_begun or not call.may_try_again(error):
+                    raise
+
+    def _drafting(self, call: LiveCall[HttpClient]) -> HttpClient:
+        additions, body = call.additions(), self._body
+        added = additions.for_the_server | ({"logprobs": True} if additions.logprobs else {})
+        if additions.checks:
+            added["top_logprobs"] = body.get("top_logprobs") or 1
+        if additions.checks and body.get("stream") and not wants_usage(body):
+            added["stream_options"] = {"include_usage": True}
+        return replace(self._client, body=body | added)
 
     def _as_asked(self, reply: Json) -> Json:
-        return reply if self._body.get("logprobs") else completions.without_logprobs(reply)
+        return completions.without_added(reply, self._body)
 
 
 @contextmanager
@@ -164,7 +196,8 @@ class EventStream(Response):
             yield _event(RequestError(502, "the upstream server broke the answer off").body)
 
 
-def upstream_failure(error: Exception, key: str, *, hides_drafts: bool = False) -> Response:
+def upstream_failure(error: Exception, key: str, told_instead: Fault | None = None) -> Response:
+    """`told_instead` replaces the server's own words, which may quote a draft."""
     if isinstance(error, TimeoutError):
         return RequestError(504, "the upstream server did not answer in time").reply()
     if isinstance(error, ConnectionError):
@@ -174,9 +207,8 @@ def upstream_failure(error: Exception, key: str, *, hides_drafts: bool = False) 
     remove_secrets(error, [key] if len(key) >= _SHORTEST_SECRET else [])
     status, wait = error.status_code, error.response.headers.get("retry-after", "")
     headers = {"retry-after": wait} if wait.isascii() and wait.isprintable() and wait else None
-    # llama.cpp's 500 quotes an answer that it cannot parse.
-    if hides_drafts and (status == 500 or quotes_output(str(error.body))):
-        return RequestError(status, "the upstream server failed, or could not parse; see its log", headers).reply()
+    if told_instead:
+        return RequestError(status, f"the upstream server replied {told_instead.description}", headers).reply()
     if isinstance(error.body, dict):
         return json_reply(error.body, status, headers)
     return RequestError(status, str(error.body)[:1000] or f"the upstream server replied {status}", headers).reply()

@@ -1,10 +1,14 @@
 """What holds for a server that speaks OpenAI's chat completions. Each known server overrides what differs."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from sar_guard.backends.faults import Fault
+from sar_guard.backends.reply import RawEntry
+from sar_guard.core.waiting import Steps
+
+Post = Callable[[str, dict[str, Any]], Steps[Any]]
+"""Sends JSON to a path under the base URL, or with a leading slash beside it."""
 
 
 class Server:
@@ -25,41 +29,38 @@ class Server:
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Sent unless the app sets them."""
     never_sent: ClassVar[tuple[str, ...]] = ()
-    may_refuse: ClassVar[tuple[str, ...]] = ()
-    """Settings that are left out once a 400 names them."""
-
-    loses_pieces: ClassVar[bool] = False
+    for_answers: ClassVar[Mapping[str, Any]] = {}
+    """Added to the app's own request, with `logprobs`."""
+    keeps_streamed_pieces: ClassVar[Mapping[str, Any]] = {}
+    """Added too. Without them, a stream may lose a split character's first entries and leave no sign."""
+    counts_every_token: ClassVar[bool] = True
+    """Its usage counts no token but the end token that has no entry, so a shortfall shows a loss."""
     notes: ClassVar[tuple[str, ...]] = ()
     """What `sar-guard doctor` says of it, beside the cures below."""
-    scaled_logprobs: ClassVar[str | None] = None
-    """A warning, if by default its log-probabilities are taken after the temperature."""
+    scales: ClassVar[bool] = False
+    """By default its log-probabilities are taken after the temperature and the penalties."""
+    has_a_flag_for_scaling: ClassVar[bool] = False
+    """So a probe asks which way it was started."""
+    masks: ClassVar[bool] = False
+    """Its log-probabilities are taken after a grammar has ruled the other tokens out."""
+    rescores: ClassVar[bool] = False
     logprobs_cure: ClassVar[str] = "use a server that returns them, such as vLLM, llama.cpp or Ollama"
     narrowing_cure: ClassVar[str] = "turn off the server's own top-k, top-p and min-p"
     scaling_cure: ClassVar[str] = "have the server report raw log-probabilities"
     choices_cure: ClassVar[str | None] = None
 
-    def scales(self, temperature: object) -> bool:
-        """Whether the log-probabilities of a reply at this temperature are other than the model's own."""
-        return self.scaled_logprobs is not None and temperature not in (0, 1)
-
     def lists(self, model: Mapping[str, Any]) -> bool:
         """Whether an item of `GET /models` comes from this kind of server."""
         return self.owner is not None and model.get("owned_by") == self.owner
 
-    def refuses_so_many_choices(self, fault: Fault) -> bool:
-        # llama.cpp's words count for any server, since it may stand behind a gateway.
-        return fault.status in (400, 422) and bool(re.search(r"n_cmpl|['\"`]n['\"`]|\bn must\b", fault.said[:200]))
-
     def has_no_room_now(self, fault: Fault) -> bool:
-        """Whether this prompt would fit with fewer choices."""
+        """Whether an error of the server's own only says that the prompt is long."""
         return False
 
-    def choked_on_a_sample(self, fault: Fault) -> bool:
-        """Whether the same request would succeed with other seeds."""
-        return False
+    def rescore(self, request: Mapping[str, Any], written: str, listed: Sequence[RawEntry], post: Post) -> Steps[Any]:
+        """Entries with the raw log-probabilities of `written`, as the reply to `request`. `listed` are the reply's."""
+        raise NotImplementedError
 
 
 class Other(Server):
     """Not recognised. It may be a gateway in front of any of the others, so their defaults are turned off too."""
-
-    may_refuse = ("top_k", "min_p", "top_p", "seed", "top_logprobs")

@@ -1,8 +1,13 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any, ClassVar
 
 from sar_guard.backends.faults import Fault
-from sar_guard.backends.servers.base import Server
+from sar_guard.backends.reply import RawEntry, bytes_of
+from sar_guard.backends.servers.base import Post, Server
+from sar_guard.core.waiting import Steps
+
+_ALTERNATIVES = 256
 
 
 class LlamaCpp(Server):
@@ -20,13 +25,39 @@ class LlamaCpp(Server):
     }
     defaults: ClassVar[Mapping[str, Any]] = {"repeat_penalty": 1.0}
     never_sent = ("post_sampling_probs", "n_cmpl", "n_predict")
-    loses_pieces = True
+    rescores = True
     narrowing_cure = "start llama-server with no --samplers list, or one that includes temperature"
     choices_cure = "start llama-server with -np {slots} --kv-unified"
 
     def has_no_room_now(self, fault: Fault) -> bool:
         return fault.status == 500 and "Context size has been exceeded" in fault.said
 
-    def choked_on_a_sample(self, fault: Fault) -> bool:
-        # One choice that is not valid UTF-8 loses them all.
-        return fault.status == 500 and fault.said.startswith("Failed to parse input")
+    def rescore(self, request: Mapping[str, Any], written: str, listed: Sequence[RawEntry], post: Post) -> Steps[Any]:
+        """It scores no prompt. So each token that has no entry is looked up among the alternatives at its place."""
+        if not all(isinstance(turn.get("content") or "", str) for turn in request["messages"]):
+            raise ValueError("the prompt's pictures have no tokens")
+        prompt = (yield from post("/apply-template", dict(request)))["prompt"]
+        asked = {"model": request.get("model"), "content": prompt + written, "add_special": True, "with_pieces": True}
+        tokens = (yield from post("/tokenize", asked))["tokens"]
+        pieces = [each["piece"].encode() if isinstance(each["piece"], str) else bytes(each["piece"]) for each in tokens]
+        ends = accumulate(len(bytes_of(entry)) for entry in listed)
+        known = {(end, entry.get("id")): entry.get("logprob") for end, entry in zip(ends, listed, strict=True)}
+
+        first, end = len(tokens), len(written.encode())
+        while end > 0:
+            first -= 1
+            end -= len(pieces[first])
+        ids, entries = [each["id"] for each in tokens], []
+        for at in range(first, len(ids)):
+            end += len(pieces[at])
+            if (logprob := known.get((end, ids[at]))) is None:
+                logprob = (yield from _alternatives(request, ids[:at], post))[ids[at]]
+            entries.append({"token": pieces[at].decode(errors="replace"), "bytes": pieces[at], "logprob": logprob})
+        return entries
+
+
+def _alternatives(request: Mapping[str, Any], ids: list[int], post: Post) -> Steps[dict[int, float]]:
+    # Half a character would get no entry, so a whole one is forced. The alternatives are from before the grammar.
+    body = {"model": request.get("model"), "prompt": ids, "n_predict": 1, "n_probs": _ALTERNATIVES}
+    reply = yield from post("/completion", body | {"grammar": 'root ::= "a"', "temperature": 0})
+    return {each["id"]: each["logprob"] for each in reply["completion_probabilities"][0]["top_logprobs"]}

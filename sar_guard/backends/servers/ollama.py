@@ -13,6 +13,7 @@ NO_NATIVE_ROUTE = (
     " set PARAMETER top_k 0 and PARAMETER repeat_penalty 1 in the Modelfile"
 )
 
+_EFFORTS: dict[Any, Any] = {"none": False, "minimal": "low", "xhigh": "max", "ultra": "max"}
 _SAME_OPTIONS = ("temperature", "seed", "top_k", "top_p", "min_p", "frequency_penalty", "presence_penalty")
 
 
@@ -21,17 +22,13 @@ class Ollama(Server):
     name = "ollama"
     owner = "library"
     fingerprint = "fp_ollama"
-    takes_n = False
+    takes_n = counts_every_token = False
     streams_logprobs_with_tools = True
     token_limit = "max_tokens"
     defaults: ClassVar[Mapping[str, Any]] = {"repeat_penalty": 1.0}
     notes = ("a prompt longer than the context gets a failed verdict; OLLAMA_CONTEXT_LENGTH makes the context larger",)
     logprobs_cure = "use Ollama 0.12.11 or later, with a local model"
     narrowing_cure = "let /api/chat through, or set PARAMETER top_k 0 and PARAMETER repeat_penalty 1 in the Modelfile"
-
-
-def native_url(base_url: str) -> str:
-    return base_url.rstrip("/").removesuffix("/v1") + "/api/chat"
 
 
 def native_request(request: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,7 +43,7 @@ def native_request(request: Mapping[str, Any]) -> dict[str, Any]:
         **{name: request.get(name) for name in ("model", "tools", "logprobs", "top_logprobs")},
         "messages": _native_messages(request["messages"]),
         "format": "json" if response_format.get("type") == "json_object" else schema,
-        "think": False if effort == "none" else effort,
+        "think": _EFFORTS.get(effort, effort),
         "options": {name: value for name, value in options.items() if value is not None},
         "stream": False,
         **NO_TRUNCATION,

@@ -17,6 +17,7 @@ from sar_guard.core.errors import describe_invalid, logger
 from sar_guard.core.records import Conditions, Trace
 from sar_guard.offline.data_file import DataError, DataRow, NotUTF8Error, read_data
 from sar_guard.offline.evaluation.correctness_rules import Rule
+from sar_guard.policy.decision import CUT_OFF
 from sar_guard.telemetry.log_reader import was_withheld
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | BaseModel
@@ -38,6 +39,7 @@ class Logged:
     scores: Mapping[str, float]
     samples: int
     stopped_early: bool
+    was_cut_off: bool
     conditions: Conditions
     is_withheld: bool
     is_rerouted: bool
@@ -137,6 +139,7 @@ def _logged(fields: dict[str, Any], is_exported: bool) -> Logged:
         scores={name: float(score) for name, score in scores.items()} if isinstance(scores, dict) else {},
         samples=int(fields.get("samples") or 0),
         stopped_early=bool(_label(fields.get("stopped_early"))),
+        was_cut_off=fields.get("reason") == CUT_OFF,
         conditions=Conditions.model_validate(conditions),
         is_withheld=was_withheld(fields),
         is_rerouted=fields.get("action") == "reroute",

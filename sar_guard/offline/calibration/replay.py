@@ -14,6 +14,7 @@ from sar_guard.engine.judgement import Judgement
 from sar_guard.offline.calibration.labelled_rows import Labelled, Logged
 from sar_guard.offline.calibration.outcomes import UNSCORED, Outcomes
 from sar_guard.offline.data_file import DataError
+from sar_guard.policy.decision import CUT_OFF
 from sar_guard.policy.profile import made_under
 from sar_guard.scoring.early_stopping import Guess
 from sar_guard.scoring.estimators import find_estimator, scores_tool_calls
@@ -59,9 +60,17 @@ def from_traces(rows: Sequence[Labelled], engine: Engine, adaptive: bool, track:
 
 
 def _outcomes(estimator: str, rows: Sequence[Labelled], judged: Sequence[Judgement]) -> Outcomes:
-    confidences = [UNSCORED if each.verdict.confidence is None else each.verdict.confidence for each in judged]
+    confidences = [
+        UNSCORED if verdict.confidence is None or verdict.reason == CUT_OFF else verdict.confidence
+        for verdict, *_ in judged
+    ]
     stages = [
-        np.array([each.stages[stage] if stage < len(each.stages) else _NO_GUESS for each in judged])
+        np.array(
+            [
+                each.stages[stage] if stage < len(each.stages) and each.verdict.reason != CUT_OFF else _NO_GUESS
+                for each in judged
+            ]
+        )
         for stage in range(max(len(each.stages) for each in judged))
     ]
     return Outcomes(estimator, _labels(rows), np.array(confidences), stages)
@@ -140,7 +149,7 @@ def _deciding_estimator(logged: Mapping[str, Logged]) -> str:
 
 def _logged_confidence(place: str, logged: Logged, name: str) -> float:
     estimator = find_estimator(name)
-    if logged.confidence is None:
+    if logged.confidence is None or logged.was_cut_off:
         return UNSCORED
     is_by_tool = scores_tool_calls(name) and name in logged.scores  # Then its confidence depends on the thresholds.
     if logged.estimator in (name, None) and not is_by_tool:

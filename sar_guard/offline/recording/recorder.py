@@ -93,14 +93,17 @@ class Recorder:
 
 def generate(live: LiveCall[ModelClient]) -> dict[str, Any]:
     client, backend, request = live.client, live.backend, live.engine.text_plan.request
-    call = client.with_logprobs(client.call, live.server)
+    call = client.with_additions(client.call, live.additions(), live.server)
     backend.answered(client.read(call.model.invoke(call.messages, stop=call.stop, **call.kwargs)))
-    answer = backend.answer(logprobs=True)
+    backend.deadline.start()
+    answer = run(backend.answer(logprobs=True))
     if answer.text.strip():  # An empty answer is what the model said, and is kept.
         check_answer(answer, logprobs=True)
-    backend.deadline.start()
     samples = run(backend.generate(request))
     warnings = list(dict.fromkeys(backend.receipt.warnings))
     if len(samples) < request.count:
         raise ScoringError(f"only {len(samples)} of {request.count} samples came: {'; '.join(warnings)}")
-    return {"answer": answer, "samples": samples, "server": backend.receipt.server, "warnings": warnings}
+    if request.logprobs and (why := next(filter(None, (sample.why_unread for sample in samples)), None)):
+        raise ScoringError(f"samples.{why}")
+    made_under = {"server": backend.receipt.server, "temperature": backend.receipt.temperature}
+    return {"answer": answer, "samples": samples, "warnings": warnings, **made_under}

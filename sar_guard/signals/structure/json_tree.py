@@ -16,8 +16,13 @@ _LEXEME = re.compile(
 )
 
 
+_MARKUP = r"""(?:<[^<>]{0,80}>|\w+="[^"]{0,40}"|[^\w<]){0,24}?"""
+_OUTSIDE_ASCII = re.compile(r"[^\x00-\x7f]+")
+_MOST_PLACES = 16  # For a tool's name, which its arguments and the reasoning may repeat.
+
+
 class Value(NamedTuple):
-    """A string, number, boolean or null. Its span leaves out the quotes, and is empty if it was not found."""
+    """A string, number, boolean or null. Its span leaves out the quotes, and ends at 0 if it was not found."""
 
     value: str | Decimal | bool | None
     start: int = 0
@@ -46,8 +51,8 @@ def read_calls(generation: Generation) -> list[Call]:
     for call in reversed(generation.calls):  # From the end, since reasoning may come first.
         name, given = str(call["name"] or ""), call.get("args", {})
         arguments, start = _find_arguments(text, given, name, end) if isinstance(given, Mapping) else (None, end)
-        at = text.rfind(name, 0, start)
-        at = at if at >= 0 else text.find(name, start, end)
+        places = _places(name, text, end)
+        at = next((at for at in places if at < start), places[-1] if places else -1)
         calls.append(Call(Value(name, at, at + len(name)) if at >= 0 else Value(name), arguments))
         end = min(start, at) if at >= 0 else start
     return calls[::-1]
@@ -61,33 +66,67 @@ def _find_arguments(text: str, given: Mapping[str, Any], name: str, end: int) ->
                 return _tree(_lexemes(text, start), 0) or {}, start
         except (RecursionError, ValueError):
             continue
-    # Some models write XML or Python: each value then follows its key.
-    at = text.rfind(name, 0, end)
-    start = at + len(name) if at >= 0 else 0
-    return _search(given, text[:end], start, 0)[0], start
+    # Some models write XML or Python: the name then comes first, and each value follows its key.
+    starts = [at + len(name) for at in _places(name, text, end)] or [0]
+    tries = [(_search(given, text[:end], start, 0)[0], start) for start in starts]
+    return min(tries, key=lambda each: _lost_values(each[0]))
 
 
-def _search(given: Any, text: str, start: int, depth: int) -> tuple[Tree, int]:
+def _places(name: str, text: str, end: int) -> list[int]:
+    """Where the name stands as a word, the last place first."""
+    return (
+        [found.start() for found in _as_word(re.escape(name)).finditer(text, 0, end)][: -_MOST_PLACES - 1 : -1]
+        if name
+        else []
+    )
+
+
+def _as_word(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![A-Za-z0-9_])(?:{pattern})(?![A-Za-z0-9_])")
+
+
+def _lost_values(tree: Tree) -> int:
+    if isinstance(tree, Value):
+        return not tree.end
+    return sum(map(_lost_values, tree.values() if isinstance(tree, dict) else tree))
+
+
+def _search(given: Any, text: str, start: int, depth: int, key: str | None = None) -> tuple[Tree, int]:
     _check_depth(depth)
+    named = _as_word(_spellings(key)).search(text, start) if key is not None else None
     if isinstance(given, Mapping):
-        keys = {key: re.compile(rf"(?<!\w){re.escape(str(key))}(?!\w)").search(text, start) for key in given}
-        found = {str(key): _search(given[key], text, at.end() if at else start, depth + 1) for key, at in keys.items()}
-        return {key: tree for key, (tree, _) in found.items()}, max((at for _, at in found.values()), default=start)
+        inside = named.end() if named else start
+        found = {str(name): _search(item, text, inside, depth + 1, str(name)) for name, item in given.items()}
+        return {name: tree for name, (tree, _) in found.items()}, max((at for _, at in found.values()), default=start)
     if isinstance(given, list):
-        items = []
+        items, start = [], named.end() if named else start
         for item in given:
             tree, start = _search(item, text, start, depth + 1)
             items.append(tree)
         return items, start
     value = Decimal(str(given)) if type(given) in (int, float) else given
-    spellings = (
-        str(given),
-        json.dumps(given, ensure_ascii=False, default=str).strip('"'),
-        str(given).removesuffix(".0"),
+    # Only markup stands between a key and its value, so the same words in the model's reasoning do not count.
+    before = (
+        rf"(?<![A-Za-z0-9_]){_spellings(key)}(?![A-Za-z0-9_])(?=[\s\\\"']*[^\w\s\\\"',.]){_MARKUP}" if named else ""
     )
-    spans = [(at, at + len(spelling)) for spelling in spellings if (at := text.find(spelling, start)) >= 0]
-    first = min(spans, key=lambda span: span[0], default=None)
-    return (Value(value, *first), first[1]) if first else (Value(value), start)
+    before = before or ("(?<![A-Za-z0-9_])" if start else "(?!)")
+    if at := re.compile(rf"{before}({_spellings(given)})(?![A-Za-z0-9_])").search(text, start):
+        return Value(value, at.start(1), max(at.end(1), at.start(1) + 1)), at.end()
+    return Value(value), start
+
+
+def _spellings(given: object) -> str:
+    """A pattern for it as Python or JSON would write it. A character outside ASCII may be garbled."""
+    as_json = (json.dumps(given, ensure_ascii=escapes, default=str) for escapes in (False, True))
+    texts = {str(given).strip(), *(text[1:-1] if isinstance(given, str) else text for text in as_json)}
+    texts |= {str(given).removesuffix(".0")} if isinstance(given, float) else set()
+    texts |= {f"{given}.0"} if type(given) is int else set()
+    patterns = (_OUTSIDE_ASCII.sub(_or_garbled, re.escape(text)) for text in sorted(texts, key=len, reverse=True))
+    return f"(?:{'|'.join(patterns)})"
+
+
+def _or_garbled(run: re.Match[str]) -> str:
+    return rf"(?:{run[0]}|(?=[^\x00-\x7f]*\ufffd)[^\x00-\x7f]++)"
 
 
 def _lexemes(text: str, at: int) -> Iterator[re.Match[str]]:
@@ -112,7 +151,7 @@ def _tree(lexemes: Iterator[re.Match[str]], depth: int) -> Tree | None:
         value = DECODER.decode(lexeme[1])
     except ValueError:
         return None
-    return Value(value, start + 1, end - 1) if isinstance(value, str) else Value(value, start, end)
+    return Value(value, start + 1, max(end - 1, start + 2)) if isinstance(value, str) else Value(value, start, end)
 
 
 def _check_depth(depth: int) -> None:

@@ -36,18 +36,21 @@ def agreement(first: Value, second: Value, *, is_choice: bool, is_argument: bool
 
 
 def surprise(value: Value, spelling: TokenSpans, choices: list[Any] | None) -> float:
-    """The -log p of the tokens that the model was free to choose."""
-    if choices is None:
+    """The -log p of the tokens that the model was free to choose. NaN if they were not found."""
+    own = _spelled(value.value)
+    rivals = None if choices is None else set(map(_spelled, choices)) - {own}
+    if rivals == set():
+        return 0.0
+    if not value.end and spelling.has_logprobs:
+        return math.nan
+    if rivals is None:
         words = len(_words(value.value)) if isinstance(value.value, str) else 1
         return spelling.surprise(value.start, value.end) / max(1, words / _NAME_WORDS)
-    own = _spelled(value.value)
-    rivals = set(map(_spelled, choices)) - {own}
-    if not rivals:
-        return 0.0
     # Once no other choice begins this way, the grammar writes the rest.
     decisive = 1 + max(Prefix.similarity(own, rival) for rival in rivals)
-    # Some servers report a probability from before the grammar. Among its choices the best has at least 1/k.
-    return min(spelling.surprise(value.start, min(value.end, value.start + decisive)), math.log(len(rivals) + 1))
+    found = spelling.surprise(value.start, min(value.end, value.start + decisive))
+    # One of true and false is right, however the model would have spelled it. Of other choices, none may be.
+    return min(found, math.log(2)) if isinstance(value.value, bool) else found
 
 
 def _of_words(first: tuple[str, ...], second: tuple[str, ...]) -> float:

@@ -14,8 +14,10 @@ from sar_guard.adapters.langchain.messages import reply_of, turns_of
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.backends.chat_completions import TOKEN_LIMITS, schema_in, unless_plain_text
 from sar_guard.backends.client import Batch, Client, Replies, Temperature, stops_in, without
+from sar_guard.backends.draft_settings import Additions
 from sar_guard.backends.reply import Reply
 from sar_guard.backends.servers.base import Server
+from sar_guard.backends.step_down import TOKEN_LIMIT
 from sar_guard.core.turns import Turn
 from sar_guard.core.waiting import Deadline, Steps
 
@@ -26,6 +28,9 @@ class ModelClient(Client):
 
     def read(self, message: BaseMessage) -> Reply:
         return reply_of(message)
+
+    def read_sample(self, message: BaseMessage) -> Reply:
+        return self.read(message)
 
     def turns(self) -> list[Turn]:
         return turns_of(self.call.messages)
@@ -43,6 +48,9 @@ class ModelClient(Client):
             if isinstance(value, int | float):
                 return float(value)
         return "default" if "temperature" in vars(call.model) else None
+
+    def setting(self, name: str) -> Any:
+        return self.extra_body().get(name, self.call.setting(name))
 
     def token_limit(self) -> object:
         return self.call.setting(*TOKEN_LIMITS)
@@ -82,8 +90,12 @@ class ModelClient(Client):
     def address(self) -> str:
         return self.url() or type(self.call.model).__name__
 
-    def may_refuse(self, server: Server) -> tuple[str, ...]:
-        return ("n", "stream", "max_tokens", "logprobs")
+    def optional_settings(self, server: Server) -> list[frozenset[str]]:
+        return [frozenset({name}) for name in (TOKEN_LIMIT, "n", "stream", "max_tokens", "logprobs")]
+
+    def refusals(self) -> tuple[type[Exception], ...]:
+        """What it raises for a setting that it or its server does not take."""
+        return (TypeError,)
 
     def secrets(self) -> list[str]:
         fields = vars(self.call.model)
@@ -94,8 +106,10 @@ class ModelClient(Client):
             found += [str(value).rpartition(" ")[2] for value in secret]
         return found
 
-    def with_logprobs(self, call: ModelCall, server: Server | None) -> ModelCall:
-        """The app's own call, made to return log-probabilities. Its model may be a guard in front of ours."""
+    def with_additions(self, call: ModelCall, additions: Additions, server: Server | None) -> ModelCall:
+        """The app's own call, with what the guard adds. Its model may be a guard in front of ours."""
+        if not additions.logprobs:
+            return call
         as_field = "logprobs" in type(call.model).model_fields
         model = call.model.model_copy(update={"logprobs": True}) if as_field else call.model
         return replace(call, model=model, kwargs={**call.kwargs, "logprobs": True})
@@ -109,13 +123,14 @@ class ModelClient(Client):
             lambda: sent.model.agenerate([sent.messages], stop=sent.stop, **sent.kwargs),
             deadline,
         )
-        choices = [self.read(each.message) for each in result.generations[0] if isinstance(each, ChatGeneration)]
+        choices = [self.read_sample(each.message) for each in result.generations[0] if isinstance(each, ChatGeneration)]
         return Replies(choices, (result.llm_output or {}).get("token_usage"))
 
     def for_samples(self, batch: Batch) -> ModelCall:
         call, fields = self.call, type(self.call.model).model_fields
         limit = next((name for name in TOKEN_LIMITS if name in fields), "max_tokens")
-        settings = {"n": batch.count, "temperature": batch.temperature, limit: batch.max_tokens}
+        settings = {"n": batch.count, "temperature": batch.temperature}
+        settings |= {limit: batch.max_tokens} if batch.max_tokens else {}
         settings |= {"logprobs": True} if batch.logprobs else {}
         settings |= {"seed": batch.seed} if self.seed() is not None else {}
         settings |= {"top_p": 1.0} if call.setting("top_p") is not None else {}
@@ -123,7 +138,7 @@ class ModelClient(Client):
         in_fields = {name: value for name, value in settings.items() if name in fields} | unset
         kwargs = without(call.kwargs, "top_k", *TOKEN_LIMITS) | settings | {"stream": False}
         model = quiet_copy(call.model, **in_fields)
-        return replace(call, model=model, kwargs=without(kwargs, *in_fields, *batch.quirks.refused))
+        return replace(call, model=model, kwargs=without(kwargs, *in_fields, *batch.left_out))
 
 
 def response_format_as_json(response_format: Any) -> Any:

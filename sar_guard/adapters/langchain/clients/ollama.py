@@ -43,14 +43,19 @@ class OllamaClient(ModelClient):
             return {"type": "json_schema", "json_schema": {"name": schema.get("title", "output"), "schema": schema}}
         return {"type": "json_object"} if schema == "json" else super().response_format()
 
-    def may_refuse(self, server: Server) -> tuple[str, ...]:
-        return ()
+    def optional_settings(self, server: Server) -> list[frozenset[str]]:
+        return [frozenset({"logprobs"})]
+
+    def refusals(self) -> tuple[type[Exception], ...]:
+        from ollama import ResponseError
+
+        return (ResponseError,)
 
     def for_samples(self, batch: Batch) -> ModelCall:
         """The model is built anew, since that is the public way to give it another HTTP client."""
         call, model = self.call, self.call.model
         options = {name: value for name, value in OLLAMA.defaults.items() if self._option(name) is None}
-        options |= {"temperature": batch.temperature, "num_predict": batch.max_tokens, "seed": batch.seed}
+        options |= {"temperature": batch.temperature, "num_predict": batch.max_tokens or -1, "seed": batch.seed}
         fields: dict[str, Any] = {name: getattr(model, name) for name in model.model_fields_set}
         fields["validate_model_on_init"] = False
         for name in ("sync_client_kwargs", "async_client_kwargs"):
@@ -59,7 +64,8 @@ class OllamaClient(ModelClient):
             ours = {"auth": auth, "timeout": batch.deadline.remaining(), "follow_redirects": False}
             ours |= {} if given.keys() & {"verify", "cert", "trust_env"} else {"verify": _certificates()}
             fields[name] = (fields.get(name) or {}) | ours
-        kwargs = {**call.kwargs, "stream": False, **({"logprobs": True, "top_logprobs": 1} if batch.logprobs else {})}
+        asks = {"logprobs": True, "top_logprobs": 1} if batch.logprobs and "logprobs" not in batch.left_out else {}
+        kwargs = {**call.kwargs, "stream": False, **asks}
         BaseModel.__init__(twin := model.model_copy(), **fields)  # A subclass's own may take other arguments.
         return replace(call, model=quiet_copy(twin), kwargs=kwargs)
 

@@ -4,14 +4,18 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 
 from sar_guard.adapters.langchain.clients.base import ModelClient, response_format_as_json
 from sar_guard.adapters.langchain.isolation import isolated, quiet_copy
+from sar_guard.adapters.langchain.messages import reply_of
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.backends import chat_completions
-from sar_guard.backends.chat_completions import SampleSettings
+from sar_guard.backends.chat_completions import Json, SampleSettings
 from sar_guard.backends.client import Batch, Replies, without
-from sar_guard.backends.servers import ollama
+from sar_guard.backends.draft_settings import Additions
+from sar_guard.backends.json_client import JsonClient
+from sar_guard.backends.reply import Reply
 from sar_guard.backends.servers.base import Server
 from sar_guard.backends.servers.registry import OTHER
 from sar_guard.core.waiting import Deadline, Steps, Wait
@@ -19,11 +23,18 @@ from sar_guard.core.waiting import Deadline, Steps, Wait
 _RESPONSES_ONLY = ("reasoning", "include", "truncation", "context_management", "text", "previous_response_id")
 
 
-class OpenAIClient(ModelClient):
+class OpenAIClient(JsonClient, ModelClient):
+    def read(self, message: BaseMessage) -> Reply:
+        """LangChain ends a stream that was cut as it ends a whole one. Only the missing finish reason tells."""
+        reply, was_streamed = reply_of(message), "token_usage" not in message.response_metadata
+        is_unfinished = was_streamed and not reply.finish_reason and not self._needs_responses()
+        return replace(reply, was_streamed=was_streamed, is_unfinished=is_unfinished and reply.verdict is None)
+
+    def read_sample(self, message: BaseMessage) -> Reply:
+        return reply_of(message)
+
     def check(self, *, logprobs: bool) -> None:
-        options = [name for name in _RESPONSES_ONLY if self.call.setting(name) is not None]
-        options += ["use_previous_response_id"] if self.call.setting("use_previous_response_id") else []
-        if options:
+        if options := self._options_of_responses():
             raise ValueError(
                 f"{options[0]}= needs OpenAI's Responses API, which cannot return several samples"
                 " with log-probabilities; remove that option"
@@ -47,23 +58,42 @@ class OpenAIClient(ModelClient):
         return self.extra_body().get("seed", super().seed())
 
     def response_format(self) -> Any:
-        return chat_completions.unless_plain_text(self.extra_body().get("response_format") or super().response_format())
+        return chat_completions.unless_plain_text(self.setting("response_format") or None)
 
     def forces_tokens(self) -> bool:
         return super().forces_tokens() or chat_completions.has_grammar(self.extra_body())
 
-    def may_refuse(self, server: Server) -> tuple[str, ...]:
-        return server.may_refuse
+    def refusals(self) -> tuple[type[Exception], ...]:
+        import openai
 
-    def with_logprobs(self, call: ModelCall, server: Server | None) -> ModelCall:
+        return (openai.BadRequestError, openai.UnprocessableEntityError)
+
+    def with_additions(self, call: ModelCall, additions: Additions, server: Server | None) -> ModelCall:
+        if not additions.logprobs or self._options_of_responses():
+            return call
         fields: dict[str, Any] = {"use_responses_api": False}
         if not (server and server.streams_logprobs_with_tools) and not call.model.disable_streaming:
             fields |= {"streaming": False} if call.setting("tools") else {"disable_streaming": "tool_calling"}
-        kwargs = {**call.kwargs, "logprobs": True, "top_logprobs": call.setting("top_logprobs") or 1}
+        kwargs = {**call.kwargs, "logprobs": True}
+        if additions.checks:
+            fields["stream_usage"], kwargs["top_logprobs"] = True, call.setting("top_logprobs") or 1
+        if additions.for_the_server:
+            kwargs["extra_body"] = self.extra_body() | additions.for_the_server
         return replace(call, model=call.model.model_copy(update=fields), kwargs=kwargs)
 
-    def ask(self, batch: Batch) -> Steps[Replies]:
-        return chat_completions.ask_by_the_best_route(batch, super().ask, self._ask_ollama)
+    def ask_for_choices(self, batch: Batch) -> Steps[Replies]:
+        return ModelClient.ask(self, batch)
+
+    def request_for(self, batch: Batch) -> Steps[Json]:
+        """The model builds it as it did the answer's, so it has the very same prompt."""
+        try:
+            yield from self.send(self.for_samples(batch, only_build=True), batch.deadline)
+        except _BuiltRequest as built:
+            return dict(built.args[0])
+        raise TypeError("the model did not use its own client")
+
+    def send_json(self, url: str, body: Json, deadline: Deadline) -> Steps[Any]:
+        return iter(self._request("post", url, deadline, deadline.remaining(), body=body))
 
     def for_samples(self, batch: Batch, *, only_build: bool = False) -> ModelCall:
         call, (replaced, standard, extra) = self.call, self._sample_settings(batch)
@@ -84,14 +114,12 @@ class OpenAIClient(ModelClient):
             self.extra_body(), response_format, batch, self_hosted=self._is_self_hosted()
         )
 
-    def _ask_ollama(self, batch: Batch) -> Steps[Any]:
-        """The model builds the request as it did the answer's, so the samples get the very same prompt."""
-        try:
-            yield from self.send(self.for_samples(batch, only_build=True), batch.deadline)
-        except _BuiltRequest as built:
-            body = ollama.native_request(built.args[0])
-        url = ollama.native_url(self.url() or "")
-        return (yield from self._request("post", url, batch.deadline, batch.deadline.remaining(), body=body))
+    def _options_of_responses(self) -> list[str]:
+        options = [name for name in _RESPONSES_ONLY if self.call.setting(name) is not None]
+        return options + ["use_previous_response_id"] * bool(self.call.setting("use_previous_response_id"))
+
+    def _needs_responses(self) -> bool:
+        return bool(self.call.setting("use_responses_api") or self._options_of_responses())
 
     def _request(self, method: str, path: str, deadline: Deadline, seconds: float, **body: Any) -> Wait[Any]:
         """Through the model's own client, which has its key, proxy and certificates."""
