@@ -13,6 +13,8 @@ from langchain.agents.middleware import AgentState, ExtendedModelResponse, Model
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AIMessage, RemoveMessage, ToolCall
 from langchain_core.messages.tool import tool_call
+from langgraph.config import get_config
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.types import Command, interrupt
 
 from sar_guard.adapters.langchain.messages import in_place_of, with_verdict
@@ -62,6 +64,8 @@ class ReviewMiddleware(GuardMiddleware):
 
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         """A new question ends a review that was left open."""
+        if not self._engine.shadow:  # In shadow mode nothing pauses.
+            _check_it_can_resume()
         return {"sar_held": None} if state.get("sar_held") else None
 
     async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
@@ -93,6 +97,15 @@ class ReviewMiddleware(GuardMiddleware):
         settings = self._engine.settings
         return guarded(
             request, replace(self._engine, settings=replace(settings, policy=settings.policy.swapping(hold)))
+        )
+
+
+def _check_it_can_resume() -> None:
+    """Middleware is not shown the agent, so its first run is the earliest that this can be known."""
+    if not get_config().get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER):
+        raise ValueError(
+            "Review() pauses the agent, which cannot resume without a checkpointer; pass one, as in"
+            " create_agent(..., checkpointer=InMemorySaver()), or compile the graph around the agent with one"
         )
 
 

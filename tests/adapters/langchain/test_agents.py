@@ -7,6 +7,7 @@ from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
 from sar_guard import Abstain, Raise, Reroute, Review, UncertainAnswerError, get_verdict, route_by_verdict
@@ -106,7 +107,9 @@ every_strategy = pytest.mark.parametrize(("strategy", "reply", "settings"), STRA
 def test_an_uncertain_structure_raises_after_one_draft(strategy, reply, settings, action):
     fake = FakeOpenAI(reply, logprob=-3.0)
     with pytest.raises(UncertainAnswerError):
-        agent_of(fake.model(**settings), action, response_format=strategy).invoke(ASKED)
+        agent_of(fake.model(**settings), action, response_format=strategy, checkpointer=InMemorySaver()).invoke(
+            ASKED, THREAD
+        )
     assert len(fake.drafts) == 1
 
 
@@ -191,6 +194,39 @@ def test_review_is_refused_where_nothing_can_pause():
         make_guard(threshold=0.6, on_uncertain=Review()).wrap(sure())
 
 
+def inside_a_graph(node, **options):
+    return StateGraph(MessagesState).add_node("agent", node).add_edge(START, "agent").compile(**options)
+
+
+@sync_and_async
+@pytest.mark.parametrize("around", [lambda agent: agent, inside_a_graph], ids=["alone", "as a subgraph"])
+@pytest.mark.parametrize("config", [None, THREAD])
+def test_review_without_a_checkpointer_is_refused_before_the_model_is_asked(call, around, config):
+    llm = sure()
+    with pytest.raises(ValueError, match="cannot resume without a checkpointer"):
+        call(around(agent_of(llm, Review())), ASKED, config)
+    assert not llm.calls
+
+
+def test_so_is_the_review_of_unscored_answers_but_not_one_in_shadow_mode():
+    def answer(**settings):
+        with make_guard(threshold=0.6, **settings) as guard:
+            return create_agent(guessing(), middleware=[guard.middleware()]).invoke(ASKED)["messages"][-1].text
+
+    with pytest.raises(ValueError, match="checkpointer"):
+        answer(on_error=Review())
+    assert answer(on_uncertain=Review(), shadow=1.0, sinks=[lambda verdict: None]) == DRAFT
+
+
+@sync_and_async
+@pytest.mark.parametrize("as_node", [lambda agent: agent, lambda agent: lambda state: agent.invoke(state)])
+def test_a_subgraph_reviews_with_the_checkpointer_that_it_inherits(call, as_node):
+    graph = inside_a_graph(as_node(agent_of(guessing(), Review())), checkpointer=InMemorySaver())
+    [pause] = call(graph, ASKED, THREAD)["__interrupt__"]
+
+    assert call(graph, Command(resume={pause.id: {"decision": "approve"}}), THREAD)["messages"][-1].text == DRAFT
+
+
 def test_the_route_follows_the_verdict():
     def route(llm, **settings):
         return route_by_verdict(
@@ -217,8 +253,8 @@ def down(messages):
 
 @pytest.mark.parametrize("action", [Abstain(), Raise(), Review()])
 def test_an_outage_reaches_the_fallback(action):
-    agent = agent_of(sure(down), action, before=[ModelFallbackMiddleware(sure())])
-    assert agent.invoke(ASKED)["messages"][-1].text == "It is Paris"
+    agent = agent_of(sure(down), action, before=[ModelFallbackMiddleware(sure())], checkpointer=InMemorySaver())
+    assert agent.invoke(ASKED, THREAD)["messages"][-1].text == "It is Paris"
 
 
 def test_an_open_reviews_draft_is_not_offered_for_the_next_question():
