@@ -6,15 +6,23 @@ _MODULES = {
     "agents": ("langchain", "langgraph"),
     "evaluation": ("jinja2", "matplotlib", "snowballstemmer"),
     "ray": ("ray", "pyarrow"),
-    "serving": ("aiohttp", "fastapi", "prometheus_client", "uvicorn"),
+    "serving": ("aiohttp", "fastapi", "prometheus_client", "starlette", "uvicorn"),
     "telemetry": ("prometheus_client", "opentelemetry"),
 }
+_EXTRA_OF = {module: extra for extra, modules in _MODULES.items() for module in modules} | {"jsonpath": "evaluation"}
 
 
 def require(extra: str, *only: str) -> None:
     """`only` names the modules that are needed, where those are not the usual ones."""
     if missing := [module for module in only or _MODULES[extra] if find_spec(module) is None]:
-        raise ImportError(
-            f"this needs the {extra} extra ({', '.join(missing)}); run: pip install 'sar-guard[{extra}]',"
-            f" or pip install '.[{extra}]' in a clone"
+        raise ModuleNotFoundError(
+            f"this needs the {extra} extra ({', '.join(missing)}); {how_to_install(extra)}", name=missing[0]
         )
+
+
+def extra_of(module: str) -> str | None:
+    return _EXTRA_OF.get(module)
+
+
+def how_to_install(extra: str) -> str:
+    return f"run: pip install 'sar-guard[{extra}]', or pip install '.[{extra}]' in a clone"
