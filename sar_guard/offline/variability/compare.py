@@ -20,7 +20,7 @@ from sar_guard.offline.variability.items import Extractor, Items, extractor
 from sar_guard.offline.variability.metrics import FEWEST_RUNS, table_of_responses
 from sar_guard.offline.variability.self_check import self_check as checked
 from sar_guard.offline.variability.table import METRICS, Table, listed
-from sar_guard.offline.variability.table_file import table_of_grid, table_of_mapping
+from sar_guard.offline.variability.table_file import numbers_of_frame, table_of_grid, table_of_mapping
 
 _MARGIN_SHARE = 0.1
 _SUSPECT_SHARE_AT_THE_TOP = 0.5
@@ -108,7 +108,8 @@ def _table(
     if isinstance(data, str | os.PathLike):
         data = read_rows_or_grid(Path(data), responses.KNOWN_COLUMNS | {column_key(baseline)}, encoding)
     elif hasattr(data, "to_dict"):  # A pandas DataFrame.
-        data = responses.rows_of(data.to_dict("records")) if responses.are_responses(data) else _by_prompt(data)
+        are_responses = responses.are_responses(data)
+        data = responses.rows_of(data.to_dict("records")) if are_responses else numbers_of_frame(data, baseline)
     elif not isinstance(data, Mapping):
         data = responses.rows_of(data)
     if isinstance(data, Grid) and responses.are_responses(data.header):
@@ -118,13 +119,7 @@ def _table(
         return table_of_responses(found, METRICS[metric or "lists"], extract or extractor(None), entailment)
     if extract:
         raise DataError("key items are for responses, with the columns system, prompt and response; this is a table")
-    return table_of_grid(data, metric) if isinstance(data, Grid) else table_of_mapping(data, metric)
-
-
-def _by_prompt(frame: Any) -> dict[str, Any]:
-    first = frame.columns[0]
-    has_names = all(isinstance(cell, str) for cell in frame[first])
-    return dict((frame.set_index(first) if has_names else frame).to_dict())
+    return table_of_grid(data, baseline, metric) if isinstance(data, Grid) else table_of_mapping(data, metric)
 
 
 def _set_ceilings(table: Table, runs: int | None) -> None:

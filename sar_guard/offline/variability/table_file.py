@@ -1,4 +1,4 @@
-"""Reads a ready table: a row a prompt, a first column that names it, a column a system."""
+"""Reads a ready table: a row a prompt, a column that names it, a column a system."""
 
 import math
 import re
@@ -13,7 +13,8 @@ import numpy as np
 
 from sar_guard.core.evidence import Floats
 from sar_guard.core.limits import MAX_COMPARED_PROMPTS
-from sar_guard.offline.data_file import DataError, Grid
+from sar_guard.offline.data_file import DataError, Grid, column_key
+from sar_guard.offline.variability.prompt_column import Column, numbers_the_rows, prompt_column
 from sar_guard.offline.variability.table import METRICS, Metric, Table, check_size, listed
 
 _LARGEST = 1e15
@@ -33,16 +34,21 @@ _BESIDE_THE_SYSTEMS = re.compile("runs|diff|difference|delta|change|mean|average
 _FEWEST_SUMMED = 3
 _KEPT_AS_TEXT = re.compile(r"^'(?=[^A-Za-z]|(?i:true|false)\s*$)")  # Our own CSV has this mark.
 
+_Row = tuple[int, list[str]]
 
-def table_of_grid(grid: Grid, metric: str | None) -> Table:
+
+def table_of_grid(grid: Grid, baseline: str, metric: str | None) -> Table:
     header = [_name(cell) for cell in grid.header]
-    rows, warnings = _prompt_rows(grid)
-    check_size(0, sum(map(bool, header[1:])))
-    numbers = _Numbers([cell for _, cells in rows for cell in cells[1:]], grid.delimiter)
+    lines = list(islice(grid.rows, 2 * MAX_COMPARED_PROMPTS))
+    check_size(len(lines), sum(map(bool, header)) - 1)
+    seen = [_column(name, [cells[at] for _, cells in lines]) for at, name in enumerate(header)]
+    naming = prompt_column(seen, baseline) or 0
+    rows, warnings = _prompt_rows(lines, naming)
+    numbers = _Numbers([cell for _, cells in rows for cell in cells[:naming] + cells[naming + 1 :]], grid.delimiter)
     columns: dict[str, Floats] = {}
-    for at, name in enumerate(header[1:], 1):
+    for at, name in enumerate(header):
         cells = [(line, cells[at].strip()) for line, cells in rows]
-        if not name and not any(cell for _, cell in cells):
+        if at == naming or not (name or any(cell for _, cell in cells)):
             continue
         if not name or not any(numbers.reads(cell) for _, cell in cells):
             warnings.append(
@@ -50,19 +56,39 @@ def table_of_grid(grid: Grid, metric: str | None) -> Table:
             )
         elif _BESIDE_THE_SYSTEMS.fullmatch(name):
             warnings.append(f"column {at + 1} is left out: {name!r} looks like a summary; rename it if it is a system")
+        elif column_key(name) != column_key(baseline) and numbers_the_rows(seen, at):
+            warnings.append(
+                f"column {at + 1} is left out: {name!r} seems to number the rows; rename it if it is a system"
+            )
         elif name in columns:
             raise DataError(f"two columns are named {name!r}")
         else:
             columns[name] = np.array([numbers.value(cell, f"line {line}, column {name!r}") for line, cell in cells])
-    if rows and header[0] and all(_NUMBER.fullmatch(cells[0].strip()) for _, cells in rows):
-        warnings.append(f"the first column, {header[0]!r}, holds numbers; it is taken to name the prompts")
+    if rows and header[naming] and all(_NUMBER.fullmatch(cells[naming].strip()) for _, cells in rows):
+        if column_key(header[naming]) == column_key(baseline):
+            raise DataError("no column names the prompts; add one, with the header 'prompt'")
+        warnings.append(f"column {naming + 1}, {header[naming]!r}, holds numbers; it is taken to name the prompts")
     if not columns:
         raise DataError("it holds no numbers under a header, and lacks the columns system, prompt and response")
-    prompts = [_name(cells[0]) for _, cells in rows]
+    prompts = [_name(cells[naming]) for _, cells in rows]
     warnings += _sums_among(prompts, np.column_stack(list(columns.values())))
     if repeated := [name for name, count in Counter(prompts).items() if count > 1]:
         warnings.append(f"each row counts as a prompt of its own, though {listed(repeated)} stand in several")
     return Table(prompts, columns, _metric(metric, columns.values()), warnings=warnings)
+
+
+def numbers_of_frame(frame: Any, baseline: str) -> dict[str, Any]:
+    """From a pandas DataFrame, by system and prompt. Unless a column names the prompts, its index does."""
+    seen = []
+    for name, cells in frame.items():
+        numbers = [str(cell) for cell in cells.dropna() if not isinstance(cell, str)]
+        seen.append(Column(str(name), cells.count() - len(numbers), numbers))
+    at = prompt_column(seen, baseline)
+    if at is None or seen[at].may_be_a_system:
+        return dict(frame.to_dict())
+    by_system = frame.set_index(frame.columns[at]).to_dict()
+    ids = {column.name for column in seen if column.is_headed_number} - {baseline}
+    return {name: values for name, values in by_system.items() if str(name) not in ids}
 
 
 def table_of_mapping(given: Mapping[str, Any], metric: str | None) -> Table:
@@ -138,21 +164,27 @@ def _name(cell: str) -> str:
     return _KEPT_AS_TEXT.sub("", cell.strip())
 
 
-def _prompt_rows(grid: Grid) -> tuple[list[tuple[int, list[str]]], list[str]]:
+def _column(name: str, cells: list[str]) -> Column:
+    filled = [text for text in map(_plain, cells) if not _MISSING.fullmatch(text)]
+    numbers = list(filter(_Numbers.reads, filled))
+    return Column(name, len(filled) - len(numbers), numbers)
+
+
+def _prompt_rows(lines: list[_Row], naming: int) -> tuple[list[_Row], list[str]]:
     """A sheet has its means and tests under the prompts. As a prompt, one would bend every figure."""
-    rows: list[tuple[int, list[str]]] = []
+    rows: list[_Row] = []
     warnings, is_at_the_foot = [], True
-    for line, cells in reversed(list(islice(grid.rows, 2 * MAX_COMPARED_PROMPTS))):
-        words = " ".join(re.findall(r"[^\W_]+", cells[0].casefold()))
+    for line, cells in reversed(lines):
+        label, others = cells[naming].strip(), cells[:naming] + cells[naming + 1 :]
+        words = " ".join(re.findall(r"[^\W_]+", label.casefold()))
         is_summary = _SUMMARY.fullmatch(words) and not _MAY_BE_A_TASK.fullmatch(words)
-        if not cells[0].strip():
+        if not label:
             warnings.append(f"line {line} is left out, as it names no prompt")
         elif is_summary or (is_at_the_foot and (_SUMMARY.fullmatch(words) or _UNDER_THE_PROMPTS.fullmatch(words))):
-            warnings.append(f"line {line} is left out, as {cells[0].strip()!r} looks like a summary and not a prompt")
+            warnings.append(f"line {line} is left out, as {label!r} looks like a summary and not a prompt")
         else:
             rows.append((line, cells))
-            is_at_the_foot = is_at_the_foot and sum(map(_Numbers.reads, cells[1:])) < 2
-    check_size(len(rows) + len(warnings), 0)
+            is_at_the_foot = is_at_the_foot and sum(map(_Numbers.reads, others)) < 2
     return rows[::-1], warnings[::-1]
 
 

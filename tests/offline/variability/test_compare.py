@@ -3,6 +3,7 @@ import csv
 import io
 import json
 import math
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -179,6 +180,60 @@ def test_a_data_frame_is_paired_by_prompt():
         assert compare(data, "old").systems["new"].conclusion == "identical"
 
 
+def test_a_data_frame_has_its_prompts_in_any_column_or_in_its_index():
+    import pandas
+
+    frame = pandas.DataFrame({"new": [1, 2, 4, 3], "old": [1, 5, 9, 2], "other": [3] * 4, "Aufgabe": list("abcd")})
+    for data in (
+        frame,
+        frame.set_index("Aufgabe"),
+        frame.assign(Aufgabe=list("5678")),
+        frame.rename(columns={"Aufgabe": "id"}).assign(id=[7, 8, 9, 3]),
+    ):
+        assert {name: each.mean for name, each in compare(data, "old").systems.items()} == {"new": 2.5, "other": 3}
+
+
+def test_ids_beside_the_prompts_are_no_system_but_an_index_under_test_is(tmp_path):
+    import pandas
+
+    (path := tmp_path / "table.csv").write_text("Row ID,old index,new index,Prompt\n7,1,2,a\n3,4,6,b\n")
+    for data in (path, pandas.read_csv(path)):
+        assert {name: each.mean for name, each in compare(data, "old index").systems.items()} == {"new index": 4}
+
+
+CELLS = {"old": ["3", "5", "4", "9"], "new": ["1", "2", "3", "4"], "text": ["a", "b", "1984", "d, e"]}
+CELLS |= {"count": ["1", "2", "3", "4"], "ids": ["17", "4", "23", "8"], "gaps": ["odd", "", "", ""], "same": ["ok"] * 4}
+
+
+@pytest.mark.parametrize(
+    ("columns", "in_any_order"),
+    [
+        ({"Prompt": "text"}, True),
+        ({"Aufgabe": "text"}, True),
+        ({"": "text"}, True),
+        ({"prompt": "ids"}, True),
+        ({"Question no.": "count", "notes": "same"}, True),
+        ({"question": "text", "id": "ids"}, True),
+        ({"prompt": "text", "category": "same"}, True),
+        ({"Aufgabe": "text", "Hinweis": "gaps"}, True),
+        ({"Nummer": "count", "Hinweis": "same"}, False),
+        ({"seed": "ids", "notes": "same"}, False),
+    ],
+    ids=str,
+)
+def test_the_prompts_may_stand_in_any_column(columns, in_any_order, tmp_path):
+    columns = columns | {"old": "old", "new": "new"}
+    for header in permutations(columns) if in_any_order else [list(columns)]:
+        with (path := tmp_path / "table.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([header, *zip(*(CELLS[columns[name]] for name in header), strict=True)])
+
+        found = compare(path, "old").systems
+
+        assert [(name, each.prompts, each.mean_difference) for name, each in found.items()] == [("new", 4, -2.75)], (
+            header
+        )
+
+
 CLEAN = "prompt,old,new\na,1.5,1200\nb,2,3\nc,4,9.25\n"
 
 
@@ -191,6 +246,7 @@ CLEAN = "prompt,old,new\na,1.5,1200\nb,2,3\nc,4,9.25\n"
         b',old,new,notes\na,1.5,"1,200",odd\nb,2,3,\nc,4,9.25,\nd,#N/A,5,\nMean,2,4,\nT-test (paired),,0.4,\n,2,3,\n',
         CLEAN.replace("b,", "Sum,").encode() + b"Total,7.5,1212.25",
         CLEAN.encode() + b"Total,7.5,1212.25\nAverage (n=3),2.5,404\nT-test result,,0.4\nNote: ten runs each,,",
+        b"Test of May\nnew;old;prompt\n1.200;1,5;a\n3;2;b\n9,25;4;c\n404;2,5;Average\nNote: ten runs each;;",
     ],
 )
 def test_a_table_as_people_save_it(content, tmp_path):
@@ -211,6 +267,7 @@ def test_a_table_as_people_save_it(content, tmp_path):
         ("p,older,new\na,1,2\n", [], "no system named 'old'; there are 'older', 'new'"),
         ("p,old\na,1\n", [], "no system to compare"),
         ("p,old,new\na,1,\nb,,2\n", [], "no prompt has a value for both"),
+        ("old,new\n4,1\n2,7\n", [], "no column names the prompts"),
         ("", [], "it holds no numbers"),
         ("p,old,new\n" + "a,1,2\n" * 10_001, [], "the limits are 10,000 prompts"),
         (CLEAN, ["--alpha", "5"], "alpha must be"),
