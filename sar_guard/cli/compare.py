@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -45,7 +46,9 @@ def compare_systems(
         list[str] | None, _text("TEXT", 'Run this system, such as "new base-url=URL temperature=0.7". Repeat it.')
     ] = None,
     runs: Annotated[int | None, _text("N", "Of each prompt; 10 by default. Of a table, its ceiling.")] = None,
-    responses: Annotated[Path, _text("FILE", "Where runs are stored, and resumed from.")] = Path("responses.jsonl"),
+    responses: Annotated[
+        Path | None, _text("FILE", "Keep the runs here. By default they are kept only until the results are out.")
+    ] = None,
     concurrency: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Calls at a time.")] = 4,
     estimator: Annotated[str | None, _text("NAME", "The guard's, when confidence is collected.")] = None,
     encoding: Annotated[str | None, _text("NAME", "Of TABLE, unless UTF-8 or UTF-16.")] = None,
@@ -58,33 +61,40 @@ def compare_systems(
     if output:
         shared.require("evaluation")
     shared.check_outputs([output, csv, responses if system else None], filter(None, [table, terms_file]))
-    try:
-        compare.check_settings(metric, alpha, margin, runs)
-        extractor(items := _items(terms, terms_file, regex, json_path))
-        data: Any = table
-        if system:
-            systems = compared_systems.parse_systems(system)
-            if len(systems) < 2 or column_key(baseline) not in map(column_key, systems):
-                shared.refuse("name two systems or more with --system, and one of them as the --baseline")
-            guard = (
-                shared.checked_guard([estimator] if estimator else None, timeout=600)
-                if metric == "confidence"
-                else None
-            )
-            prompts = compared_systems.read_prompts(table, encoding)
-            data = compared_systems.responses_of(systems, prompts, runs or 10, responses, concurrency, guard)
-        settings: dict[str, Any] = {"metric": metric, "alpha": alpha, "margin": margin, "runs": runs}
-        found = compare.compare(data, baseline, items=items, self_check=self_check, encoding=encoding, **settings)
-    except DataError as error:
-        shared.refuse(f"{table}: {error}")
-    except (ImportError, ModelLoadError, ScoringError, ValueError) as error:
-        shared.refuse(str(error))
-    print(json.dumps(found.to_dict(), allow_nan=False) if as_json else shared.printable(_in_words(found, self_check)))
-    for path, write in ((output, found.write_report), (csv, found.write_csv)):
-        if path:
-            with shared.writing(path):
-                write(path)
-            shared.warn(f"wrote {path}")
+    with ExitStack() as stack:
+        try:
+            compare.check_settings(metric, alpha, margin, runs)
+            extractor(items := _items(terms, terms_file, regex, json_path))
+            data: Any = table
+            if system:
+                systems = compared_systems.parse_systems(system)
+                if len(systems) < 2 or column_key(baseline) not in map(column_key, systems):
+                    shared.refuse("name two systems or more with --system, and one of them as the --baseline")
+                guard = (
+                    shared.checked_guard([estimator] if estimator else None, timeout=600)
+                    if metric == "confidence"
+                    else None
+                )
+                prompts = compared_systems.read_prompts(table, encoding)
+                # Until the results are out, since a wrong pattern shows only once the responses are in.
+                responses = stack.enter_context(
+                    compared_systems.keeping(responses, [systems, prompts, guard and [estimator]])
+                )
+                data = compared_systems.responses_of(systems, prompts, runs or 10, responses, concurrency, guard)
+            settings: dict[str, Any] = {"metric": metric, "alpha": alpha, "margin": margin, "runs": runs}
+            found = compare.compare(data, baseline, items=items, self_check=self_check, encoding=encoding, **settings)
+        except DataError as error:
+            shared.refuse(f"{table}: {error}")
+        except (ImportError, ModelLoadError, ScoringError, ValueError) as error:
+            shared.refuse(str(error))
+        print(
+            json.dumps(found.to_dict(), allow_nan=False) if as_json else shared.printable(_in_words(found, self_check))
+        )
+        for path, write in ((output, found.write_report), (csv, found.write_csv)):
+            if path:
+                with shared.writing(path):
+                    write(path)
+                shared.warn(f"wrote {path}")
     if failures(found, grown=fail_if_grows, inconclusive=fail_if_inconclusive):
         raise typer.Exit(1)
 

@@ -2,6 +2,8 @@
 
 import math
 import shlex
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +56,23 @@ def read_prompts(path: Path, encoding: str | None) -> list[str]:
     return distinct
 
 
+@contextmanager
+def keeping(named: Path | None, experiment: object) -> Iterator[Path]:
+    """The file for the responses: the user's, or else one that stays only if the command is cut short."""
+    from sar_guard.offline.variability import unfinished
+
+    path = named or unfinished.path_of_experiment(experiment)
+    try:
+        with nullcontext() if named else unfinished.removed_when_done(path):
+            yield path
+    except BaseException as error:
+        if not named and path.exists():
+            shared.warn(f"the responses so far are kept in {path}, and these systems and prompts go on from them")
+        if isinstance(error, KeyboardInterrupt):
+            shared.interrupted()
+        raise
+
+
 def responses_of(
     systems: dict[str, dict[str, str]],
     prompts: list[str],
@@ -67,13 +86,15 @@ def responses_of(
     built = {name: _system(name, settings, guard) for name, settings in systems.items()}
     responses: list[dict[str, Any]] = []
     try:
-        with shared.writing(path), shared.progress_bar("Collecting") as progress:
+        with (
+            shared.writing(path),
+            shared.progress_bar("Collecting") as progress,
+            closing(collected(built, prompts, runs, path, concurrency)) as collection,
+        ):
             bar = progress.add_task("", total=len(systems) * len(prompts) * runs, rows=0)
-            for response in collected(built, prompts, runs, path, concurrency):
+            for response in collection:
                 responses.append(response)
                 progress.update(bar, advance=1, rows=len(responses))
-    except KeyboardInterrupt:
-        shared.interrupted()
     except DataError as error:
         shared.refuse(f"{path}: {error}")
     except RuntimeError as error:

@@ -3,9 +3,9 @@
 import inspect
 import os
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, as_completed, wait
+from contextlib import ExitStack, closing, nullcontext, suppress
 from copy import deepcopy
 from itertools import islice
 from pathlib import Path
@@ -17,12 +17,14 @@ from sar_guard.core.errors import describe_error, logger
 from sar_guard.core.limits import MAX_RUNS, check_count
 from sar_guard.offline.data_file import DataError
 from sar_guard.offline.recording.trace_log import TraceLog, open_log
+from sar_guard.offline.variability import unfinished
 from sar_guard.offline.variability.metrics import FEWEST_RUNS
 from sar_guard.offline.variability.responses import written
 from sar_guard.offline.variability.systems import System, stored_form, without_the_global_cache
 from sar_guard.offline.variability.table import check_size
 
 _FAILURES_IN_A_ROW = 10
+_LAST_CALLS_SECONDS = 10
 
 
 class _Run(NamedTuple):
@@ -45,6 +47,7 @@ def collect(
         prompts: Their inputs, such as strings or dictionaries; or these by name.
         runs: How often each system answers each prompt.
         path: A JSON Lines file that each response is added to. What it holds already is not asked again.
+            By default a new file in the working folder, which stays only if the run is cut short.
         concurrency: The most calls at a time.
 
     Returns:
@@ -58,20 +61,24 @@ def collect(
     if not isinstance(systems, Mapping) or not systems:
         raise TypeError('systems must map names to Runnables or functions, as in {"old": chain, "new": other}')
     named = {name: System(name, system) for name, system in systems.items()}
-    return list(collected(named, prompts, runs, None if path is None else Path(path), concurrency))
+    with (
+        unfinished.new_file() if path is None else nullcontext(Path(path)) as file,
+        closing(collected(named, prompts, runs, file, concurrency)) as responses,
+    ):
+        return list(responses)
 
 
 def collected(
-    systems: Mapping[str, System], prompts: Any, runs: int, path: Path | None, concurrency: int
-) -> Iterator[dict[str, Any]]:
+    systems: Mapping[str, System], prompts: Any, runs: int, path: Path, concurrency: int
+) -> Generator[dict[str, Any], None, None]:
     check_count("runs", runs, FEWEST_RUNS, MAX_RUNS)
     check_count("concurrency", concurrency, 1, 256)
     inputs = _by_name(prompts)
     check_size(len(inputs), len(systems))
     with ExitStack() as stack:
-        log = stack.enter_context(open_log(path)) if path else None
+        log = stack.enter_context(open_log(path))
         done: Counter[_Run] = Counter()
-        for row in _stored(log, systems, inputs) if log else ():
+        for row in _stored(log, systems, inputs):
             if done[run := _Run(row["system"], row["prompt"])] < runs:
                 done[run] += 1
                 yield row
@@ -86,13 +93,14 @@ def collected(
         def ask(run: _Run) -> dict[str, Any]:
             return _ask(systems[run.system], inputs[run.prompt], portal)
 
-        for run, output in stack.enter_context(closing(_succeeding(ask, missing, concurrency))):
+        def keep(run: _Run, output: dict[str, Any]) -> dict[str, Any]:
             done[run] += 1
             given = {} if inputs[run.prompt] == run.prompt else {"input": written(inputs[run.prompt])}
             row = {**run._asdict(), **output, "setup": systems[run.system].setup, **given}
-            if log:
-                log.append_row(done[run], row)
-            yield {"id": done[run], **row}
+            log.append_row(done[run], row)
+            return {"id": done[run], **row}
+
+        yield from _succeeding(ask, keep, missing, concurrency)
 
 
 def _by_name(prompts: Any) -> dict[str, Any]:
@@ -131,30 +139,49 @@ def _ask(system: System, value: Any, portal: BlockingPortal) -> dict[str, Any]:
     return stored_form(portal.call(finish, output) if inspect.isawaitable(output) else output)
 
 
-def _succeeding(ask: Callable[[_Run], Any], missing: Iterator[_Run], concurrency: int) -> Any:
-    """Each run with its output, as they end. An error is no variant, so such a run is left out."""
+def _succeeding(
+    ask: Callable[[_Run], Any], keep: Callable[[_Run, Any], Any], missing: Iterator[_Run], concurrency: int
+) -> Iterator[Any]:
+    """What is kept of each run, as they end. An error is no variant, so such a run is left out."""
     failures: dict[str, list[BaseException]] = {}
     in_a_row: Counter[str] = Counter()
     worked: set[str] = set()
     running: dict[Future[Any], _Run] = {}
     pool = ThreadPoolExecutor(concurrency)
     try:
-        while running := running | {pool.submit(ask, run): run for run in islice(missing, concurrency - len(running))}:
+        while True:
+            for run in islice(missing, concurrency - len(running)):
+                running[pool.submit(ask, run)] = run
+            if not running:
+                break
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 run = running.pop(future)
                 if (error := future.exception()) is None:
                     in_a_row[run.system] = 0
                     worked.add(run.system)
-                    yield run, future.result()
+                    yield keep(run, future.result())
                     continue
+                if isinstance(error, KeyboardInterrupt):
+                    raise error
                 failures.setdefault(run.system, []).append(error)
                 in_a_row[run.system] += 1
                 if in_a_row[run.system] >= _FAILURES_IN_A_ROW:
                     raise RuntimeError(f"{run.system!r} failed {_FAILURES_IN_A_ROW} times in a row") from error
     finally:
         pool.shutdown(wait=False)
+        _keep_the_last(running, keep)
     for name, errors in failures.items():
         if name not in worked:
             raise RuntimeError(f"every run of {name!r} failed") from errors[-1]
         said = describe_error(errors[-1], ()) if isinstance(errors[-1], Exception) else type(errors[-1]).__name__
         logger.warning("sar-guard: %d runs of %r failed, and are left out; the last with %s", len(errors), name, said)
+
+
+def _keep_the_last(running: Mapping[Future[Any], _Run], keep: Callable[[_Run, Any], Any]) -> None:
+    """The calls that are under way when a collection is cut short are paid for too."""
+    if not all(future.done() for future in running):
+        logger.warning("sar-guard: waiting up to %d s for the calls under way; Ctrl-C stops that", _LAST_CALLS_SECONDS)
+    with suppress(TimeoutError):
+        for future in as_completed(running, _LAST_CALLS_SECONDS):
+            if future.exception() is None:
+                keep(running[future], future.result())

@@ -20,6 +20,11 @@ from tests.support.apps import PROMPT, guessing, sure
 LISTS = ["A, B, C, D and E", "a list: B A D C E", "A B C F E, and A again"]
 
 
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def counting(**settings):
     numbers = count()
     return ScriptedChatModel(answer=lambda _: str(next(numbers)), **settings)
