@@ -223,6 +223,7 @@ class Record(Verdict):
 
     time: datetime
     run_id: str | None = None
+    response_id: str | None = Field(default=None, exclude_if=_is_none)
     model: str | None = None
     tags: list[str] = []
     metadata: dict[str, Any] = {}

@@ -14,9 +14,8 @@ from sar_guard.telemetry import _private
 
 EXIT_SECONDS = 30.0
 
-dropped_by_queue: Counter[str] = Counter()
-"""In this process, for the metrics."""
-
+dropped_by_queue: Counter[str] = Counter(shadow=0)
+_drop_watchers: list[Callable[[str, int], object]] = []
 _all: "WeakSet[Backlog]" = WeakSet()
 
 
@@ -25,7 +24,7 @@ class Backlog:
         self.name, self.dropped = name, 0
         self._size, self._most_threads = size, threads
         self._begin()
-        dropped_by_queue[name] += 0
+        _count_drops(name, 0)
         _all.add(self)
 
     def add(self, work: Callable[[], object]) -> bool:
@@ -68,10 +67,23 @@ class Backlog:
     def _drop(self, why: str) -> None:
         with self._changed:
             self.dropped += 1
-            dropped_by_queue[self.name] += 1
+            _count_drops(self.name, 1)
             count = self.dropped
         if count.bit_count() == 1:  # A flood of drops must not become a flood of warnings.
             logger.warning("sar-guard: %s dropped a record (%d so far): %s", self.name, count, why)
+
+
+def watch_drops(watcher: Callable[[str, int], object]) -> None:
+    """It is given a queue's name and a count: of the records dropped so far in this process, then of each new one."""
+    _drop_watchers.append(watcher)
+    for queue, count in dict(dropped_by_queue).items():
+        watcher(queue, count)
+
+
+def _count_drops(queue: str, count: int) -> None:
+    dropped_by_queue[queue] += count
+    for watcher in _drop_watchers:
+        watcher(queue, count)
 
 
 def _flush_all() -> None:

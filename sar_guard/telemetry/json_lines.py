@@ -1,10 +1,12 @@
 """The verdict log."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 from filelock import FileLock
 
+from sar_guard.core.errors import logger
 from sar_guard.core.limits import check_count
 from sar_guard.core.records import Record
 from sar_guard.telemetry.background import BackgroundSink, Redact
@@ -16,7 +18,8 @@ class JsonLinesSink(BackgroundSink):
     """Appends each record to a file, which several processes may share.
 
     Before it would pass `max_bytes` the file becomes PATH.1, the former PATH.1 becomes PATH.2, and so on.
-    Those past `backups` are deleted. `texts` and `redact` are as for `BackgroundSink`.
+    Those past `backups` are deleted. Where the folder does not allow that, the file grows on.
+    `texts` and `redact` are as for `BackgroundSink`.
 
     Raises:
         OSError: The file cannot be written.
@@ -38,20 +41,30 @@ class JsonLinesSink(BackgroundSink):
         self._path.parent.mkdir(parents=True, exist_ok=True)
         if self._path.exists() and not self._path.is_file():
             raise OSError(f"{path} is not a regular file; for a stream, use LoggingSink")
-        self._path.open("ab").close()
+        self._path.open("a+b").close()
+        self._has_warned = False
 
     def _append(self, record: Record) -> None:
         line = record.line().encode() + b"\n"
-        # Opened anew each time, since another process may have rotated it.
-        with FileLock(self._path.with_name(f".{self._path.name}.lock"), _WAIT_FOR_LOCK_SECONDS):
-            size = self._path.stat().st_size if self._path.exists() else 0
-            if size and size + len(line) > self._max_bytes:
-                self._rotate()
+        with ExitStack() as held:
+            try:
+                held.enter_context(FileLock(self._path.with_name(f".{self._path.name}.lock"), _WAIT_FOR_LOCK_SECONDS))
+                if self._is_too_full_for(line):
+                    self._rotate()
+            except OSError as error:  # Only rotating needs the folder and the lock: one appending write is whole.
+                if not self._has_warned and self._is_too_full_for(line):
+                    self._has_warned = True
+                    logger.warning("sar-guard: %s cannot be rotated, so it grows past max_bytes: %s", self._path, error)
+            # Opened anew each time, since another process may have rotated it.
             with self._path.open("a+b") as file:
                 if file.tell():
                     file.seek(-1, os.SEEK_END)
                     line = line if file.read(1) == b"\n" else b"\n" + line  # A killed writer left half a line.
                 file.write(line)
+
+    def _is_too_full_for(self, line: bytes) -> bool:
+        size = self._path.stat().st_size if self._path.exists() else 0
+        return size > 0 and size + len(line) > self._max_bytes
 
     def _rotate(self) -> None:
         names = [self._path]

@@ -21,7 +21,8 @@ _ALSO = ("samples", "stopped_early", "shadow", "drift", "tags", "question", "ans
 class OpenTelemetrySink(BackgroundSink):
     """Makes a span under the one that was current in the call, by default with the global providers.
 
-    The event goes on the span, and to the logger provider: backends read it from one or the other.
+    The event goes on the span, and to the logger provider: backends read it from one or the other. The logged one
+    belongs to the call's own span, and both have the reply's id, so that a score can be joined to its answer.
     `texts` and `redact` are as for `BackgroundSink`.
     """
 
@@ -52,6 +53,7 @@ class OpenTelemetrySink(BackgroundSink):
                 "gen_ai.evaluation.score.value": record.confidence,
                 "gen_ai.evaluation.score.label": record.status,
                 "gen_ai.evaluation.explanation": record.reason,
+                "gen_ai.response.id": record.response_id,
                 "error.type": "scoring_failed" if record.status == "failed" else None,
             }
         )
@@ -59,14 +61,17 @@ class OpenTelemetrySink(BackgroundSink):
         if record.status == "failed":
             span.set_status(trace.StatusCode.ERROR, record.reason)
         span.end(end)
-        self._logger.emit(event_name=_EVENT, attributes=event, timestamp=end, context=trace.set_span_in_context(span))
+        of_the_call = trace.get_current_span()
+        parent = of_the_call if of_the_call.get_span_context().is_valid else span
+        self._logger.emit(event_name=_EVENT, attributes=event, timestamp=end, context=trace.set_span_in_context(parent))
 
 
 def _of_span(record: Record) -> dict[str, Any]:
     own = {name: getattr(record, name) for name in (*_AS_THEY_ARE, *_ALSO)}
     own |= {"prompt": record.prompt and json.dumps(record.prompt), "metadata": json.dumps(record.metadata)}
     own |= {f"extra_{name}": count for name, count in record.usage or ()}
-    return _present({"gen_ai.request.model": record.model} | {f"sar_guard.{name}": own[name] for name in own})
+    standard = {"gen_ai.request.model": record.model, "gen_ai.response.id": record.response_id}
+    return _present(standard | {f"sar_guard.{name}": own[name] for name in own})
 
 
 def _present(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice
@@ -30,6 +31,10 @@ class Origin:
     turns: Sequence[Turn] = ()
     question: str | None = None
     answer: str | None = None
+    response_id: str | None = None
+    """The server's id of the reply that is judged."""
+    context: Callable[[], Context] = field(default_factory=lambda: copy_context().copy, repr=False, compare=False)
+    """Gives the context in which the call began, with the application's span. A stream may end in another."""
 
     def record(
         self, verdict: Verdict, conditions: Conditions | None = None, *, shadow: bool = False, drift: bool | None = None
@@ -39,6 +44,7 @@ class Origin:
             **verdict.model_dump(exclude=_OF_THE_CALL),
             time=datetime.now(UTC),
             run_id=None if self.run_id is None else str(self.run_id),
+            response_id=_text(self.response_id) if self.response_id else None,
             model=self.made_under.get("model"),
             tags=list(map(_text, self.tags)),
             metadata=_plain(self.metadata),

@@ -1,18 +1,18 @@
 """Prometheus metrics. `docs/monitoring.md` lists them."""
 
 import threading
-from collections.abc import Iterator
+from functools import cache
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from sar_guard.core import extras
 from sar_guard.core.records import Record, Verdict
-from sar_guard.telemetry.backlog import dropped_by_queue
+from sar_guard.telemetry.backlog import watch_drops
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.sinks import RecordSink
 
 if TYPE_CHECKING:
-    from prometheus_client import CollectorRegistry
+    from prometheus_client import CollectorRegistry, Counter
 
 _CONFIDENCES = [step / 20 for step in range(1, 21)]
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -43,10 +43,7 @@ class PrometheusSink(RecordSink):
 
     def __call__(self, verdict: Verdict, /) -> None:
         record, metrics = verdict if isinstance(verdict, Record) else Origin().record(verdict), self._metrics
-        model = _label(record.model or "unknown")
-        if len(self._models) < _MOST_MODELS:
-            self._models.add(model)
-        who = (self._guard, model if model in self._models else "other")
+        who = (self._guard, self._model_label(record))
         metrics.verdicts.labels(*who, record.status, _label(record.action), str(record.shadow).lower()).inc()
         if record.confidence is not None:
             metrics.confidence.labels(*who, _label(record.estimator)).observe(record.confidence)
@@ -58,6 +55,16 @@ class PrometheusSink(RecordSink):
             metrics.tokens.labels(*who, "output").inc(record.usage.output_tokens)
         if record.drift is not None:
             metrics.drift.labels(self._guard).set(record.drift)
+
+    def _model_label(self, record: Record) -> str:
+        """A name earns its label by an answer, so that those which a server refuses leave room for the real ones."""
+        if not record.model:
+            return "unknown"
+        has_answered = record.status != "failed" or record.response_id or record.samples
+        model = _label(record.model)
+        if has_answered and len(self._models) < _MOST_MODELS:
+            self._models.add(model)
+        return model if model in self._models else "other"
 
 
 class _Metrics:
@@ -74,15 +81,17 @@ class _Metrics:
         self.drift = metric(
             Gauge, "drift", "1 while confidence differs from the profile's.", multiprocess_mode="livemax"
         )
-        registry.register(self)
+        registry.register(_dropped_records())
 
-    def collect(self) -> Iterator[Any]:
-        from prometheus_client.core import CounterMetricFamily
 
-        dropped = CounterMetricFamily("sar_guard_dropped_records", "Records that were lost.", labels=["queue"])
-        for queue, count in ({"shadow": 0} | dict(dropped_by_queue)).items():
-            dropped.add_metric([queue], count)
-        yield dropped
+@cache
+def _dropped_records() -> "Counter":
+    """One for the process, whose queues belong to no registry."""
+    from prometheus_client import Counter
+
+    dropped = Counter("sar_guard_dropped_records", "Records that were lost.", ["queue"], registry=None)
+    watch_drops(lambda queue, count: dropped.labels(queue).inc(count))
+    return dropped
 
 
 def _label(text: str) -> str:

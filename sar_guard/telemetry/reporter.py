@@ -32,4 +32,4 @@ class Reporter:
             made = told.record(verdict, conditions(), shadow=self._in_shadow, drift=drift)
             return made if was_served else made.model_copy(update={"explanation": None})
 
-        self.sinks.send(verdict, record)
+        self.sinks.send(verdict, record, origin.context())

@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextvars import Context
 
 from sar_guard.core.errors import logger
 from sar_guard.core.records import Record, Verdict
@@ -36,11 +37,14 @@ class Sinks:
     def __bool__(self) -> bool:
         return bool(self._sinks)
 
-    def send(self, verdict: Verdict, record: Callable[[], Record]) -> None:
+    def send(self, verdict: Verdict, record: Callable[[], Record], of_the_call: Context) -> None:
         for sink in self._sinks:
             try:
                 # Each has its own, since a verdict's lists and dictionaries can be changed in place.
-                sink(record() if isinstance(sink, RecordSink) else verdict.model_copy(deep=True))
+                if isinstance(sink, RecordSink):
+                    of_the_call.run(sink, record())
+                else:
+                    sink(verdict.model_copy(deep=True))
             except Exception:
                 logger.exception("sar-guard: a sink raised; the call goes on")
 

@@ -1,10 +1,13 @@
 import json
 import logging
 import multiprocessing
+import os
 import subprocess
 import sys
+import tempfile
 import threading
 from datetime import UTC, datetime
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
@@ -171,6 +174,33 @@ def test_the_oldest_backup_goes_and_half_a_line_spoils_no_other(tmp_path):
         JsonLinesSink(tmp_path)
 
 
+def write_as_a_plain_user(path):
+    os.seteuid(os.geteuid() or 65534)  # Permissions do not bind root.
+    sink = JsonLinesSink(path, max_bytes=1)
+    for id in range(3):
+        sink(verdict(id))
+    sink.flush()
+
+
+@pytest.mark.parametrize("has_a_lock", [False, True])
+def test_a_log_in_a_read_only_folder_grows_in_place_of_rotating(has_a_lock):
+    with tempfile.TemporaryDirectory() as name:  # Only its owner may enter tmp_path.
+        log = Path(name, "v.jsonl")
+        (first := JsonLinesSink(log))(verdict("first"))
+        first.flush()
+        (lock := log.with_name(".v.jsonl.lock")).touch()
+        for file in (log, lock):
+            file.chmod(0o666)
+        if not has_a_lock:
+            lock.unlink()
+        log.parent.chmod(0o555)
+        writer = multiprocessing.get_context("fork").Process(target=write_as_a_plain_user, args=(log,))
+        writer.start()
+        writer.join()
+
+        assert [json.loads(line)["id"] for line in log.read_text().splitlines()] == ["first", 0, 1, 2]
+
+
 def test_a_version_1_record_opens_whole():
     stored = verdict().model_dump(mode="json") | {
         "stopped_early": True, "time": "2026-01-02T03:04:05.678000Z", "run_id": "r", "model": "m", "tags": ["t"],
@@ -204,15 +234,31 @@ def test_prometheus_counts_and_keeps_its_labels_few_and_plain():
     assert "\x1b" not in page
 
 
-def test_a_real_opentelemetry_sdk_gets_a_child_span_and_the_event():
-    tracers, spans, loggers, logs = (
-        TracerProvider(),
-        InMemorySpanExporter(),
-        LoggerProvider(),
-        InMemoryLogRecordExporter(),
-    )
+def test_a_drop_is_counted_in_a_registry_that_is_made_before_it_or_after():
+    class Broken(BackgroundSink):
+        pass
+
+    before, after, sink = CollectorRegistry(), CollectorRegistry(), Broken(lambda record: 1 / 0)
+    PrometheusSink(before)
+    sink(verdict())
+    sink.flush()
+    PrometheusSink(after)
+
+    for registry in (before, after):
+        assert registry.get_sample_value("sar_guard_dropped_records_total", {"queue": "Broken"}) == 1
+
+
+@pytest.fixture
+def sdk():
+    tracers, spans = TracerProvider(), InMemorySpanExporter()
+    loggers, logs = LoggerProvider(), InMemoryLogRecordExporter()
     tracers.add_span_processor(SimpleSpanProcessor(spans))
     loggers.add_log_record_processor(SimpleLogRecordProcessor(logs))
+    return tracers, spans, loggers, logs
+
+
+def test_a_real_opentelemetry_sdk_gets_a_child_span_and_the_event(sdk):
+    tracers, spans, loggers, logs = sdk
     with make_guard(sinks=[OpenTelemetrySink(tracers, logger_provider=loggers)], **BLOCKING) as guard:
         with tracers.get_tracer("app").start_as_current_span("request") as request:
             guard.wrap(guessing()).invoke("Capital?", {"tags": ["beta"]})
@@ -228,9 +274,40 @@ def test_a_real_opentelemetry_sdk_gets_a_child_span_and_the_event():
         "gen_ai.evaluation.score.value": span.attributes["sar_guard.confidence"],
         "gen_ai.evaluation.score.label": "uncertain",
     }
-    assert logged.span_id == span.context.span_id
+    assert logged.span_id == request.get_span_context().span_id
+    assert logs.get_finished_logs()[1].log_record.span_id == failed.context.span_id
     assert not failed.status.is_ok
     assert not leaks(span.to_json())
+
+
+@pytest.mark.parametrize("way_in", ["model", "chain", "callback", "shadow"])
+def test_the_event_belongs_to_the_span_in_which_a_stream_began(sdk, way_in):
+    tracers, _, loggers, logs = sdk
+    tracer, llm, sinks = tracers.get_tracer("app"), sure(), [OpenTelemetrySink(tracers, logger_provider=loggers)]
+    with make_guard(sinks=sinks, shadow=1.0 if way_in == "shadow" else None) as guard:
+        if way_in == "callback":
+            stream = llm.stream("Capital?", {"callbacks": [guard.callback(llm)]})
+        else:
+            stream = guard.wrap(llm | StrOutputParser() if way_in == "chain" else llm).stream("Capital?")
+        with tracer.start_as_current_span("chat") as chat:
+            next(stream)
+        with tracer.start_as_current_span("other work"):
+            list(stream)
+    [logged] = logs.get_finished_logs()
+
+    assert logged.log_record.span_id == chat.get_span_context().span_id
+
+
+def test_the_event_has_the_id_of_the_reply(sdk):
+    tracers, spans, loggers, logs = sdk
+    sink = OpenTelemetrySink(tracers, logger_provider=loggers)
+    sink(Record(**verdict().model_dump(), time=datetime.now(UTC), response_id="chatcmpl-7"))
+    sink.flush()
+    [span], [logged] = spans.get_finished_spans(), logs.get_finished_logs()
+
+    assert [each.attributes["gen_ai.response.id"] for each in (span, *span.events, logged.log_record)] == [
+        "chatcmpl-7"
+    ] * 3
 
 
 @every_way
