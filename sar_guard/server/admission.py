@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from starlette.datastructures import Headers
+from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sar_guard.adapters.proxy.http_replies import RequestError
@@ -22,21 +23,23 @@ _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 class Admission:
     def __init__(self, app: ASGIApp, options: Options, registry: CollectorRegistry, routes: Collection[str]) -> None:
-        self._app, self._options, self._routes = app, options, routes
+        self._app, self._options = app, options
+        self._routes = {label: pattern for pattern, label, _ in map(compile_path, routes)}
         self._slots = asyncio.Semaphore(options.max_concurrent)
         self._admitted = 0
         name = "sar_guard_http"
         self._replies = Counter(f"{name}_requests", "Requests.", ["route", "status"], registry=registry)
         self._seconds = Histogram(f"{name}_seconds", "Their time.", ["route"], buckets=_SECONDS, registry=registry)
-        Gauge(f"{name}_in_flight", "Requests running or queued.", registry=registry).set_function(
-            lambda: self._admitted
+        self._in_flight = Gauge(
+            f"{name}_in_flight", "Requests running or queued.", registry=registry, multiprocess_mode="livesum"
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
-        route, start, status = path if path in self._routes else "other", time.perf_counter(), _HUNG_UP
+        route = next((label for label, pattern in self._routes.items() if pattern.fullmatch(path)), "other")
+        start, status = time.perf_counter(), _HUNG_UP
 
         async def send_and_note(message: Message) -> None:
             nonlocal status
@@ -70,11 +73,13 @@ class Admission:
         if self._admitted >= options.max_concurrent + options.max_queue:
             raise RequestError(429, "the service is overloaded; try again shortly", {"retry-after": "1"})
         self._admitted += 1
+        self._in_flight.inc()
         try:
             if (body := await self._body(receive)) is not None:
                 await self._until_hung_up(scope, body, receive, send)
         finally:
             self._admitted -= 1
+            self._in_flight.dec()
 
     async def _body(self, receive: Receive) -> bytes | None:
         body = bytearray()

@@ -2,18 +2,18 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from sar_guard.adapters.proxy import chat_request
-from sar_guard.adapters.proxy.exchange import Exchange, upstream_failure
+from sar_guard.adapters.proxy.exchange import Exchange
 from sar_guard.adapters.proxy.http_replies import RequestError, headers_of, json_object, json_reply
 from sar_guard.backends.http_client import HttpClient
 from sar_guard.backends.http_link import FAILURES, Link, StatusError
@@ -21,7 +21,9 @@ from sar_guard.core.errors import describe_invalid
 from sar_guard.core.records import Trace
 from sar_guard.core.waiting import Deadline, arun
 from sar_guard.guard import SARGuard, engine_of
+from sar_guard.server import unguarded
 from sar_guard.server.admission import Admission, bearer_of
+from sar_guard.server.metrics_page import MetricsPage
 from sar_guard.server.options import Options, checked_options
 from sar_guard.server.similarity_service import PairService
 from sar_guard.telemetry.origin import Origin
@@ -41,13 +43,15 @@ def create_app(settings: Mapping[str, Any] | None = None) -> FastAPI:
         ValueError, TypeError: A setting is wrong.
         OSError: A model, the profile or the log cannot be opened.
     """
-    options, registry = checked_options(settings or {}), CollectorRegistry()
-    ProcessCollector(registry=registry)
-    service = Service(options, options.guard(PrometheusSink(registry)), registry)
+    options, metrics = checked_options(settings or {}), MetricsPage()
+    service = Service(options, options.guard(PrometheusSink(metrics.registry)), metrics)
     app = FastAPI(title="sar-guard", lifespan=service.lifespan, openapi_url=None, redirect_slashes=False)
-    routes = {
+    routes: dict[str, tuple[str, Callable[[Request], Awaitable[Response]]]] = {
         "/v1/chat/completions": ("POST", service.chat),
         "/v1/models": ("GET", service.models),
+        "/v1/models/{id:path}": ("GET", service.model),
+        "/v1/embeddings": ("POST", service.embeddings),
+        **dict.fromkeys(unguarded.GENERATING_ROUTES, ("POST", unguarded.refuse_to_generate)),
         "/v1/score": ("POST", service.score),
         "/predict": ("POST", service.predict),
         "/tokenize": ("POST", service.tokenize),
@@ -60,7 +64,7 @@ def create_app(settings: Mapping[str, Any] | None = None) -> FastAPI:
         app.add_route(path, endpoint, [method])
     for kind in (RequestError, HTTPException):
         app.add_exception_handler(kind, _refusal)
-    app.add_middleware(Admission, options=options, registry=registry, routes=routes.keys())
+    app.add_middleware(Admission, options=options, registry=metrics.registry, routes=routes.keys())
     return app
 
 
@@ -70,8 +74,8 @@ class _AfterTheReply(Reporter):
 
 
 class Service:
-    def __init__(self, options: Options, guard: SARGuard, registry: CollectorRegistry) -> None:
-        self._options, self._guard, self._registry = options, guard, registry
+    def __init__(self, options: Options, guard: SARGuard, metrics: MetricsPage) -> None:
+        self._options, self._guard, self._metrics = options, guard, metrics
         engine = engine_of(guard)
         reporter = _AfterTheReply(engine.reporter.sinks, engine.settings.profile, in_shadow=False)
         self._engine = replace(engine, reporter=reporter)
@@ -104,11 +108,15 @@ class Service:
         ).reply()
 
     async def models(self, request: Request) -> Response:
-        key = self._key_for(request)
-        try:
-            return json_reply(await self._upstream().ask("models", None, key))
-        except FAILURES as error:
-            return upstream_failure(error, key)
+        return await unguarded.passed_on(self._upstream(), "models", None, self._key_for(request))
+
+    async def model(self, request: Request) -> Response:
+        path = unguarded.path_of_model(request.path_params["id"])
+        return await unguarded.passed_on(self._upstream(), path, None, self._key_for(request))
+
+    async def embeddings(self, request: Request) -> Response:
+        body = json_object(await request.body())
+        return await unguarded.passed_on(self._upstream(), "embeddings", body, self._key_for(request))
 
     async def score(self, request: Request) -> Response:
         body, most = json_object(await request.body()), self._options.max_samples
@@ -143,7 +151,7 @@ class Service:
         return json_reply({"status": "ready"})
 
     async def metrics(self, _: Request) -> Response:
-        return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(await asyncio.to_thread(self._metrics.render), media_type=CONTENT_TYPE_LATEST)
 
     async def _upstream_answers(self) -> bool:
         try:

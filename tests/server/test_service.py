@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -12,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import aiohttp
 import httpx
 import pytest
+from starlette.responses import JSONResponse
 from typer.testing import CliRunner
 
 from sar_guard import SARGuard
@@ -58,11 +60,27 @@ def test_bad_requests_get_an_error_that_names_the_cause(service):
         ("/predict", json.dumps({"inputs": "text"}), 422, "pairs"),
         ("/predict", json.dumps({"inputs": [["a", "\ud800"]]}), 422, "surrogate"),
         ("/predict", json.dumps({"inputs": [["a " * 500, "b"]]}), 413, "truncate"),
-        ("/v1/embeddings", b"{}", 404, "Not Found"),
+        ("/v1/embeddings", b" " * 5001, 413, "5,000 bytes"),
+        ("/v1/embeddings", b"{", 400, "not JSON"),
+        ("/v1/else", b"{}", 404, "Not Found"),
     ]
     for path, content, status, cause in cases:
         reply = httpx.post(url + path, content=content)
         assert (reply.status_code, cause in reply.json()["error"]["message"]) == (status, True), cause
+
+
+def test_names_that_the_upstream_refuses_leave_the_labels_to_real_models(service, upstream):
+    url = service(estimator="answer_nll")
+    upstream.fault = lambda body: body.get("model", "small") != "small" and JSONResponse({}, 404)
+    with httpx.Client(base_url=url) as client:
+        for index in range(101):
+            assert client.post("/v1/chat/completions", json=request("Paris", model=f"typo{index}")).status_code == 404
+    post(url)
+    upstream.fault = lambda body: JSONResponse({}, 400)
+    post(url)
+
+    counts = re.findall(r'verdicts_total.*model="(\w+)".*status="(\w+)"} (\d+)', httpx.get(f"{url}/metrics").text)
+    assert sorted(counts) == [("other", "failed", "101"), ("small", "confident", "1"), ("small", "failed", "1")]
 
 
 def test_pairs_are_scored_in_the_protocol_of_tei(service):
