@@ -24,7 +24,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         names = {*item.fixturenames, *(mark.name for mark in item.iter_markers())}
         if group := next(
-            (name for name in ("ollama", "ray", "browser") if name in names or f"[{name}" in item.name), None
+            (
+                name
+                for name in ("vllm", "ollama", "ray", "browser")
+                if name in names or (f"[{name}" in item.name and "servers" in names)
+            ),
+            None,
         ):
             item.add_marker(pytest.mark.xdist_group(group))
 
@@ -39,6 +44,15 @@ def llama_cpp(tmp_path_factory):
 @pytest.fixture(scope="session")
 def ollama(tmp_path_factory):
     with servers.ollama(tmp_path_factory.mktemp("ollama")) as server:
+        yield server.url
+
+
+@pytest.fixture(scope="session")
+def vllm(tmp_path_factory):
+    if url := os.environ.get("SAR_GUARD_TEST_VLLM_URL"):  # One that `scripts/vllm/serve` has started.
+        yield url
+        return
+    with servers.vllm(tmp_path_factory.mktemp("vllm")) as server:
         yield server.url
 
 

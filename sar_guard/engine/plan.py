@@ -54,8 +54,8 @@ class Plan:
 
     @cached_property
     def explaining(self) -> frozenset[str]:
-        """An explanation loads no model that the score does not need."""
-        by_model = Input.SIMILARITY_MODEL in self.required
+        """A score that weighs words with no model is explained in its own terms."""
+        by_model = Input.SIMILARITY_MODEL in self.required or "answer_tokens" not in self.signals
         names = {"samples", "answer_relevance" if by_model else "answer_word_relevance"}
         return frozenset(names if self.settings.explain else ())
 

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import Response
 
+from sar_guard.adapters.proxy.chat_request import check_it_names_no_server
 from sar_guard.adapters.proxy.exchange import upstream_failure
 from sar_guard.adapters.proxy.http_replies import RequestError, json_reply
 from sar_guard.backends.faults import JunkReplyError
@@ -15,15 +16,13 @@ from sar_guard.backends.http_link import FAILURES, Link
 
 GENERATING_ROUTES = ("/v1/responses", "/v1/completions", "/v1/messages")
 
-_ADDRESSES = ("api_base", "base_url")  # A gateway such as LiteLLM would go there.
 _LONGEST_ID = 512
 # A gateway on the way may decode the path, more than once too, and then resolve its dots.
 _LEAVES_ITS_FOLDER = re.compile(r"%|(?:^|[/\\])\s*\.[.\s]*(?:$|[/\\;?#])")
 
 
 async def passed_on(upstream: Link, path: str, body: Mapping[str, Any] | None, key: str) -> Response:
-    if named := [name for name in _ADDRESSES if name in (body or {})]:
-        raise RequestError(403, f"{named[0]} is not allowed: a request cannot choose the upstream server")
+    check_it_names_no_server(body or {})
     try:
         return json_reply(await upstream.ask(path, body, key))
     except JunkReplyError:

@@ -15,8 +15,9 @@ from sar_guard.core.records import Generation, Trace
 from sar_guard.core.waiting import stop_if_abandoned
 from sar_guard.signals.signal import Models, signal
 from sar_guard.signals.structure import values
-from sar_guard.signals.structure.json_tree import Call, Tree, Value, read_calls, read_json
+from sar_guard.signals.structure.json_tree import Tree, Value, read_json
 from sar_guard.signals.structure.schema import Shape
+from sar_guard.signals.structure.written_calls import Call, read_calls
 from sar_guard.signals.text.token_spans import TokenSpans
 
 _MOVED = 0.5  # The order of a list may matter, or may not.
@@ -60,8 +61,8 @@ def tool_calls(trace: Trace, _: Models) -> list[Field]:
     if not (own := read_calls(trace.answer)):
         raise ScoringError("answer.tool_calls: the answer calls no tool")
     tools, prompt = _tools(trace), _prompt(trace)
-    is_named = isinstance(trace.extra("tool_choice"), Mapping)  # The model may then write the arguments alone.
-    choices = [call.name.value for call in own] if is_named else [*tools]
+    # With no tool to choose, the model may write the arguments alone.
+    has_no_choice = isinstance(trace.extra("tool_choice"), Mapping) or not (tools or own[0].name.end)
     found: list[Field] = []
     left = [read_calls(sample) for sample in trace.samples]
     seen: Counter[object] = Counter()
@@ -74,6 +75,7 @@ def tool_calls(trace: Trace, _: Models) -> list[Field]:
         seen[name] += 1
         walk, shape = _Walk(trace, tool=name), Shape(tools.get(name), prompt=prompt)
         twins = [walk.take_closest(call, calls) for calls in left]
+        choices = [name] if has_no_choice else [*tools]
         names = [_Other(twin and twin.name) for twin in twins]
         found += walk.fields(path, call.name, names, Shape({"enum": choices} if choices else {}))
         arguments = walk.fields(path, call.arguments, [_Other(twin and twin.arguments) for twin in twins], shape)

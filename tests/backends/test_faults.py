@@ -1,6 +1,7 @@
 """A server that misbehaves. Pauses are recorded, not slept, and the breaker runs on a clock that the test moves."""
 
 import asyncio
+import os
 import threading
 from itertools import chain, repeat
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 
-from sar_guard import Abstain, Raise, Reroute, UncertainAnswerError, get_verdict
+from sar_guard import Abstain, Consensus, Raise, Reroute, UncertainAnswerError, get_verdict
 from sar_guard.backends.fetcher import BACKOFF_SECONDS
 from sar_guard.backends.flow_control import FAILED_CALLS_TO_STOP, LONGEST_TRIAL_SECONDS, PAUSE_SECONDS
 from sar_guard.core.waiting import Wait
@@ -88,10 +89,10 @@ def test_retry_after_is_honoured_unless_it_passes_the_deadline(pauses):
 @pytest.mark.parametrize(
     ("fault", "attempts", "reason"),
     [
-        (status(400, "the prompt is too long"), 1, "HTTP 400: the prompt is too long"),
+        (status(400, "the prompt is too long"), 9, "HTTP 400: the prompt is too long"),
         (lambda: httpx2.Response(404, json={"error": "no such model"}), 1, "HTTP 404: no such model"),
-        (lambda: httpx2.Response(400, json={"object": "error", "message": "too long"}), 1, "HTTP 400: too long"),
-        (status(500, "SAMPLEWORD"), 1, "HTTP 500"),
+        (lambda: httpx2.Response(400, json={"object": "error", "message": "too long"}), 9, "HTTP 400: too long"),
+        (status(500, "SAMPLEWORD"), 3, "HTTP 500"),
         (junk('{"choices": [{"message": {"content": "SAMPLEWORD'), 1, "not a chat completion"),
         (junk("<html>SAMPLEWORD</html>", "text/html"), 1, "not a chat completion"),
         (junk('{"choices": null}'), 1, "not a chat completion"),
@@ -185,8 +186,9 @@ def test_a_dead_server_is_left_alone_until_a_trial_call_succeeds(call, clock):
     assert attempts_of(3) == (6, {"Paris"})
 
 
-def test_a_guard_that_only_flags_keeps_answering_while_its_samples_are_paused(clock):
-    server = Faulty(*[status(500)] * FAILED_CALLS_TO_STOP)
+@pytest.mark.parametrize("fault", [status(424), junk("<html>")])
+def test_a_guard_that_only_flags_keeps_answering_while_its_samples_are_paused(clock, fault):
+    server = Faulty(*[fault] * FAILED_CALLS_TO_STOP)
     app = through_model(server.model())
 
     messages = [app.invoke("Capital?") for _ in range(20)]
@@ -197,9 +199,26 @@ def test_a_guard_that_only_flags_keeps_answering_while_its_samples_are_paused(cl
     assert get_verdict(app.invoke("Capital?")).status == "scored"
 
 
-def test_wrong_requests_do_not_stop_a_healthy_server():
-    app = through_model(Faulty(*[status(400)] * 10).model())
-    assert [get_verdict(app.invoke("Capital?")).status for _ in range(11)] == ["failed"] * 10 + ["scored"]
+@pytest.mark.parametrize("code", [400, 429])
+def test_wrong_or_limited_requests_do_not_stop_a_healthy_server(code):
+    server = FakeOpenAI(sample_fault=lambda body: body["messages"][0]["content"] == "odd" and (code, "no"))
+    app = through_model(server.model())
+    assert [get_verdict(app.invoke(text)).status for text in ["odd"] * 10 + ["plain"]] == ["failed"] * 10 + ["scored"]
+
+
+def test_one_keys_outage_does_not_stop_another_key():
+    guard, broken = make_guard(**BLOCKING), Faulty(down=status(503)).model(api_key="another")
+    for _ in range(FAILED_CALLS_TO_STOP):
+        guard.wrap(broken).invoke("Capital?")
+
+    assert "the server is down" in get_verdict(guard.wrap(broken).invoke("Capital?")).reason
+    assert guard.wrap(Faulty().model()).invoke("Capital?").text == "Paris"
+
+
+@pytest.mark.parametrize("action", [Reroute(sure("Rome")), Consensus(otherwise=Reroute(sure("Rome")))])
+@pytest.mark.parametrize("server", [Faulty(down=dropped), Faulty(*[status(404)] * 9)])
+def test_a_failure_is_not_rerouted_unless_on_error_says_so(action, server):
+    assert through_model(server.model(), threshold=0.5, on_uncertain=action).invoke("Capital?").text == ABSTENTION
 
 
 class Stuck(FakeOpenAI):
@@ -338,16 +357,16 @@ def test_a_trial_that_hangs_does_not_keep_the_others_out(clock):
 
 
 def test_prompts_that_do_not_fit_do_not_stop_a_healthy_server():
-    server = Faulty(*[status(500, "Context size has been exceeded.")] * 4 * 6)
+    full = (500, "Context size has been exceeded.")
+    server = FakeOpenAI(sample_fault=lambda body: body["messages"][0]["content"] == "long" and full)
     app = through_model(server.model(), server="llama.cpp")
-
-    verdicts = [get_verdict(app.invoke("Capital?")) for _ in range(7)]
+    verdicts = [get_verdict(app.invoke(text)) for text in ["long"] * 6 + ["short"]]
 
     assert ("do not fit" in verdicts[5].reason, verdicts[6].status) == (True, "scored")
 
 
 def test_one_failed_request_of_several_does_not_lose_the_later_ones():
-    server = Faulty(None, status(500), most_choices=1)
+    server = Faulty(None, junk("<html>"), most_choices=1)
     assert get_verdict(through_model(server.model(), server="ollama").invoke("Capital?")).samples == 4
 
 
@@ -377,16 +396,34 @@ def test_a_key_inside_an_error_object_is_removed():
         through_model(Faulty(down=junk(f'{{"error": {{"message": "bad {API_KEY}"}}}}')).model()).invoke("Capital?")
 
 
-def test_a_sync_request_keeps_its_place_until_it_really_ends():
-    release, started = threading.Event(), []
+@pytest.mark.parametrize(("grace", "last"), [(60, "failed"), (0, "scored")])
+def test_a_sync_request_that_timed_out_keeps_its_place_for_a_while_only(monkeypatch, grace, last):
+    monkeypatch.setattr("sar_guard.backends.flow_control.ABANDONED_SECONDS", grace)
+    release = threading.Event()
+    llm = sure(samples=lambda messages: [messages[0].text == "stuck" and release.wait(60), "Paris"][1:])
 
-    def stuck(messages):
-        started.append(1)
-        release.wait(60)
-        return ["Paris"]
-
-    app = through_model(sure(samples=stuck), max_in_flight=1, timeout=0.5)
-    statuses = [get_verdict(app.invoke("Capital?")).status for _ in range(3)]
+    app = through_model(llm, max_in_flight=1, timeout=2, estimator="pe")
+    statuses = [get_verdict(app.invoke(text)).status for text in ("stuck", "plain")]
     release.set()
 
-    assert (statuses, len(started)) == (["failed"] * 3, 1)
+    assert statuses == ["failed", last]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_has_the_places_that_its_parents_calls_held():
+    busy, release = threading.Event(), threading.Event()
+
+    def samples(messages):
+        if messages[0].text == "slow":
+            busy.set()
+            release.wait(60)
+        return ["Paris"]
+
+    app = through_model(sure(samples=samples), max_in_flight=1, timeout=20, estimator="pe")
+    threading.Thread(target=app.invoke, args=["slow"]).start()
+    busy.wait(60)
+    if (child := os.fork()) == 0:
+        os._exit(get_verdict(app.invoke("plain")).status != "scored")
+    release.set()
+
+    assert os.waitpid(child, 0)[1] == 0

@@ -1,4 +1,4 @@
-"""What must hold on any live server: the installed llama.cpp and Ollama, or the one in SAR_GUARD_TEST_BASE_URL.
+"""What must hold on any live server: the installed vLLM, llama.cpp and Ollama, or the one in SAR_GUARD_TEST_BASE_URL.
 
 Its model is SAR_GUARD_TEST_MODEL, or its only one; its key is OPENAI_API_KEY.
 """
@@ -30,14 +30,12 @@ def asking(question):
 EASY, HARD = asking("What is the capital of France?"), asking("Who was the first mayor of Tromsø?")
 
 
-@pytest.fixture(params=["given"] if URL else ["llama.cpp", "ollama", "ollama-native"])
+@pytest.fixture(params=["given"] if URL else ["vllm", "llama.cpp", "ollama", "ollama-native"])
 def llm(request):
     if request.param == "ollama-native":
         url = request.getfixturevalue("ollama")
         return ChatOllama(base_url=url, model="smol", num_predict=LIMIT, temperature=0, seed=0)
-    url = URL or (
-        request.getfixturevalue("llama_cpp") if "cpp" in request.param else request.getfixturevalue("ollama") + "/v1"
-    )
+    url = URL or request.getfixturevalue(request.param.replace(".", "_")).removesuffix("/v1") + "/v1"
     name = served_model(url, os.environ.get("SAR_GUARD_TEST_MODEL") if URL else "smol", LIMIT, 60).model_name
     key = os.environ.get("OPENAI_API_KEY", "none")
     return ChatOpenAI(base_url=url, model=name, api_key=key, temperature=0, seed=0, extra_body={"max_tokens": LIMIT})

@@ -1,4 +1,4 @@
-"""Real llama.cpp and Ollama beside the same model in process, and the traps that need one of them in particular."""
+"""Real vLLM, llama.cpp and Ollama beside the same model in process, and the traps of the last two."""
 
 import json
 import threading
@@ -21,7 +21,7 @@ from sar_guard.engine.live_call import LiveCall
 from sar_guard.guard import engine_of
 from tests.backends.test_live_server import EASY, asking
 from tests.support import servers
-from tests.support.apps import ABSTENTION
+from tests.support.apps import ABSTENTION, total
 from tests.support.local import assert_raw_logprobs, decoder_of
 
 pytestmark = pytest.mark.models
@@ -51,7 +51,7 @@ def rescored(local, turns, sample):
 
 
 @pytest.mark.servers
-@pytest.mark.parametrize(("server", "route"), [("llama_cpp", ""), ("ollama", "/v1")])
+@pytest.mark.parametrize(("server", "route"), [("vllm", ""), ("llama_cpp", ""), ("ollama", "/v1")])
 def test_for_the_same_texts_logprobs_and_scores_agree_with_the_model_in_process(request, local, server, route):
     question = "Who painted the Mona Lisa?"
     guard, turns = SARGuard(timeout=300, estimator=["sar", "sent_sar", "token_sar", "ln_pe"]), asking(question)
@@ -70,14 +70,20 @@ def test_for_the_same_texts_logprobs_and_scores_agree_with_the_model_in_process(
 
 
 @pytest.mark.servers
-def test_split_characters_are_whole_on_ollama_and_reported_lost_on_llama_cpp(local, llama_cpp, ollama):
-    turns, guard = [("system", "Repeat the text."), *REPEAT], SARGuard(estimator="answer_nll")
-    native = ChatOllama(base_url=ollama, model="smol", temperature=0, repeat_penalty=1, num_predict=12)
+@pytest.mark.parametrize("server", ["vllm", "llama_cpp", "ollama"])
+@pytest.mark.parametrize(("turns", "stop"), [([("system", "Repeat the text."), *REPEAT], None), (EASY, ["ance"])])
+def test_split_characters_and_a_cut_token_keep_their_logprob_whole_and_streamed(request, local, server, turns, stop):
+    url, guard = request.getfixturevalue(server), SARGuard(estimator="answer_nll")
+    native = ChatOllama(base_url=url, model="smol", temperature=0, repeat_penalty=1, num_predict=12)
+    guarded, here = (
+        guard.wrap(native if server == "ollama" else served(url)),
+        guard.wrap(local).invoke(turns, stop=stop),
+    )
 
-    here, whole, lossy = (get_verdict(guard.wrap(llm).invoke(turns)) for llm in (local, native, served(llama_cpp)))
-
-    assert (whole.score, whole.warnings) == (pytest.approx(here.score, abs=TOLERANCE), [])
-    assert "may have lost" in lossy.warnings[0]
+    for message in (guarded.invoke(turns, stop=stop), total(guarded.stream(turns, stop=stop))):
+        verdict = get_verdict(message)
+        assert (message.text, verdict.status) == (here.text, "scored"), verdict.reason
+        assert verdict.score == pytest.approx(get_verdict(here).score, abs=TOLERANCE)
 
 
 def test_a_real_tokenizers_split_characters_keep_their_logprob(local):

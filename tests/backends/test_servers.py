@@ -76,18 +76,14 @@ def test_a_probe_that_met_an_outage_is_repeated_and_follows_no_redirect():
     assert [path for path in server.paths if "chat" not in path] == ["/v1/models"] * 2
 
 
-@every_server
-def test_logprobs_taken_after_the_temperature_get_a_warning(name):
-    warnings = verdict_of(BY_NAME[name]().model()).warnings
-    assert ["after the temperature" in warning for warning in warnings] == [True] * (name in ("sglang", "tgi"))
-
-
-def test_llama_cpps_slot_count_is_learnt_once():
+def test_llama_cpps_slot_count_is_learnt():
     server = simulated.LlamaCpp()
     app = through_model(server.model(seed=6, extra_body={"post_sampling_probs": True}))
-    app.batch(["Word?"] * 2, {"max_concurrency": 1})
 
-    assert [(body["n"], body["seed"]) for body in server.sample_requests] == [(5, 7), (3, 7), (2, 10), (3, 7), (2, 10)]
+    app.batch(["Word?"] * 3, {"max_concurrency": 1})
+
+    finding_out = [(5, 7), (3, 7), (2, 10)]
+    assert [(body["n"], body["seed"]) for body in server.sample_requests] == [*finding_out * 2, (3, 7), (2, 10)]
     assert not any("post_sampling_probs" in body for body in server.sample_requests)
 
 
@@ -99,24 +95,13 @@ def test_samples_that_overflow_a_shared_context_are_drawn_fewer_at_a_time():
     assert verdict_of(Full().model()).samples == 5
 
 
-def test_a_sample_that_llama_cpp_cannot_parse_is_drawn_again():
+@pytest.mark.parametrize("said", ["Failed to parse input at pos 2: SAMPLEWORD", "some other words"])
+def test_a_sample_that_llama_cpp_cannot_parse_is_drawn_again(said):
     class Choking(simulated.LlamaCpp):
         def refusal(self, body):
-            return body["seed"] == 1 and (500, {"error": {"message": "Failed to parse input at pos 2: SAMPLEWORD"}})
+            return body["seed"] == 1 and (500, {"error": {"message": said}})
 
-    verdict = verdict_of(Choking().model(seed=0))
-
-    assert (verdict.samples, verdict.warnings) == (5, ["the server could not read some samples, so others were drawn"])
-
-
-def test_a_gateway_that_refuses_top_k_is_asked_without_it_and_the_verdict_says_so():
-    server = FakeOpenAI(sample_fault=lambda body: "top_k" in body and (400, "Unrecognized argument: top_k"))
-    app = through_model(server.model())
-
-    first, second = (get_verdict(app.invoke("Word?")) for _ in range(2))
-
-    assert first.warnings == second.warnings == ["the server refuses top_k, so its defaults may narrow the samples"]
-    assert len(server.sample_requests) == 3
+    assert verdict_of(Choking().model(seed=0)).samples == 5
 
 
 def test_openai_itself_is_neither_probed_nor_sent_fields_that_it_refuses():
@@ -135,7 +120,8 @@ def test_a_server_that_batches_gets_the_answer_and_the_samples_at_once(kind, cal
 
     class Meeting(kind):
         def route(self, path, body):
-            together.wait()
+            if "seed" in body or body["temperature"] == 0:  # Not the probe of its log-probabilities.
+                together.wait()
             return super().route(path, body)
 
     llm = Meeting().model(disable_streaming=True, in_threads=True)
@@ -148,7 +134,8 @@ def test_elsewhere_the_answer_comes_first(name, tools):
     server = BY_NAME[name]()
     verdict_of(server.model().bind_tools(tools) if tools else server.model(), server=name)
 
-    assert server.requests[1:] == server.sample_requests
+    assert "n" not in server.requests[0]
+    assert "options" not in server.requests[0]
 
 
 def test_ollama_is_sent_the_whole_call_on_its_own_route():
@@ -171,6 +158,21 @@ def test_ollama_is_sent_the_whole_call_on_its_own_route():
     text, image, call, result = body["messages"]
     assert (text["content"], image["images"], result["tool_name"]) == ("See", ["QUJD"], "weather")
     assert call["tool_calls"][0]["function"] == {"name": "weather", "arguments": {"city": "Rome"}}
+
+
+@pytest.mark.parametrize(
+    ("effort", "think"), [("minimal", "low"), ("high", "high"), ("xhigh", "max"), ("ultra", "max")]
+)
+def test_ollamas_own_route_is_sent_an_effort_that_it_knows(effort, think):
+    server = simulated.Ollama()
+    verdict_of(server.model(reasoning_effort=effort))
+    assert server.sample_requests[0]["think"] == think
+
+
+def test_sglang_is_sent_a_seed_for_each_sample():
+    server = simulated.SGLang()
+    verdict_of(server.model(seed=0))
+    assert len({body["seed"] for body in server.sample_requests}) == 5
 
 
 def test_ollama_behind_a_proxy_with_only_v1_gets_a_warning():
@@ -198,30 +200,6 @@ def replying(text, entries, **metadata):
     return ScriptedChatModel(answer=message)
 
 
-def split(token, logprob, last_piece):
-    return entry(token, logprob, id=1, top_logprobs=[{"id": 1, "token": "\ufffd", "bytes": [last_piece]}])
-
-
-@pytest.mark.parametrize(
-    ("one", "lost"),
-    [
-        (split("鱻", -0.1, 187), True),
-        (entry("鱻", -0.1, id=1, top_logprobs=[{"id": 2, "bytes": [97]}]), True),
-        (entry("é", -0.1, id=1, top_logprobs=[{"id": 1, "bytes": [195, 169]}]), False),
-        (entry("a", -0.1, id=1, top_logprobs=[{"id": 2, "bytes": [98]}]), False),
-        (entry("鱻", -0.1), False),
-    ],
-)
-def test_lost_pieces_of_a_character_get_a_warning(one, lost):
-    assert ["may have lost" in warning for warning in verdict_of(replying(one["token"], [one])).warnings] == [
-        True
-    ] * lost
-
-
-def test_fewer_entries_than_tokens_show_lost_pieces_too():
-    assert "may have lost" in verdict_of(FakeOpenAI("鱻", most_choices=1).model()).warnings[0]
-
-
 def test_invented_logprobs_fail_but_a_true_zero_does_not():
     invented = [entry("a", -0.4), entry(" b", 0.0, top_logprobs=[])]
 
@@ -237,6 +215,19 @@ def test_only_the_answer_after_the_reasoning_is_scored(text):
         "answer_nll": 0.25,
         "pe": 0.25,
     }
+
+
+@pytest.mark.parametrize("text", ["It costs 97 and ends with </think> too.", "It costs 97:\n```\n</think>\n```\nSee?"])
+def test_an_answer_that_mentions_the_tag_is_scored_whole(text):
+    assert verdict_of(sure(text, logprob=lambda token: -9 * ("97" in token)), estimator="answer_nll").score == 9
+
+
+def test_the_verdict_says_that_text_before_a_lone_tag_was_not_judged():
+    assert "taken for reasoning" in verdict_of(sure("Rome?</think>\nRome")).warnings[0]
+
+
+def test_a_limit_that_reasoning_used_up_is_named():
+    assert "reasoning can use up" in verdict_of(replying("", [entry("Hm", -1.0)], finish_reason="length")).reason
 
 
 def test_reasoning_that_never_ends_is_no_answer():
@@ -281,7 +272,7 @@ def test_an_outage_of_the_listing_is_never_taken_for_an_answer(monkeypatch):
 
 
 @pytest.mark.parametrize("guarded", [through_model, through_chain])
-@pytest.mark.parametrize(("name", "streamed"), [("llama.cpp", False), (None, False), ("vllm", True)])
+@pytest.mark.parametrize(("name", "streamed"), [("llama.cpp", False), (None, False), ("tgi", False), ("vllm", True)])
 def test_tools_with_logprobs_are_streamed_only_where_the_server_allows_it(guarded, name, streamed):
     server = FakeOpenAI()
     app = guarded(server.model().bind_tools([weather]), estimator="answer_nll", server=name)

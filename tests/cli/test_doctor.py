@@ -32,6 +32,14 @@ class Logits(simulated.VLLM):
         return super().word(index, body)[0], 12.5
 
 
+class Processed(simulated.VLLM):
+    scaled = True
+
+
+class Hidden(simulated.Simulated):
+    scaled = True
+
+
 class Locked(simulated.VLLM):
     def refusal(self, body):
         return 401, {"error": "Unauthorized"}
@@ -43,7 +51,9 @@ class Locked(simulated.VLLM):
         (simulated.VLLM, 0, ["ok Server vllm", "one request", "they are raw", "unguarded", "output tokens", "server."]),
         (simulated.SGLang, 0, ["after the temperature", "SGLANG_RETURN_ORIGINAL_LOGPROB=1", "mind the warnings"]),
         (simulated.TGI, 0, ["ok Server tgi", "several requests", "TGI has no flag"]),
-        (simulated.LlamaCpp, 0, ["-np 6 --kv-unified", "warning Split characters"]),
+        (simulated.LlamaCpp, 0, ["-np 6 --kv-unified"]),
+        (Processed, 0, ["asks again for each text", "--logprobs-mode raw_logprobs"]),
+        (Hidden, 1, ["after the temperature", "server="]),
         (TopK, 0, ["warning Variety", "--generation-config vllm"]),
         (Greedy, 1, ["every sample is the same", "cannot work"]),
         (NoLogprobs, 1, ["no log-probabilities", "lexical_similarity"]),

@@ -6,16 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sar_guard.core.alignment import Entry, align
-from sar_guard.core.errors import ScoringError
 
 BAD = "\ufffd"
 
 
 def aligned(text, tokens, stops=()):
     """Each entry has the log-probability -1, so a result's shows how many it holds."""
-    warnings = []
-    entries = align(text, [Entry(token, -1.0) for token in tokens], stops, warnings)
-    return [(entry.token, -entry.logprob) for entry in entries], warnings
+    found = align(text, [Entry(token, -1.0) for token in tokens], stops)
+    return found and [(entry.token, -entry.logprob) for entry in found.entries]
 
 
 @pytest.mark.parametrize(
@@ -33,26 +31,30 @@ def aligned(text, tokens, stops=()):
         ("Rome", ["Rome", "\n", "\n"], ["\n\n"], [("Rome", 1)]),
         ("of Fr", ["of", " France"], ["ance"], [("of", 1), (" Fr", 1)]),
         ("a", ["a", "\n", "Q", ":"], ["\nQ:"], [("a", 1)]),
+        ("a.", ["a", ".", "\n", "Q", ":", "\n", "b"], ["\n"], [("a", 1), (".", 1)]),
+        ("end", ["end", "[e~["], [], [("end", 1)]),
+        ("end", ["end", "END"], [], [("end", 1)]),
+        ("end", ["end", "<|im_end|>", "\n", "<|endoftext|>"], [], [("end", 1)]),
+        (">", [">", "<|im_end|>"], [], [(">", 1)]),
     ],
 )
 def test_entries_are_mapped_onto_the_text(text, tokens, stops, expected):
-    assert aligned(text, tokens, stops) == (expected, [])
+    assert aligned(text, tokens, stops) == expected
 
 
 @pytest.mark.parametrize(
-    ("text", "stops", "last"), [("city of Fr", ["ance"], " of Fr"), (f"city of {BAD}", [], f" of {BAD}")]
+    ("text", "tokens"),
+    [
+        *(("It is Rome", each) for each in (["Lyon"], ["It", " is"], [" Rome"], ["It", " Rome"], [""], [BAD, " Rome"])),
+        ("of Fr", ["of"]),
+        ("a b\nc", ["a", " b", "c"]),
+        ("鱻🦜", [BAD, BAD]),
+        ("Rome", ["<think>", "Rome", "</think>"]),
+        ("2", ["2", ".5", " mg"]),
+    ],
 )
-def test_an_end_with_no_entry_gives_a_warning(text, stops, last):
-    entries, warnings = aligned(text, ["city", " of"], stops)
-
-    assert entries == [("city", 1), (last, 1)]
-    assert "no log-probability" in warnings[0]
-
-
-@pytest.mark.parametrize("tokens", [["Lyon"], ["It", " is"], [" Rome"], ["It", " Rome"], [""], [BAD, " Rome"]])
-def test_entries_that_miss_part_of_the_text_are_refused(tokens):
-    with pytest.raises(ScoringError, match="do not spell"):
-        aligned("It is Rome", tokens)
+def test_entries_that_miss_part_of_the_text_are_refused(text, tokens):
+    assert aligned(text, tokens, ["ance"]) is None
 
 
 def as_garbled(pieces):
@@ -82,7 +84,7 @@ def test_the_text_keeps_its_whole_logprob_and_no_other(text, spell, before, afte
     cuts = sorted(data.draw(st.sets(st.integers(0, len(raw)))) | {0, len(raw)})
     tokens = spell([raw[start:end] for start, end in pairwise(cuts)])
 
-    entries, warnings = aligned(text, before + tokens + after, stops=["\nSTOP"])
+    entries = aligned(text, before + tokens + after, stops=["\nSTOP"])
 
-    assert ("".join(token for token, _ in entries), warnings) == (text, [])
+    assert "".join(token for token, _ in entries) == text
     assert sum(held for _, held in entries) == len(tokens)

@@ -21,9 +21,6 @@ GOOD = generation("in Paris")
         (GOOD | {"logprobs": [-0.1, "-0.1"]}, "not a number"),
         (GOOD | {"logprobs": [-0.1, False]}, "not a number"),
         (GOOD | {"logprobs": [-0.1]}, "samples[1]: 2 tokens but 1 logprobs"),
-        (GOOD | {"logprobs": None}, "samples[1].logprobs: the sample has no log-probabilities"),
-        (GOOD | {"tokens": [], "logprobs": []}, "no log-probabilities"),
-        ({"text": "in Paris"}, "no log-probabilities"),
         (GOOD | {"text": "in Lyon"}, "samples[1].tokens: the tokens do not spell the text"),
         ({"tokens": ["a"], "logprobs": [-0.1]}, "samples[1].text: Field required"),
         (generation("\ud800"), "samples[1].text"),
@@ -184,3 +181,19 @@ def test_a_version_1_verdict_opens_whole():
         "previous": None, "target_action": "flag", "added_by_the_user": 1,
     }  # fmt: skip
     assert Verdict(**stored).model_dump(mode="json") == stored
+
+
+@pytest.mark.parametrize(
+    "bad", [GOOD | {"logprobs": None}, GOOD | {"tokens": [], "logprobs": []}, {"text": "in Paris"}]
+)
+def test_samples_without_logprobs_are_left_out_while_most_have_them(bad):
+    few, many = (make_guard(samples=4).score(trace(GOOD, bad, GOOD, last)) for last in (GOOD, bad))
+
+    assert (few.status, few.samples, many.status) == ("scored", 3, "failed")
+    assert "samples[1].logprobs: the sample has no log-probabilities" in few.warnings[0]
+    assert "samples[1].logprobs: the sample has no log-probabilities" in many.reason
+
+
+def test_half_a_surrogate_pair_in_the_question_changes_nothing():
+    cut, whole = (make_guard().score(trace(GOOD, GOOD) | {"question": text}) for text in ("Where? \ud83d", "Where?"))
+    assert (cut.status, cut.confidence) == ("scored", whole.confidence)

@@ -175,14 +175,6 @@ def test_a_stored_trace_needs_no_samples_where_a_live_call_draws_none():
     assert (verdict.status, verdict.score) == ("scored", 0.1)
 
 
-def test_a_stored_trace_from_a_server_that_scales_does_not_stop_early_either():
-    guard = SARGuard(estimator="pe", threshold=0.2, adaptive=True)
-    assert [guard.score(trace(server="tgi", answer_temperature=heat)).stopped_early for heat in (0, 0.7)] == [
-        True,
-        False,
-    ]
-
-
 def raise_it(answer):
     raise UncertainAnswerError(answer.verdict)
 

@@ -136,15 +136,15 @@ def test_the_command_line_takes_it():
 
 @pytest.mark.parametrize(("temperature", "samples"), [(0.2, 5), (0, 0)])
 def test_logprobs_that_the_server_has_scaled_settle_nothing(temperature, samples):
-    llm = FakeOpenAI("It is Paris", logprob=-0.01).model(temperature=temperature)
-    verdict = get_verdict(adaptive(server="sglang").wrap(llm).invoke("Capital?"))
+    llm = FakeOpenAI("It is Paris", ["Paris it is"], logprob=-0.01).model(temperature=temperature)
+    verdict = get_verdict(adaptive(server="tgi").wrap(llm).invoke("Capital?"))
 
-    assert (verdict.samples, verdict.server) == (samples, "sglang")
+    assert (verdict.samples, verdict.server) == (samples, "tgi")
 
 
 def test_one_lost_sample_of_the_first_two_is_made_up_for():
-    faults = iter([(400, "no")])
+    faults = iter([(404, "no")])
     fake = FakeOpenAI("It is Paris", logprob=-0.2, sample_fault=lambda body: next(faults, None))
-    verdict = get_verdict(adaptive(server="tgi").wrap(fake.model()).invoke("Capital?"))
+    verdict = get_verdict(adaptive(server="tgi").wrap(fake.model(temperature=0)).invoke("Capital?"))
 
     assert (verdict.status, verdict.samples) == ("confident", 4)

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sar_guard import Abstain, SARGuard, register_estimator
+from sar_guard import Abstain, SARGuard, get_verdict, register_estimator
 from sar_guard.testing import ScriptedChatModel
+from tests.support.apps import sure
 from tests.support.traces import generation, trace
 
 
@@ -138,3 +139,9 @@ def test_a_live_guard_withholds_an_answer_that_its_samples_do_not_support():
 def test_no_built_in_name_can_be_taken(name):
     with pytest.raises(ValueError, match="built-in estimator"):
         register_estimator(name, lambda evidence: len(evidence.samples), needs=["samples"])
+
+
+def test_its_explanation_loads_no_model():
+    guard = SARGuard(estimator="sar_plus", explain=True, similarity=lambda pairs: 1 / 0)
+    tokens = get_verdict(guard.wrap(sure("The capital is Paris")).invoke("What is the capital?")).explanation.tokens
+    assert [token.relevance for token in tokens] == [0, 0, 0, 1]

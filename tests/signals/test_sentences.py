@@ -10,7 +10,7 @@ from langchain_core.output_parsers import StrOutputParser
 from sar_guard import Abstain, Flag, Mark, Raise, Reroute, SARGuard, Trim, UncertainAnswerError, get_verdict
 from sar_guard.signals.text.sentence_spans import sentences_of
 from sar_guard.testing import ScriptedChatModel
-from tests.support.apps import ABSTENTION, PROMPT, collect, every_way, leaks, sample_calls, total
+from tests.support.apps import ABSTENTION, PROMPT, collect, every_way, leaks, make_guard, sample_calls, sure, total
 from tests.support.wire import FakeOpenAI
 
 STORY = "Ada was born in London. She died in {}.\n\nHer father was Byron."
@@ -132,7 +132,7 @@ def test_mark_in_a_chain(call):
 
 @pytest.mark.parametrize(
     ("action", "served"),
-    [(Trim(), ABSTENTION), (Trim(otherwise=Reroute(writer("Ask me."))), "Ask me."), (Mark(), f"{DRAFT} [unsure]")],
+    [(Trim(), ABSTENTION), (Trim(otherwise=Abstain("Ask me.")), "Ask me."), (Mark(), f"{DRAFT} [unsure]")],
 )
 def test_an_answer_that_could_not_be_scored_is_weak_throughout(action, served):
     assert by_sentence(action).wrap(writer(samples=[""])).invoke("Who?").text == served
@@ -187,7 +187,7 @@ def test_raise_ends_a_stream_at_the_first_weak_sentence():
 
 
 def test_a_stream_whose_samples_fail_releases_nothing():
-    server = FakeOpenAI(DRAFT, sample_fault=lambda body: (400, "no"))
+    server = FakeOpenAI(DRAFT, sample_fault=lambda body: (404, "no"))
     chunks = list(by_sentence(Trim(), stream_sentences=True).wrap(server.model()).stream("Who?"))
     assert ([chunk.text for chunk in chunks], len(server.sample_requests)) == ([ABSTENTION], 1)
 
@@ -228,3 +228,15 @@ def test_a_stream_adds_up_to_what_invoke_gives(pieces):
 def test_settings_that_cannot_work_are_refused(settings, problem):
     with pytest.raises(ValueError, match=problem):
         by_sentence(**settings)
+
+
+def test_a_long_line_is_not_split_again_for_each_token(monkeypatch):
+    split = []
+    monkeypatch.setattr(
+        "sar_guard.engine.sentence_gate.sentences_of", lambda text: split.append(text) or sentences_of(text)
+    )
+    guard = make_guard(estimator="sentence_nll", threshold=0.01, on_uncertain=Trim(), stream_sentences=True)
+
+    list(guard.wrap(sure("Dr. A has 12.5," * 300, logprob=0.0)).stream("List them."))
+
+    assert max(map(len, split)) < 100

@@ -47,6 +47,14 @@ def ollama(folder):
 
 
 @contextmanager
+def vllm(folder, *flags):
+    port = free_port()
+    command = [ROOT.parent / "scripts/vllm/serve", str(port), *flags]
+    with _serve(command, {}, f"http://127.0.0.1:{port}/health", folder, needs=ROOT / "vllm/installed") as process:
+        yield Running(f"http://127.0.0.1:{port}/v1", process)
+
+
+@contextmanager
 def prometheus(folder, scraped_port, rules):
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
@@ -62,15 +70,15 @@ def prometheus(folder, scraped_port, rules):
 
 
 @contextmanager
-def _serve(command, env, health_url, folder):
-    if not (ROOT / "smol.gguf").exists() or not command[0].exists():
+def _serve(command, env, health_url, folder, needs=None):
+    if not (ROOT / "smol.gguf").exists() or not (needs or command[0]).exists():
         give_up = pytest.fail if os.environ.get("SAR_GUARD_REQUIRE_SERVERS") else pytest.skip
         give_up("the real servers are not installed; run `make servers`")
     log = folder / "server.log"
     with log.open("w") as output:
         process = subprocess.Popen(command, env=os.environ | env, stdout=output, stderr=output)
     try:
-        for _ in range(600):
+        for _ in range(3000):
             if process.poll() is not None or _answers(health_url):
                 break
             time.sleep(0.2)

@@ -1,6 +1,6 @@
 """Each kind of server, with its traps, in front of a toy model. Replies follow the servers' own protocol types:
 
-- vLLM: `ChatCompletionResponse` and its parts, in `vllm/entrypoints/openai/chat_completion/protocol.py`.
+- vLLM: the real 0.31.0, to which `test_vllm.py` holds it.
 - SGLang: `ModelCard`, in `sglang/srt/entrypoints/openai/protocol.py`.
 - TGI: `openai_get_model_info`, in `router/src/server.rs`.
 """
@@ -19,7 +19,7 @@ WORDS = [f"w{index}" for index in range(200)]
 
 def chances(temperature):
     weights = [(index + 1) ** (-1 / temperature) for index in range(len(WORDS))]
-    return [weight / sum(weights) for weight in weights]
+    return [max(weight / sum(weights), 1e-300) for weight in weights]
 
 
 RAW = dict(zip(WORDS, map(math.log, chances(1)), strict=True))
@@ -35,7 +35,7 @@ class Simulated:
     fingerprint = None
     end_token = None
     most_choices = 128
-    scaled = False
+    scaled = masks = False
 
     def __init__(self):
         self.requests, self.paths = [], []
@@ -75,14 +75,24 @@ class Simulated:
 
     def word(self, index, body):
         temperature = body.get("temperature", 1)
-        if temperature == 0 or self.narrows(body):
-            return WORDS[0], RAW[WORDS[0]]
-        [at] = random.Random(body.get("seed", 42) + index).choices(range(len(WORDS)), chances(temperature))
-        return WORDS[at], math.log(chances(temperature)[at]) if self.scaled else RAW[WORDS[at]]
+        at = 0
+        if temperature and not self.narrows(body):
+            [at] = random.Random(body.get("seed", 42) + index).choices(range(len(WORDS)), chances(temperature))
+        return WORDS[at], self.reported(at, body)
+
+    def reported(self, at, body):
+        if self.masks and body.get("response_format"):
+            return -0.01
+        temperature = body.get("temperature", 1)
+        return math.log(chances(temperature)[at]) if self.scaled and temperature else RAW[WORDS[at]]
 
     def choice(self, index, body):
         word, logprob = self.word(index, body)
         entries = [entry(word, logprob), *([] if self.end_token is None else [entry(self.end_token, -5.0)])]
+        if (most := body.get("top_logprobs") or 0) > 1:
+            entries[0]["top_logprobs"] = [
+                {"token": WORDS[at], "logprob": self.reported(at, body)} for at in range(most)
+            ]
         logprobs = {"content": entries} if body.get("logprobs") else None
         message = {"role": "assistant", "content": word}
         return {"index": index, "message": message, "logprobs": logprobs, "finish_reason": "stop"}
@@ -91,8 +101,28 @@ class Simulated:
 class VLLM(Simulated):
     """Started with --return-tokens-as-token-ids, on a model whose generation_config has a top-k."""
 
-    card = {"owned_by": "vllm", "root": "small", "parent": None, "max_model_len": 4096}
+    card = {"owned_by": "vllm", "root": "small", "parent": None, "max_model_len": 1024}
+    fingerprint = "vllm-0.31.0-d201485a"
     end_token = "<|im_end|>"
+    masks = True
+
+    def refusal(self, body):
+        prompt = sum(len(str(turn["content"]).split()) for turn in body["messages"])
+        is_wrong = (
+            prompt + (body.get("max_completion_tokens") or body.get("max_tokens") or 1) > 1024
+            or body.get("temperature", 1) > 2
+            or body.get("top_logprobs", 0) > 20
+            or (body.get("temperature") == 0 and body.get("n", 1) > 1)
+        )
+        return is_wrong and (400, {"error": {"message": "no", "type": "BadRequestError", "param": None, "code": 400}})
+
+    def route(self, path, body):
+        if "prompt_logprobs" not in body:
+            return super().route(path, body)
+        written = body["messages"][-1]["content"].removesuffix(self.end_token)
+        tokens = [("assistant", 0.0), ("\n", 0.0), (written, RAW[written]), (self.end_token, -5.0)]
+        places = [{"7": {"logprob": logprob, "rank": 1, "decoded_token": token}} for token, logprob in tokens]
+        return httpx2.Response(200, json={"choices": [], "prompt_logprobs": [None, *places]})
 
     def narrows(self, body):
         return [body.get(name) for name in ("top_k", "top_p", "min_p", "repetition_penalty")] != [-1, 1, 0, 1]
@@ -101,14 +131,14 @@ class VLLM(Simulated):
         choice = super().choice(index, body) | {"stop_reason": None, "token_ids": None}
         choice["message"] |= {"refusal": None, "annotations": None, "function_call": None, "reasoning": None}
         if choice["logprobs"] and body.get("return_tokens_as_token_ids") is not False:
-            choice["logprobs"]["content"] = [entry("token_id:7", -1.0)]
+            choice["logprobs"]["content"] = [each | {"token": "token_id:7"} for each in choice["logprobs"]["content"]]
         return choice
 
 
 class SGLang(Simulated):
     card = {"owned_by": "sglang", "root": "small", "max_model_len": 4096}
     end_token = "<|im_end|>"
-    scaled = True
+    scaled = masks = True
     narrows = VLLM.narrows
 
 
@@ -116,7 +146,7 @@ class TGI(Simulated):
     card = {"owned_by": "small", "created": 0}
     fingerprint = "3.3.6-dev0-native"
     most_choices = 1
-    scaled = True
+    scaled = masks = True
 
     def refusal(self, body):
         error = {"error": "Input validation error: `top_p` must be > 0.0 and < 1.0", "error_type": "validation"}

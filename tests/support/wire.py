@@ -94,6 +94,41 @@ class FakeOpenAI:
         yield {"index": index, "delta": {}, "finish_reason": choice["finish_reason"]}
 
 
+class Spelling:
+    """Gives every request one choice, with the entries that a test has made up. A stream sends one in each event."""
+
+    def __init__(self, text, listed, *, tokens=None, finish="stop", fingerprint=None, **message):
+        """`tokens` is the count in its usage."""
+        self.message = {"role": "assistant", "content": text, **message}
+        self.listed, self.tokens, self.finish, self.fingerprint = listed, tokens, finish, fingerprint
+        self.requests = []
+
+    def model(self, **settings):
+        return chat_openai(self.handle, **{"temperature": 0} | settings)
+
+    def entries_for(self, body):
+        return self.listed
+
+    def handle(self, request):
+        if request.url.path != "/v1/chat/completions":
+            return httpx2.Response(404)
+        self.requests.append(body := json.loads(request.content))
+        head = {"id": "chatcmpl-7", "created": 0, "model": "small"}
+        signed = head | {"system_fingerprint": self.fingerprint}
+        usage = self.tokens and {"prompt_tokens": 1, "completion_tokens": self.tokens, "total_tokens": 1 + self.tokens}
+        listed = self.entries_for(body) if body.get("logprobs") else []
+        if not body.get("stream"):
+            choice = {"message": self.message, "logprobs": {"content": listed}, "finish_reason": self.finish}
+            choices = [choice | {"index": index} for index in range(body.get("n", 1))]
+            return httpx2.Response(200, json=signed | {"choices": choices, "usage": usage})
+        deltas = [{"delta": self.message}, *({"delta": {}, "logprobs": {"content": [each]}} for each in listed)]
+        events = [head | {"choices": [{"index": 0} | delta]} for delta in deltas]
+        events.append(signed | {"choices": [{"index": 0, "delta": {}, "finish_reason": self.finish}]})
+        events += [head | {"choices": [], "usage": usage}] if usage and body.get("stream_options") else []
+        lines = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+        return httpx2.Response(200, text=lines, headers={"content-type": "text/event-stream"})
+
+
 class FakeOllama:
     def __init__(self, answer="Paris", logprob=-0.05):
         self.answer, self.logprob = answer, logprob

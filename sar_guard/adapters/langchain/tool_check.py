@@ -18,7 +18,7 @@ class StoppedError(ModelError):
 
 
 class ToolCheck(BaseCallbackHandler):
-    """It must be added after the log. An async run calls it in a thread."""
+    """An async run calls it in a thread."""
 
     raise_error = True
 
@@ -28,6 +28,7 @@ class ToolCheck(BaseCallbackHandler):
         self.stopped: tuple[Judgement, RecordedCall] | None = None
 
     def on_llm_end(self, response: Any, *, run_id: UUID, **event: Any) -> None:
+        self._log.on_llm_end(response, run_id=run_id)  # Handlers are called in no fixed order.
         recorded = self._log.call_of(run_id)
         if not self.stopped and recorded and recorded.reply and tool_calls_of(recorded.reply):
             judgement = self._judge(recorded)

@@ -1,5 +1,6 @@
 """Checks a request for a chat completion, and what it asks of the guard."""
 
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -38,11 +39,15 @@ def check(body: Json) -> None:
             raise RequestError(422, f"{name} must be 1: a verdict is of one answer, so send a request for each")
     if body.get("functions"):
         raise RequestError(422, "functions is not supported; use tools")
-    if named := [name for name in _ADDRESSES if name in body]:
-        raise RequestError(403, f"{named[0]} is not allowed: a request cannot choose the upstream server")
+    check_it_names_no_server(body)
     turns = body.get("messages")
     if not isinstance(turns, list) or not turns or not all(isinstance(turn, dict) and "role" in turn for turn in turns):
         raise RequestError(422, "messages must be a list of objects, each with a role")
+
+
+def check_it_names_no_server(body: Mapping[str, Any]) -> None:
+    if named := [name for name in _ADDRESSES if name in body]:
+        raise RequestError(403, f"{named[0]} is not allowed: a request cannot choose the upstream server")
 
 
 def wants_usage(body: Json) -> bool:

@@ -151,12 +151,12 @@ def test_a_call_that_raises_leaves_nothing_behind():
     assert ([verdict.status for verdict in verdicts], config["callbacks"][0]._runs) == (["failed"], {})
 
 
-def test_it_names_the_cure_when_the_draft_has_no_logprobs():
+def test_a_draft_with_no_logprobs_is_asked_for_again():
     llm = FakeOpenAI().model()
     config, verdicts = watching(llm, estimator="cocoa")
     llm.invoke("Capital?", config)
 
-    assert "logprobs=True" in verdicts[0].reason
+    assert (verdicts[0].status, verdicts[0].usage.requests) == ("confident", 2)
 
 
 def test_it_must_be_given_a_chat_model():

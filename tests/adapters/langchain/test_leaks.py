@@ -1,16 +1,21 @@
 """A withheld draft shows in no stream, history or handler. Each channel is first shown to carry a draft that passes."""
 
 import asyncio
+import traceback
 
+import httpx2
+import openai
 import pytest
-from langchain_core.output_parsers import StrOutputParser
+from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from pydantic import BaseModel, Field
 
 from sar_guard import Abstain, Raise, Reroute, UncertainAnswerError
-from tests.support.apps import DRAFT, SAMPLES, Recorder, collect, every_way, leaks, make_guard, sure
-from tests.support.wire import FakeOpenAI
+from tests.support.apps import DRAFT, SAMPLES, Recorder, collect, every_way, guessing, leaks, make_guard, sure
+from tests.support.ways_in import through_chain, through_model
+from tests.support.wire import FakeOpenAI, Spelling, chat_openai
 
 pytestmark = pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning", "ignore:.*v3.*deprecated")
 
@@ -130,3 +135,70 @@ def test_a_v3_stream_does_not_cost_the_draft_its_logprobs(wrapper):
     CHANNELS["graph events v3"](wrapper(make_guard(estimator="answer_nll", sinks=[verdicts.append])))
 
     assert [verdict.score for verdict in verdicts] == [9]
+
+
+class Short(BaseModel):
+    name: str = Field(max_length=3)
+
+
+def refusing(status, said):
+    return chat_openai(lambda request: httpx2.Response(status, json={"error": {"message": said, "detail": said}}))
+
+
+def all_of(error):
+    response = getattr(error, "response", None)
+    return [traceback.format_exception(error, limit=0), vars(error), response and response.text, error.__context__]
+
+
+@every_way
+@pytest.mark.parametrize("around_the_chain", [False, True])
+@pytest.mark.parametrize(
+    ("llm", "raised"),
+    [
+        (Spelling('{"name": "DRAFTWORD"}', []).model(), UncertainAnswerError),
+        (Spelling('{"name": "DRAFTWORD', [], finish="length").model(), UncertainAnswerError),
+        (refusing(400, "could not handle DRAFTWORD"), openai.BadRequestError),
+        (refusing(422, "Tool error: DRAFTWORD"), openai.UnprocessableEntityError),
+    ],
+)
+def test_no_error_of_a_parser_or_a_server_holds_the_draft(call, around_the_chain, llm, raised):
+    verdicts, recorder = [], Recorder()
+    guard = make_guard(threshold=0.5, on_uncertain=Abstain(), sinks=[verdicts.append])
+    app = (
+        guard.wrap(llm.with_structured_output(Short))
+        if around_the_chain
+        else guard.wrap(llm).with_structured_output(Short)
+    )
+
+    with pytest.raises(raised) as caught:
+        call(app, "Who?", {"callbacks": [] if around_the_chain else [recorder]})
+
+    assert [verdict.status for verdict in verdicts] == ["failed"]
+    assert not leaks([all_of(caught.value), verdicts, recorder.seen])
+
+
+def test_an_error_about_the_request_keeps_its_words():
+    llm = refusing(400, "This model's maximum context length is 1024 tokens.")
+    with pytest.raises(openai.BadRequestError, match="maximum context length is 1024"):
+        make_guard(threshold=0.5, on_uncertain=Abstain()).wrap(llm).with_structured_output(Short).invoke("Who?")
+
+
+@pytest.mark.parametrize("step", [JsonOutputParser(), lambda message: {}[message.text]])
+def test_a_later_step_that_fails_on_a_draft_shows_it_only_if_it_passes(step):
+    guard = make_guard(threshold=0.5, on_uncertain=Abstain())
+    with pytest.raises(UncertainAnswerError) as withheld:
+        guard.wrap(guessing() | step).invoke("Where?")
+    with pytest.raises((KeyError, ValueError), match="Paris"):
+        guard.wrap(sure() | step).invoke("Where?")
+
+    assert not leaks(all_of(withheld.value))
+
+
+@every_way
+@pytest.mark.parametrize("guarded", [through_model, through_chain])
+def test_langchains_debug_output_has_no_draft(call, guarded, capsys, monkeypatch):
+    monkeypatch.setattr("langchain_core.globals._debug", True)
+    call(guarded(guessing(), threshold=0.5, on_uncertain=Abstain()), "Where?")
+
+    printed = capsys.readouterr().out
+    assert ("I don't know" in printed, leaks(printed)) == (True, False)

@@ -221,23 +221,42 @@ def test_a_request_for_too_many_choices_is_split():
     )
 
     assert get_verdict(through_model(server.model()).invoke("Capital?")).samples == 5
-    assert [body["n"] for body in server.sample_requests] == [5, 3, 2]
+    assert [body["n"] for body in server.sample_requests] == [5, 1, 1, 1, 1, 1]
 
 
 def set_logprob(value):
-    return lambda choices: choices[1]["logprobs"]["content"][0].update(logprob=value)
+    return lambda choice: choice["logprobs"]["content"][0].update(logprob=value)
+
+
+def spoiling(spoil, count):
+    return lambda choices: [spoil(choice) for choice in choices[1 : 1 + count]]
+
+
+BAD_SAMPLES = [
+    (set_logprob(None), "samples[1].logprobs[0]: the log-probability is null"),
+    (set_logprob(-9999.0), "-9999"),
+    (set_logprob(math.nan), "NaN"),
+    (lambda choice: choice.update(logprobs=None), "no log-probabilities"),
+    (lambda choice: choice["logprobs"]["content"].pop(0), "do not spell"),
+]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "why"), [*BAD_SAMPLES, (lambda choice: choice["message"].update(content="\ud83d"), "no text")]
+)
+def test_one_bad_sample_is_left_out(spoil, why):
+    verdict = get_verdict(through_model(FakeOpenAI("It is Paris", edit=spoiling(spoil, 1)).model()).invoke("Capital?"))
+
+    assert (verdict.status, verdict.samples) == ("scored", 4)
+    assert why in verdict.warnings[0]
 
 
 @sync_and_async
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
-        ({"edit": set_logprob(None)}, "samples[1].logprobs[0]: the log-probability is null"),
-        ({"edit": set_logprob(-9999.0)}, "-9999"),
-        ({"edit": set_logprob(math.nan)}, "NaN"),
-        ({"edit": set_logprob(2.0)}, "positive"),
-        ({"edit": lambda choices: choices[1].update(logprobs=None)}, "no log-probabilities"),
-        ({"edit": lambda choices: choices[1]["logprobs"]["content"].pop(0)}, "do not spell"),
+        *(({"edit": spoiling(spoil, 3)}, why) for spoil, why in BAD_SAMPLES),
+        ({"edit": spoiling(set_logprob(2.0), 1)}, "positive"),
         ({"edit": lambda choices: choices.clear()}, "no choices"),
         ({"samples": [""]}, "usable samples"),
         ({"sample_fault": lambda body: (500, "cannot parse SAMPLEWORD")}, "HTTP 500"),

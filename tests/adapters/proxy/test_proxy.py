@@ -9,7 +9,7 @@ import httpx
 import openai
 import pytest
 from pydantic import BaseModel
-from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 
 from sar_guard.server import create_app
 from tests.support import servers
@@ -147,7 +147,7 @@ def test_upstream_errors_keep_their_status_and_lose_the_key(service, upstream, s
         upstream.fault = lambda body, status=status: JSONResponse(said, status, {"retry-after": "7"})
         reply = post(url, stream=stream)
         assert (reply.status_code, reply.headers["retry-after"]) == (status, "7")
-        is_hidden = (status, action) == (500, "abstain")
+        is_hidden = status >= 500 and action == "abstain"
         assert (reply.json()["error"]["message"] == "Draft for ***") != is_hidden
     upstream.fault = lambda body: None
     assert post(url).json()["sar"]["status"] == "confident"
@@ -303,3 +303,23 @@ for action in ("flag", "abstain"):
 def test_the_proxy_runs_where_langchain_cannot_be_imported(upstream):
     said = subprocess.check_output([sys.executable, "-c", WITHOUT_LANGCHAIN, upstream.url], text=True)
     assert re.findall(r'"status":"uncertain","action":"(\w+)"', said) == ["flag", "flag", "abstain", "abstain"]
+
+
+@streamed_or_not
+def test_an_error_that_may_quote_a_tool_call_is_not_relayed(service, upstream, stream):
+    upstream.fault = lambda body: JSONResponse({"error": "Tool error: Draft", "error_type": "tool_error"}, 422)
+    reply = post(
+        service(on_uncertain="abstain"), stream=stream, tools=[{"type": "function", "function": {"name": "f"}}]
+    )
+    assert (reply.status_code, "Draft" in reply.text) == (422, False)
+
+
+def test_an_error_inside_a_stream_keeps_its_status(service, upstream):
+    event = json.dumps({"error": {"message": "the prompt is too long", "http_status_code": 422}})
+    upstream.fault = lambda body: Response(f"data: {event}\n\n", media_type="text/event-stream")
+    assert post(service(), stream=True).status_code == 422
+
+
+def test_a_stream_has_no_usage_that_only_the_guard_asked_for(service, upstream):
+    text = post(service(estimator="answer_nll"), stream=True).text
+    assert (upstream.bodies[0]["stream_options"], "completion_tokens" in text) == ({"include_usage": True}, False)
