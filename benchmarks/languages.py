@@ -32,7 +32,6 @@ def main() -> None:
                 verdict = get_verdict(message)
                 counts[verdict.reason or verdict.status] += 1
                 counts["outside ASCII"] += not message.text.isascii()
-                counts["warned of lost pieces"] += any("may have lost" in warning for warning in verdict.warnings)
         print(file.name, dict(counts), flush=True)
 
 

@@ -151,7 +151,3 @@ class Client(ABC):
 
 def without(settings: Mapping[str, Any], *names: str) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in names}
-
-
-def stops_in(given: Any) -> Sequence[str]:
-    return [given] if isinstance(given, str) else given or ()

@@ -8,11 +8,11 @@ from typing import Any
 
 from sar_guard.backends import chat_completions
 from sar_guard.backends.chat_completions import Json, StreamedChoice, read_choice
-from sar_guard.backends.client import Batch, Replies, Temperature, stops_in, without
+from sar_guard.backends.client import Batch, Replies, Temperature, without
 from sar_guard.backends.faults import JunkReplyError
 from sar_guard.backends.http_link import Link, StatusError
 from sar_guard.backends.json_client import JsonClient
-from sar_guard.backends.reply import Reply
+from sar_guard.backends.reply import Reply, stops_in
 from sar_guard.backends.servers.base import Server
 from sar_guard.backends.servers.registry import OTHER
 from sar_guard.core.backend import SAMPLE_TOKENS

@@ -69,3 +69,7 @@ def has_unmarked_thoughts(text: str) -> bool:
 def _opened_thoughts(text: str) -> re.Match[str] | None:
     found = _OPENED_THOUGHTS.match(text)
     return found if found and found[0].count("```") % 2 == 0 else None  # In a block of code, the tag is text.
+
+
+def stops_in(given: Any) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given or ()

@@ -46,12 +46,15 @@ def guard(**settings):
 
 
 def test_an_easy_question_is_answered_and_a_guess_scores_lower(llm, request):
-    easy = guard(threshold=0.3, on_uncertain=Abstain()).wrap(llm).invoke(EASY)
+    easy = guard(threshold=0.3, on_uncertain=Abstain()).wrap(llm).invoke(EASY, stop=[",", "."])
     sure = get_verdict(easy)
-    hard = asyncio.run(guard(threshold=sure.confidence - 0.1, on_uncertain=Abstain()).wrap(llm).ainvoke(HARD))
+    hard = asyncio.run(
+        guard(threshold=sure.confidence - 0.1, on_uncertain=Abstain()).wrap(llm).ainvoke(HARD, stop=[",", "."])
+    )
 
     assert ("Paris" in easy.text, hard.text) == (True, ABSTENTION)
     assert [(v.status, v.samples) for v in (sure, get_verdict(hard))] == [("confident", 5), ("uncertain", 5)]
+    assert get_verdict(hard).confidence < sure.confidence - 0.1
     assert URL or request.node.callspec.id.startswith(sure.server)
 
 

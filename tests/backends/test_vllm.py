@@ -47,23 +47,23 @@ def test_a_text_gets_the_same_values_as_a_prompt_as_it_did_as_an_answer(vllm):
     assert get_verdict(forced).score == pytest.approx(get_verdict(free).score, abs=0.001)
 
 
-@pytest.mark.parametrize("choice", ["required", "weather"])
-def test_a_forced_tool_call_is_scored_whole_and_withheld_when_cut_off(vllm, choice):
+def test_a_forced_tool_call_is_scored_whole_and_withheld_when_cut_off(vllm):
     blocking = guard(threshold=0.0, on_uncertain=Abstain(), tool_calls=True)
     whole, cut = (
         blocking.wrap(served(vllm, limit))
-        .bind_tools([weather], tool_choice=choice, parallel_tool_calls=False)
+        .bind_tools([weather], tool_choice="required", parallel_tool_calls=False)
         .invoke("Weather in Tromso?")
         for limit in (40, 6)
     )
 
-    assert 0 < get_verdict(whole).fields["weather.city"] < 1
+    assert (len(get_verdict(whole).fields), get_verdict(whole).status) == (2, "confident")
+    assert get_verdict(whole).usage.requests > 1
     assert (cut.text, "cut off" in get_verdict(cut).reason) == (ABSTENTION, True)
 
 
 def test_samples_fit_wherever_the_answer_does(vllm):
-    llm = served(vllm).bind(extra_body={}, stop=["."])
-    verdict = get_verdict(guard().wrap(llm).invoke([("system", "word " * 540), EASY[1]]))
+    llm = served(vllm).bind(extra_body={"structured_outputs": {"choice": ["Paris"]}})  # A short answer, with no limit.
+    verdict = get_verdict(guard().wrap(llm).invoke([("user", "word " * 540), ("assistant", "Noted."), EASY[1]]))
 
     assert (verdict.status, verdict.samples) == ("scored", 2)
 

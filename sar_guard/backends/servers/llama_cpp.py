@@ -3,7 +3,7 @@ from itertools import accumulate
 from typing import Any, ClassVar
 
 from sar_guard.backends.faults import Fault
-from sar_guard.backends.reply import RawEntry, bytes_of
+from sar_guard.backends.reply import RawEntry, bytes_of, stops_in
 from sar_guard.backends.servers.base import Post, Server
 from sar_guard.core.waiting import Steps
 
@@ -51,13 +51,23 @@ class LlamaCpp(Server):
         for at in range(first, len(ids)):
             end += len(pieces[at])
             if (logprob := known.get((end, ids[at]))) is None:
-                logprob = (yield from _alternatives(request, ids[:at], post))[ids[at]]
+                stops = stops_in(request.get("stop")) if at + 1 == len(ids) else ()
+                alternatives = yield from _alternatives(request, ids[:at], post)
+                logprob = max(each["logprob"] for each in alternatives if _served_as(each, pieces[at], stops))
             entries.append({"token": pieces[at].decode(errors="replace"), "bytes": pieces[at], "logprob": logprob})
         return entries
 
 
-def _alternatives(request: Mapping[str, Any], ids: list[int], post: Post) -> Steps[dict[int, float]]:
+def _alternatives(request: Mapping[str, Any], ids: list[int], post: Post) -> Steps[Any]:
     # Half a character would get no entry, so a whole one is forced. The alternatives are from before the grammar.
     body = {"model": request.get("model"), "prompt": ids, "n_predict": 1, "n_probs": _ALTERNATIVES}
     reply = yield from post("/completion", body | {"grammar": 'root ::= "a"', "temperature": 0})
-    return {each["id"]: each["logprob"] for each in reply["completion_probabilities"][0]["top_logprobs"]}
+    return reply["completion_probabilities"][0]["top_logprobs"]
+
+
+def _served_as(alternative: RawEntry, piece: bytes, stops: Sequence[str]) -> bool:
+    """The last token may have gone on into a stop string."""
+    own = bytes_of(alternative)
+    rest = own[len(piece) :]
+    begins_a_stop = any(rest.startswith(stop) or stop.startswith(rest) for stop in map(str.encode, stops))
+    return own.startswith(piece) and (not rest or begins_a_stop)

@@ -13,9 +13,9 @@ from sar_guard.adapters.langchain.isolation import isolated, quiet_copy
 from sar_guard.adapters.langchain.messages import reply_of, turns_of
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.backends.chat_completions import TOKEN_LIMITS, schema_in, unless_plain_text
-from sar_guard.backends.client import Batch, Client, Replies, Temperature, stops_in, without
+from sar_guard.backends.client import Batch, Client, Replies, Temperature, without
 from sar_guard.backends.draft_settings import Additions
-from sar_guard.backends.reply import Reply
+from sar_guard.backends.reply import Reply, stops_in
 from sar_guard.backends.servers.base import Server
 from sar_guard.backends.step_down import TOKEN_LIMIT
 from sar_guard.core.turns import Turn
