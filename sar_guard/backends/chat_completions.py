@@ -89,7 +89,7 @@ def read_choice(completion: Json, choice: Json) -> Reply:
     return Reply(
         text_of(said.get("content")),
         entries_in(choice.get("logprobs")),
-        [_tool_call(call.get("function") or call["custom"]) for call in said.get("tool_calls") or ()],
+        [read_tool_call(call.get("function") or call["custom"]) for call in said.get("tool_calls") or ()],
         finish_reason=choice.get("finish_reason"),
         **_of_the_whole(completion),
     )
@@ -131,11 +131,11 @@ class StreamedChoice:
         self._whole |= {name: value for name, value in _of_the_whole(event).items() if value}
 
     def reply(self) -> Reply:
-        calls = [_tool_call(function) for function in self._functions.values()]
+        calls = [read_tool_call(function) for function in self._functions.values()]
         return Reply("".join(self._texts), self._entries, calls, self.finish_reason, was_streamed=True, **self._whole)
 
 
-def _tool_call(function: Json) -> Json:
+def read_tool_call(function: Json) -> Json:
     written = function.get("arguments", {"input": function.get("input")})
     try:
         arguments = json.loads(written or "{}") if isinstance(written, str) else written

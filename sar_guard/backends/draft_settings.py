@@ -6,6 +6,8 @@ from sar_guard.backends.faults import Fault
 from sar_guard.backends.servers.base import Server
 from sar_guard.backends.step_down import Lesson
 
+_TIMES_TO_LEARN = 5  # Many, since the calls that follow lose evidence by it.
+
 
 class Additions(NamedTuple):
     logprobs: bool
@@ -37,10 +39,11 @@ class DraftSettings:
         """Whether the request is worth sending again, with less."""
         if not fault.may_blame_a_setting or self._at + 1 == len(self._tries):
             return False
-        self._at += 1
+        # An error of the server's own may have any cause: it is worth one more try, and teaches nothing.
+        self._at, self._to_learn = (len(self._tries) - 1, None) if fault.outage else (self._at + 1, self._to_learn)
         return True
 
     def worked(self) -> None:
         lesson, self._to_learn = self._to_learn, None
         if lesson:
-            lesson.learn(self._at or None)
+            lesson.learn(self._at or None, after=_TIMES_TO_LEARN)

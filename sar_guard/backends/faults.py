@@ -9,7 +9,7 @@ from sar_guard.core.errors import ScoringError, describe_error, without_secrets
 
 _PASSING_STATUSES = (429, 502, 503, 504)
 _BACKEND_FAILED = 424  # TGI's.
-_MAY_BLAME_A_SETTING = (400, 413, 422, 500, 501)
+_MAY_BLAME_A_SETTING = (400, 403, 413, 422, 500, 501)
 _BEFORE_GENERATING = (401, 403, 404, 405, 413, 429)
 # With no status, the model did answer, and the client's parser quotes that.
 _PARSER_ERRORS = {
@@ -17,9 +17,8 @@ _PARSER_ERRORS = {
     *("LengthFinishReasonError", "ContentFilterFinishReasonError"),
 }
 _ABOUT_THE_REQUEST = re.compile(
-    r"[^{}\[\]<>=\n]{0,160}"
-    r"(?:context (?:length|size|window)|too long|tokens`? must be|requires --|not support)"
-    r"[^{}\[\]<>=\n]*"
+    r"maximum context length is \d+ tokens|exceeds the (?:available )?context \w+|(?:prompt|input) is too long"
+    r"|`max_new_tokens` must be <= \d+|requires --[a-z-]+(?: and --[a-z-]+)?|does not support tools"
 )
 _NOT_REPEATED = "the server's words are left out, since they may quote the model's output; see its log"
 # By name, since openai, httpx and httpx2 each have their own.
@@ -99,7 +98,7 @@ def _of_status(status: int, said: str, error: Exception, parses_output: bool) ->
     outage = passing or status >= 500 or status == _BACKEND_FAILED
     has_parsed = parses_output or "input_value=" in said or "Failed to parse" in said
     may_quote = status not in _BEFORE_GENERATING and (outage or has_parsed)
-    words = said if not may_quote else about[0] if (about := _ABOUT_THE_REQUEST.match(said)) else _NOT_REPEATED
+    words = said if not may_quote else about[0] if (about := _ABOUT_THE_REQUEST.search(said)) else _NOT_REPEATED
     description = f"HTTP {status}" if may_quote and outage else f"HTTP {status}: {words[:300]}"
     return Fault(
         description, status, said, passing, outage, _retry_after(error), status in _MAY_BLAME_A_SETTING, may_quote

@@ -20,6 +20,7 @@ from sar_guard.core.waiting import Deadline, Steps, together
 T = TypeVar("T")
 
 _NEUTRAL = {"frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1}
+_BIASES = ("logit_bias", "allowed_token_ids", "bad_words")
 _NEUTRAL_WHEN_SAMPLING = {"temperature": 1, "top_p": 1, "top_k": -1, "min_p": 0}
 _WITHOUT_LOGPROBS = "or use estimator='lexical_similarity'"
 _MASKED = (
@@ -58,6 +59,8 @@ class RawValues:
         is_masked = self._is_masked(server)
         if answer.logprobs and (distortion := (yield from self._distortion(server, self._answer_is_altered()))):
             answer = _unread(answer, distortion)
+        if answer.logprobs and not reply.is_part and self._is_in_doubt(server, self._answer_is_altered()):
+            return (yield from self._rescored(reply, read, server)) or answer
         if not answer.why_unread or reply.is_part:
             return self._with_cure(answer, server)
         found = yield from self._rescored(reply, read, server)
@@ -78,7 +81,8 @@ class RawValues:
         is_altered = batch.temperature != 1 or (server.rescores and self._has_penalties())
         if sample.logprobs and (distortion := (yield from self._distortion(server, is_altered))):
             sample = _unread(sample, distortion)
-        found = (yield from self._rescored(reply, read, server)) if sample.why_unread and reply.entries else None
+        is_wanted = sample.why_unread or self._is_in_doubt(server, is_altered)
+        found = (yield from self._rescored(reply, read, server)) if is_wanted and reply.entries else None
         return found or self._with_cure(sample, server)
 
     def of_samples(
@@ -108,6 +112,10 @@ class RawValues:
             return f"logprobs: the server takes them after the temperature and the penalties; {server.scaling_cure}"
         return None
 
+    def _is_in_doubt(self, server: Server, is_altered: bool) -> bool:
+        """The probe has had no answer yet."""
+        return is_altered and server.has_a_flag_for_scaling and self._endpoint.scales is None
+
     def _is_masked(self, server: Server) -> bool:
         return server.masks and self._client.has_a_grammar()
 
@@ -120,7 +128,7 @@ class RawValues:
         return narrows or self._has_penalties()
 
     def _has_penalties(self) -> bool:
-        return self._departs_from(_NEUTRAL)
+        return self._departs_from(_NEUTRAL) or any(map(self._client.setting, _BIASES))
 
     def _departs_from(self, neutral: dict[str, int]) -> bool:
         return any(self._client.setting(name) not in (None, value) for name, value in neutral.items())

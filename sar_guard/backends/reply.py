@@ -10,6 +10,8 @@ from sar_guard.core.records import Verdict
 _THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 # A template may have opened the tag already. A model ends the line behind it; a text that mentions it seldom does.
 _OPENED_THOUGHTS = re.compile(r"(?:(?!<think>).)*?</think>(?=[ \t]*\r?\n\s*\S)", re.DOTALL)
+_SPELLED_BYTES = re.compile(r"<0x[0-9A-F]{2}>|(?:bytes:)?(?:\\x[0-9a-f]{2})+")
+_MARKED_SPACES = str.maketrans("\u0120\u010a\u0109", " \n\t")  # As a byte-level vocabulary lists them.
 _MAPPINGS = (dict, Mapping)  # The first is much quicker to test for.
 
 RawEntry = Mapping[str, Any]
@@ -53,7 +55,10 @@ def bytes_of(entry: RawEntry) -> bytes:
     try:
         return bytes(list(entry["bytes"]))
     except (KeyError, TypeError, ValueError):
-        return str(entry.get("token")).encode(errors="replace")
+        token = str(entry.get("token"))
+    if _SPELLED_BYTES.fullmatch(token):
+        return bytes.fromhex("".join(re.findall("x(..)", token)))
+    return token.translate(_MARKED_SPACES).encode(errors="replace")
 
 
 def without_thoughts(text: str) -> str:

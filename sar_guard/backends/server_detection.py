@@ -16,7 +16,7 @@ _QUICK_PROBES = 3
 PROBE_PAUSE_SECONDS = 10.0
 _NEARLY_GREEDY = {
     "messages": [{"role": "user", "content": "Say any one word."}],
-    **{"temperature": 0.01, "max_tokens": 1, "logprobs": True, "top_logprobs": 5},
+    **{"temperature": 0.01, "max_tokens": 1, "logprobs": True},
 }
 _BELOW_ANY_RAW_ALTERNATIVE = -40.0
 
@@ -48,24 +48,27 @@ def scales(client: Client, server: Server, endpoint: Endpoint, deadline: Deadlin
 
 def _probe_scale(client: JsonClient, server: Server, endpoint: Endpoint, deadline: Deadline) -> Steps[None]:
     """Scaled by so low a temperature, the likeliest token takes nearly all, and the others next to nothing."""
-    if endpoint.scales is not None:
-        return
-    body = {"model": client.model_name(), **_NEARLY_GREEDY}
+    for alternatives in (5, 1):  # A server may allow few.
+        if endpoint.scales is None:
+            endpoint.scales = yield from _ask_nearly_greedily(client, server, alternatives, deadline)
+
+
+def _ask_nearly_greedily(
+    client: JsonClient, server: Server, alternatives: int, deadline: Deadline
+) -> Steps[bool | None]:
+    body = {"model": client.model_name(), **_NEARLY_GREEDY, "top_logprobs": alternatives}
     try:
         own = Deadline(chat_completions.probe_seconds(deadline), "a probe").start()
         first = entries_in((yield from client.post("chat/completions", body, own))["choices"][0]["logprobs"])[0]
         values = [each["logprob"] for each in first.get("top_logprobs") or [first]]
         takes_all = sum(map(math.exp, values)) > 0.999
     except OutOfTimeError:
-        return
+        return None
     except Exception as error:
         fault = client.read_fault(error)
-        endpoint.scales = None if fault.passing else server.scales
-        return
-    if len(values) > 1:
-        endpoint.scales = takes_all and min(values) < _BELOW_ANY_RAW_ALTERNATIVE
-    else:
-        endpoint.scales = server.scales or takes_all
+        may_pass = fault.passing or (fault.status is not None and (fault.outage or alternatives > 1))
+        return None if may_pass else server.scales
+    return takes_all and min(values) < _BELOW_ANY_RAW_ALTERNATIVE if len(values) > 1 else server.scales or takes_all
 
 
 def _probe(client: Client, endpoint: Endpoint, deadline: Deadline) -> Steps[None]:

@@ -12,7 +12,7 @@ T = TypeVar("T")
 TOKEN_LIMIT = "the guard's own token limit"
 """Left out, the samples have the answer's limit, or none. The answer has shown that this fits the context."""
 NARROWING = frozenset({"min_p", "top_k", "top_p"})
-_FIRST_USES, _MOST_USES = 4, 64
+_USES = (4, 16, 64)
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,15 @@ class Lesson(Generic[T]):
 
     def __init__(self) -> None:
         self._learnt: T | None = None
-        self._uses = self._uses_left = 0
+        self._times = self._uses_left = 0
 
     def recall(self) -> T | None:
         """None has this call try afresh, and `learn` what it finds."""
         self._uses_left -= 1
         return self._learnt if self._uses_left >= 0 else None
 
-    def learn(self, needed: T | None) -> None:
-        recurs = needed is not None and needed == self._learnt
-        self._uses = self._uses_left = min(_MOST_USES, _FIRST_USES * max(1, self._uses)) if recurs else 0
-        self._learnt = needed
+    def learn(self, needed: T | None, *, after: int = 2) -> None:
+        """It counts once it has been found `after` times in a row."""
+        self._times = self._times + 1 if needed == self._learnt else 1
+        is_sure = needed is not None and self._times >= after
+        self._learnt, self._uses_left = needed, _USES[min(self._times - after, len(_USES) - 1)] if is_sure else 0

@@ -106,8 +106,9 @@ def _possible_ends(entries: list[_Joined], stops: Sequence[str]) -> Iterator[tup
     behind: list[str] = []
     for count in range(1, min(_MOST_END_TOKENS, len(entries)) + 1):
         behind += entries[-count].token.split()
-        if count == 1 or not any(map(_PLAIN_WORD.fullmatch, behind)):
-            yield entries[:-count], not any("think" in token.casefold() for token in behind)
+        is_prose = any(map(_PLAIN_WORD.fullmatch, behind))
+        if count == 1 or not is_prose:
+            yield entries[:-count], not is_prose and not any("think" in token.casefold() for token in behind)
 
 
 def _cut(entries: list[_Joined], characters: int) -> list[_Joined]:
@@ -179,8 +180,8 @@ def _garbled_width(text: str, before: str, most: int) -> int:
 
 def _has_its_pieces(given: _Joined, respelled: _Joined, is_exact: bool) -> bool:
     """A token ends inside each character that was garbled, so there are more pieces than such characters."""
-    if GARBLED not in given.token:
-        return True
+    if GARBLED not in given.token:  # SentencePiece writes the space before a digit as a token of its own.
+        return given.pieces > 1 or not (given.token[0].isdigit() and respelled.token[:1] == " ")
     restored = _outside_ascii(respelled.token) - _outside_ascii(given.token)
     return restored <= 0 if is_exact else restored < given.pieces
 

@@ -77,10 +77,3 @@ def without_secrets(text: str, secrets: Sequence[str]) -> str:
         # A short key, such as "x", is also part of ordinary words.
         text = re.sub(re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
     return text
-
-
-def may_quote(error: BaseException, texts: Iterable[str]) -> bool:
-    """Whether it, or an error behind it, holds one of the texts or a word of one."""
-    words = {word for text in texts for word in [text.strip(), *re.findall(r"\w{3,}|\d+", text)] if word}
-    shown = "".join(traceback.format_exception(error, limit=0)) + repr(vars(error))
-    return any(word in shown for word in words)

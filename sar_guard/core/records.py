@@ -28,6 +28,7 @@ SCORING_RULES = 1
 """Raised by any change after which a profile's threshold would pass other answers than it was certified for."""
 
 _MISSING_LOGPROB = -9999.0  # What vLLM writes for minus infinity and for no value.
+_OWN_ENDINGS = ("stop", "eos", "eot", "end", "tool", "function_call", "complete", "finish")
 _ROUNDING = 1e-4
 POSITIVE_LOGPROB = "the log-probability is positive: it may be a logit or a probability"
 
@@ -127,7 +128,8 @@ class Generation(_Record):
 
     @property
     def was_cut_off(self) -> bool:
-        return (self.finish_reason or "").lower().startswith(("length", "max_tokens", "content_filter"))
+        """Servers have many words for that, and few for a reply that ended by itself."""
+        return not (self.finish_reason or "stop").lower().startswith(_OWN_ENDINGS)
 
 
 class Trace(_Record):

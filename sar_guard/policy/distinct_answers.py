@@ -30,7 +30,7 @@ def with_consensus(trace: Trace) -> Trace | None:
 
 def _groups(question: str, replies: list[Generation], least_agreement: float) -> list[list[Generation]]:
     """Largest first. What was cut off, or calls a tool, cannot be served."""
-    whole = [reply for reply in replies if reply.finish_reason != "length" and not reply.calls]
+    whole = [reply for reply in replies if not reply.was_cut_off and not reply.calls]
     wordings = wordings_of_texts(question, [reply.text for reply in whole])
     groups: dict[int, list[Generation]] = {}
     for index, reply in enumerate(whole):

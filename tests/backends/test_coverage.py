@@ -92,6 +92,11 @@ def test_a_stream_of_an_older_vllm_scores_as_a_whole_answer_does(guarded, named,
     assert verdict_of(server, True, guarded, **named).score == pytest.approx(1.0)
 
 
+def test_with_no_bytes_a_vocabularys_own_spelling_is_read():
+    listed = [{"token": token, "logprob": -1.0} for token in ("It", "\u0120is", "<0x0A>", "<0xC3>", "bytes:\\xa9")]
+    assert verdict_of(Spelling("It is\né", listed)).score == 5
+
+
 def test_entries_of_the_reasoning_alone_do_not_stand_for_an_answer_in_the_same_words():
     thinking = [entry(token, -0.01) for token in ("So", " it", " is", " Rome")]
     assert verdict_of(Spelling("Rome", thinking)).status == "failed"
@@ -146,6 +151,8 @@ def calling(written, payee="plumber"):
         ('<invoke name="pay"><parameter name="amount" string="false">|470|</parameter><parameter name="payee">x<', "x"),
         ("I pay the amount 470 to payee x. [|pay|(amount=|470|, payee='|x|')]", "x"),
         ("pay|(|470|, '|x|')", "x"),
+        ("pay|(amount=|470|.00, payee='|it\\'s|')", "it's"),
+        ("<function=pay><parameter=amount>|470|</parameter><parameter=payee>a &amp; b</parameter>", "a & b"),
     ],
 )
 def test_a_guessed_argument_is_found_in_any_markup(written, payee):
@@ -165,6 +172,9 @@ def test_a_garbled_argument_keeps_its_pieces():
         "I pay the amount |470| to the payee |plumber",
         '{"name": "pay", "arguments": {"amount": |47|, "payee": "plumber"}}',
         '"arguments": {"amount": |470|, "payee": "plumber"}}',
+        '{"name": "pay", "arguments": {"amount": |, "payee": "plumber", "note": {"amount": 470}}}',
+        "pay(amount=|470|.5, payee='plumber')",
+        "pay(amount=-|470|, payee='plumber')",
     ],
 )
 def test_a_call_whose_tokens_are_not_all_there_is_not_scored(written):
@@ -194,7 +204,7 @@ def cut_off(text, finish="length"):
     return sure(AIMessage(text, response_metadata={"finish_reason": finish}), samples=[text])
 
 
-@pytest.mark.parametrize("finish", ["length", "content_filter"])
+@pytest.mark.parametrize("finish", ["length", "content_filter", "repetition", "model_length"])
 @pytest.mark.parametrize("estimator", ["sar", "sar_plus", "answer_nll"])
 def test_an_answer_that_was_cut_off_is_uncertain(estimator, finish):
     app = through_model(cut_off("The dose is 2", finish), estimator=estimator, threshold=0.1, on_uncertain=Abstain())

@@ -55,6 +55,16 @@ def test_an_answer_that_cannot_be_had_again_fails_with_the_cure():
     assert "SGLANG_RETURN_ORIGINAL_LOGPROB=1" in get_verdict(message).reason
 
 
+@pytest.mark.parametrize("status", [400, 429, 500])
+def test_values_are_raw_even_if_the_probe_is_refused(status):
+    class Shy(ProcessedVLLM):
+        def refusal(self, body):
+            return body.get("top_logprobs", 0) > (status == 400) and body["temperature"] == 0.01 and (status, {})
+
+    verdict = get_verdict(through_model(Shy().model(temperature=0.1), estimator="answer_nll").invoke("Word?"))
+    assert verdict.score == pytest.approx(-RAW["w0"])
+
+
 def test_the_server_is_asked_once_how_it_was_started():
     server = simulated.VLLM()
     through_model(server.model()).batch(["Word?"] * 8)

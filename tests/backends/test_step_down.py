@@ -83,9 +83,12 @@ def test_a_lasting_refusal_is_seldom_met_again_and_its_end_is_noticed():
 
 @every_way
 @pytest.mark.parametrize("guarded", [through_model, through_chain])
-@pytest.mark.parametrize(("name", "status"), [("logprobs", "failed"), ("top_logprobs", "confident")])
-def test_a_guard_that_only_flags_never_costs_the_app_its_answer(call, guarded, name, status):
-    message = call(guarded(Refusing(any_of(name)).model(), estimator="sar_plus", threshold=0.5), "Capital?")
+@pytest.mark.parametrize(
+    ("name", "code", "status"),
+    [*(("logprobs", code, "failed") for code in (400, 403, 500)), ("top_logprobs", 400, "confident")],
+)
+def test_a_guard_that_only_flags_never_costs_the_app_its_answer(call, guarded, name, code, status):
+    message = call(guarded(Refusing(any_of(name), code).model(), estimator="sar_plus", threshold=0.5), "Capital?")
     assert (message.text, get_verdict(message).status) == ("Paris", status)
 
 

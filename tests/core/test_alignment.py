@@ -51,6 +51,8 @@ def test_entries_are_mapped_onto_the_text(text, tokens, stops, expected):
         ("鱻🦜", [BAD, BAD]),
         ("Rome", ["<think>", "Rome", "</think>"]),
         ("2", ["2", ".5", " mg"]),
+        ("1 2", ["1", "2"]),
+        ("Rome", ["Options:\n", "Rome", "."]),
     ],
 )
 def test_entries_that_miss_part_of_the_text_are_refused(text, tokens):

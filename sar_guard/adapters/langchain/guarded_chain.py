@@ -25,7 +25,6 @@ from sar_guard.adapters.langchain.known_models import KnownModels
 from sar_guard.adapters.langchain.messages import (
     VERDICT_KEY,
     as_chunk,
-    texts_of,
     verdict_chunk,
     with_verdict,
     without_metadata,
@@ -36,7 +35,7 @@ from sar_guard.adapters.langchain.run_origin import origin_of
 from sar_guard.adapters.langchain.tool_check import ToolCheck
 from sar_guard.backends.draft_settings import LOGPROBS_ALONE, fullest
 from sar_guard.backends.server_detection import endpoint_of
-from sar_guard.core.errors import may_quote
+from sar_guard.core.errors import logger
 from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import Steps, Wait, arun, run
 from sar_guard.engine.act import act
@@ -189,15 +188,16 @@ class _Run:
         return AddableDict(output=output, verdict=verdict) if self._wrapper.include_verdict else output
 
     def unanswered(self, error: Exception) -> Steps[tuple[Judgement, RecordedCall | None]]:
-        """The chain raised. That is the guard's business if its model did, or if the error quotes a draft."""
+        """The chain raised. That is the guard's business if its model did, or if the error may quote a draft."""
         candidates = self._log.candidates(known_only=True)
         failed = next((recorded for recorded in candidates if isinstance(recorded.error, Exception)), None)
         # Where every fallback fails, the chain raises the first model's error, not the last call's.
         if failed is None or failed.call is None or not self._log.raised(error):
-            drafts = [text for recorded in candidates if recorded.reply for text in texts_of(recorded.reply)]
-            if self._engine.settings.policy.can_block and not _is_control_flow(error) and may_quote(error, drafts):
+            has_draft = any(recorded.reply for recorded in candidates)
+            if has_draft and self._engine.settings.policy.can_block and not _is_control_flow(error):
                 judgement, judged = yield from self._judge()
                 if judgement.action is not None and not isinstance(judgement.action, Flag):
+                    logger.warning("sar-guard: a step raised %s on a draft that is withheld", type(error).__name__)
                     return judgement, judged
             raise error
         with LiveCall(self._engine, client_of(failed.call)) as call:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
 from langchain_core.messages.tool import tool_call_chunk
 
+from sar_guard.backends.chat_completions import read_tool_call
 from sar_guard.backends.reply import Reply, entries_in
 from sar_guard.core.records import Verdict
 from sar_guard.core.turns import Turn
@@ -44,17 +45,12 @@ def tool_calls_of(message: BaseMessage) -> list[Any]:
     return [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
 
 
-def texts_of(message: BaseMessage) -> list[str]:
-    """What the model wrote: its text, and the arguments of its calls."""
-    return [str(message.text), *(str(call["args"]) for call in tool_calls_of(message))]
-
-
 def reply_of(message: BaseMessage) -> Reply:
     metadata, usage = message.response_metadata, getattr(message, "usage_metadata", None) or {}
     return Reply(
         str(message.text),
         entries_in(metadata.get("logprobs")),
-        [{"name": call["name"], "args": call["args"]} for call in tool_calls_of(message)],
+        [{"name": call["name"], "args": call["args"]} for call in tool_calls_of(message)] or _function_call_of(message),
         finish_reason=metadata.get("finish_reason") or metadata.get("done_reason"),
         was_streamed=isinstance(message, AIMessageChunk),
         id=metadata.get("id"),
@@ -64,6 +60,12 @@ def reply_of(message: BaseMessage) -> Reply:
         reasoning_tokens=(usage.get("output_token_details") or {}).get("reasoning") or 0,
         verdict=get_verdict(message),
     )
+
+
+def _function_call_of(message: BaseMessage) -> list[Any]:
+    """The form that OpenAI's `functions` gives."""
+    function = message.additional_kwargs.get("function_call")
+    return [read_tool_call(function)] if function else []
 
 
 def with_verdict(message: Message, verdict: Verdict) -> Message:

@@ -1,5 +1,6 @@
 """Finds the name and the arguments of each tool call in the markup that the model wrote."""
 
+import html
 import json
 import re
 from collections.abc import Mapping
@@ -11,8 +12,9 @@ from sar_guard.core.records import Generation
 from sar_guard.signals.structure.json_tree import Tree, Value, check_depth, tree_at
 
 _NO_LETTER_BEFORE, _NO_LETTER_BEHIND = "(?<![A-Za-z0-9_])", "(?![A-Za-z0-9_])"
-# A sign such as "=" or ">", or an attribute; then any tags, attributes and signs.
-_MARKUP = r"""(?=[\s\\"']*(?:[^\w\s\\"',.]|(?<=\s)\w+="))(?:<[^<>]{0,80}>|\w+="[^"]{0,40}"|[^\w<]){0,40}?"""
+_SIGN_FOLLOWS = r"""(?=[\s\\"']*(?:[^\w\s\\"',.]|(?<=\s)\w+="))"""  # Such as "=" or ">", or an attribute.
+_MARKUP = r"""(?:<[^<>]{0,80}>|\w+="[^"]{0,40}"|[^\w<]){0,80}?"""
+_NUMBER = r"-?\d{1,400}+(?:\.\d{1,400}+)?+(?:[eE][+-]?\d{1,4}+)?+"
 _OUTSIDE_ASCII = re.compile(r"[^\x00-\x7f]+")
 _MOST_PLACES = 16  # For a tool's name, which its arguments and the reasoning may repeat.
 
@@ -71,35 +73,47 @@ def _lost_values(tree: Tree) -> int:
 
 
 def _search(given: Any, text: str, start: int, depth: int, key: str | None = None) -> tuple[Tree, int]:
+    """Only markup stands before a value, so it is never taken from the reasoning, or from another value."""
     check_depth(depth)
-    named = _as_word(_spellings(key)).search(text, start) if key is not None else None
+    if key is not None:
+        named = _key_pattern(key).search(text, start)
+        if not named and not start:
+            return _search(given, "", 0, depth)
+        start = named.end() if named else start
     if isinstance(given, Mapping):
-        inside = named.end() if named else start
-        found = {str(name): _search(item, text, inside, depth + 1, str(name)) for name, item in given.items()}
-        return {name: tree for name, (tree, _) in found.items()}, max((at for _, at in found.values()), default=start)
+        found, end = {}, start
+        for name, item in given.items():  # Where no key is written, the values come in order.
+            is_named = _key_pattern(str(name)).search(text, start)
+            found[str(name)], at = _search(item, text, start if is_named else end, depth + 1, str(name))
+            end = max(end, at)
+        return found, end
     if isinstance(given, list):
-        items, start = [], named.end() if named else start
+        items = []
         for item in given:
             tree, start = _search(item, text, start, depth + 1)
             items.append(tree)
         return items, start
-    value = Decimal(str(given)) if type(given) in (int, float) else given
-    # Only markup stands between a key and its value, so the same words in the model's reasoning do not count.
-    before = rf"{_NO_LETTER_BEFORE}{_spellings(key)}{_MARKUP}" if named else _NO_LETTER_BEFORE if start else "(?!)"
-    if at := re.compile(rf"{before}({_spellings(given)}){_NO_LETTER_BEHIND}").search(text, start):
+    is_number = type(given) in (int, float)
+    value = Decimal(str(given)) if is_number else given
+    at = re.compile(f"{_MARKUP}({_NUMBER if is_number else _spellings(given)}){_NO_LETTER_BEHIND}").match(text, start)
+    if at and (not is_number or Decimal(at[1]) == value):
         return Value(value, at.start(1), max(at.end(1), at.start(1) + 1)), at.end()
     return Value(value), start
 
 
+def _key_pattern(key: str) -> re.Pattern[str]:
+    return re.compile(f"{_NO_LETTER_BEFORE}{_spellings(key)}{_SIGN_FOLLOWS}")
+
+
 def _spellings(given: object) -> str:
-    """A pattern for it as Python or JSON would write it. A character outside ASCII may be garbled."""
-    as_json = (json.dumps(given, ensure_ascii=escapes, default=str) for escapes in (False, True))
-    texts = {str(given).strip(), *(text[1:-1] if isinstance(given, str) else text for text in as_json)}
-    texts |= {str(given).removesuffix(".0")} if isinstance(given, float) else set()
-    texts |= {f"{given}.0"} if type(given) is int else set()
+    """A pattern for it as JSON, Python or XML would write it. A character outside ASCII may be garbled."""
+    quoted = (json.dumps(given, ensure_ascii=False, default=str), json.dumps(given, default=str), repr(given))
+    texts = {text[1:-1] if isinstance(given, str) else text for text in quoted}
+    texts |= {plain := str(given).strip(), html.escape(plain, quote=False), plain.replace("'", "\\'")}
     patterns = (_OUTSIDE_ASCII.sub(_or_garbled, re.escape(text)) for text in sorted(texts, key=len, reverse=True))
     return f"(?:{'|'.join(patterns)})"
 
 
 def _or_garbled(run: re.Match[str]) -> str:
-    return rf"(?:{run[0]}|(?=[^\x00-\x7f]*\ufffd)[^\x00-\x7f]++)"
+    """A garbled character has two pieces or more."""
+    return rf"(?:{run[0]}|(?=[^\x00-\x7f]*\ufffd)[^\x00-\x7f]{{{len(run[0]) + 1},}}+)"

@@ -158,7 +158,7 @@ def all_of(error):
         (Spelling('{"name": "DRAFTWORD"}', []).model(), UncertainAnswerError),
         (Spelling('{"name": "DRAFTWORD', [], finish="length").model(), UncertainAnswerError),
         (refusing(400, "could not handle DRAFTWORD"), openai.BadRequestError),
-        (refusing(422, "Tool error: DRAFTWORD"), openai.UnprocessableEntityError),
+        (refusing(422, "Tool error: DRAFTWORD, the prompt is too long"), openai.UnprocessableEntityError),
     ],
 )
 def test_no_error_of_a_parser_or_a_server_holds_the_draft(call, around_the_chain, llm, raised):
@@ -183,15 +183,15 @@ def test_an_error_about_the_request_keeps_its_words():
         make_guard(threshold=0.5, on_uncertain=Abstain()).wrap(llm).with_structured_output(Short).invoke("Who?")
 
 
-@pytest.mark.parametrize("step", [JsonOutputParser(), lambda message: {}[message.text]])
+@pytest.mark.parametrize("step", [JsonOutputParser(), lambda message: {}[message.text.swapcase()]])
 def test_a_later_step_that_fails_on_a_draft_shows_it_only_if_it_passes(step):
     guard = make_guard(threshold=0.5, on_uncertain=Abstain())
     with pytest.raises(UncertainAnswerError) as withheld:
         guard.wrap(guessing() | step).invoke("Where?")
-    with pytest.raises((KeyError, ValueError), match="Paris"):
+    with pytest.raises((KeyError, ValueError), match=r"(?i)Paris"):
         guard.wrap(sure() | step).invoke("Where?")
 
-    assert not leaks(all_of(withheld.value))
+    assert not leaks(repr(all_of(withheld.value)).upper())
 
 
 @every_way

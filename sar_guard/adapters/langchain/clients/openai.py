@@ -66,7 +66,8 @@ class OpenAIClient(JsonClient, ModelClient):
     def refusals(self) -> tuple[type[Exception], ...]:
         import openai
 
-        return (openai.BadRequestError, openai.UnprocessableEntityError)
+        own = (openai.BadRequestError, openai.PermissionDeniedError, openai.UnprocessableEntityError)
+        return (*own, openai.InternalServerError)
 
     def with_additions(self, call: ModelCall, additions: Additions, server: Server | None) -> ModelCall:
         if not additions.logprobs or self._options_of_responses():
