@@ -11,7 +11,8 @@ from sar_guard.core.errors import ScoringError
 from sar_guard.core.evidence import Floats
 from sar_guard.core.waiting import stop_if_abandoned
 from sar_guard.models.similarity.protocol import Pair, PairModel
-from sar_guard.signals.text.pieces import Cutter, match_pieces
+from sar_guard.signals.text.piece_matching import Pieces
+from sar_guard.signals.text.pieces import Cutter
 
 _ROUNDING = 0.01
 
@@ -24,9 +25,10 @@ class PairTable:
         self._cutter = Cutter(model, question)
         self._rows: dict[Pair, int] = {}
         self._scores: Floats = np.empty(0)
+        self._cut: dict[str, Pieces] = {}
 
     def relevance(self, tokens: Sequence[str]) -> Callable[[], Floats]:
-        """R_i = 1 - |g(x+s, x+s without z_i)|, where s is the token's sentence if the text is long."""
+        """R_i = 1 - |g(x+s, x+s without z_i)|, where in a long text s is the token's sentence or a window."""
         if len(tokens) == 1:
             return lambda: np.ones(1)
         text = "".join(tokens)
@@ -34,11 +36,12 @@ class PairTable:
         bounds = [0, *accumulate(map(len, tokens))]
         positions, rows = [], []
         for start, end in spans:
-            position = bisect_right(bounds, start) - 1
+            sentence, position = text[start:end], bisect_right(bounds, start) - 1
             while bounds[position] < end:
-                without = text[start : max(start, bounds[position])] + text[bounds[position + 1] : end]
+                before, after = max(0, bounds[position] - start), bounds[position + 1] - start
+                left, right = self._cutter.window(sentence, before, after)
                 positions.append(position)
-                rows.append(self._row(text[start:end], without))
+                rows.append(self._row(sentence[left:right], sentence[left:before] + sentence[after:right]))
                 position += 1
 
         def read() -> Floats:
@@ -72,11 +75,14 @@ class PairTable:
         stop_if_abandoned()
         if self._cutter.fits(first) and self._cutter.fits(second):
             return [self._row(first, second)], [1]
-        matches = match_pieces(self._pieces(first), self._pieces(second))
+        matches = self._pieces(first).matched_with(self._pieces(second))
         return [self._row(a, b) for a, b, _ in matches], [weight for _, _, weight in matches]
 
-    def _pieces(self, text: str) -> list[str]:
-        return [piece for start, end in self._cutter.sentences(text) if (piece := text[start:end].strip())]
+    def _pieces(self, text: str) -> Pieces:
+        if text not in self._cut:
+            spans = self._cutter.sentences(text)
+            self._cut[text] = Pieces([piece for start, end in spans if (piece := text[start:end].strip())])
+        return self._cut[text]
 
     def _row(self, first: str, second: str) -> int:
         question = self._cutter.question

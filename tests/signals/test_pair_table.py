@@ -1,11 +1,16 @@
 """Which pairs the similarity is asked for."""
 
+import random
+from collections import Counter
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sar_guard import SARGuard
 from sar_guard.models.similarity.protocol import CustomSimilarity
+from sar_guard.signals.text import piece_matching
+from sar_guard.signals.text.piece_matching import Pieces
 from sar_guard.signals.text.pieces import Cutter
 from sar_guard.testing import ScriptedSimilarity
 from tests.support.traces import trace
@@ -110,3 +115,73 @@ def test_ten_times_the_answer_takes_no_more_than_ten_times_the_text(sentences):
         return sum(len(first) + len(second) for first, second in similarity.pairs)
 
     assert characters_read(10 * sentences) <= 10 * characters_read(sentences)
+
+
+def run_on(words, who="a"):
+    return " ".join(f"{who}{index}" for index in range(words))
+
+
+def test_a_sentence_of_64_tokens_is_read_whole_and_a_longer_one_around_each_token():
+    whole, windowed = (pairs_for(trace(*[run_on(words)] * 2, question="Q"), "token_sar") for words in (64, 65))
+    words = run_on(65).split()
+
+    assert {first for first, _ in whole} == {f"Q {run_on(64)}"}
+    for at, start in [(0, 0), (5, 0), (30, 18), (64, 41)]:
+        window = ["Q", *words[start : start + 24]]
+        assert (" ".join(window), " ".join(word for word in window if word != words[at])) in windowed
+
+
+@pytest.mark.parametrize("words", [12, 18, 60, 200])
+def test_ten_times_the_words_of_one_sentence_take_at_most_15_times_the_text(words):
+    def words_read(count):
+        row = trace(*(run_on(count, who) for who in "abcde"), question="Which facts of science do you know?")
+        return sum(len(first.split()) + len(second.split()) for first, second in pairs_for(row))
+
+    assert words_read(10 * words) <= 15 * words_read(words)
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.sampled_from([" word", "piece", "鱻", "鱻" * 40, " a b c" * 30, ",", " "]), min_size=70, max_size=150)
+)
+def test_a_window_holds_the_whole_of_its_token(tokens):
+    cutter, sentence, start = Cutter(MODEL, "Why?"), "".join(tokens), 0
+    for token in tokens:
+        left, right = cutter.window(sentence, start, start + len(token))
+        assert left <= start < start + len(token) <= right
+        start += len(token)
+
+
+def sentences_from(vocabulary, count, seed):
+    chance = random.Random(seed)
+    words = ["".join(random.Random(index).choices("abcdefghijklmnop", k=5)) for index in range(vocabulary)]
+    return ["It is said that " + " ".join(chance.choices(words, k=10)) for _ in range(count)]
+
+
+@pytest.mark.parametrize("vocabulary", [1, 3, 30, 3000])
+def test_matching_work_grows_linearly_however_common_the_words_are(vocabulary, monkeypatch):
+    work, overlap = [], piece_matching._overlap
+    monkeypatch.setattr(piece_matching, "Counter", lambda votes: Counter(work.append(1) or vote for vote in votes))
+    monkeypatch.setattr(piece_matching, "_overlap", lambda a, b: work.append(len(a)) or overlap(a, b))
+
+    def work_for(count):
+        work.clear()
+        first, second = ([f"{text} {seed}" for text in sentences_from(vocabulary, count, seed)] for seed in (1, 2))
+        assert len(Pieces(first).matched_with(Pieces(second))) == 2 * count
+        return sum(work)
+
+    assert 0 < work_for(1000) <= 12 * work_for(100)
+
+
+@pytest.mark.parametrize("vocabulary", [30, 3000])
+def test_among_many_pieces_each_finds_its_reworded_copy(vocabulary):
+    pieces = sentences_from(vocabulary, 1000, seed=1)
+    copies = {piece: piece.replace("is said", "was told") + " too" for piece in pieces}
+
+    matches = Pieces(pieces).matched_with(Pieces(sorted(copies.values())))
+
+    assert {(first, second) for first, second, _ in matches} == set(copies.items())
+
+
+def test_a_piece_that_shares_nothing_is_matched_all_the_same():
+    assert Pieces(["鱻"]).matched_with(Pieces(sentences_from(30, 100, seed=1)))[0][::2] == ("鱻", 1)

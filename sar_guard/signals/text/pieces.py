@@ -1,6 +1,8 @@
-"""Cuts texts so that they fit a similarity model, and matches the pieces of two texts."""
+"""Cuts texts so that they fit a similarity model."""
 
 import re
+from bisect import bisect_left
+from functools import cache
 from itertools import pairwise
 
 from sar_guard.models.similarity.protocol import PairModel
@@ -9,6 +11,7 @@ Span = tuple[int, int]
 
 QUESTION_TOKENS = 64
 _SHORT_TOKENS = 64
+_WINDOW_TOKENS = 24  # As long as a common sentence, so that a word weighs about as much in either.
 
 # Joining texts, or deleting a token, can change how the neighbouring text is tokenized.
 _SPARE_TOKENS = 8
@@ -22,25 +25,29 @@ class Cutter:
     """Fits texts to one model, behind one question."""
 
     def __init__(self, model: PairModel, question: str) -> None:
-        self._model = model
         most = min(QUESTION_TOKENS, model.max_tokens * 2 // 3)
         tail = question[-most * _LONGEST_TOKEN :]
         starts = model.token_starts(tail)
         self.question = tail if len(starts) <= most else tail[starts[-most] :].lstrip()
         self._room = max(1, model.max_tokens - min(len(starts), most) - _SPARE_TOKENS)
-        self._lengths: dict[str, int] = {}
+        self._starts = cache(model.token_starts)
 
     def fits(self, text: str) -> bool:
-        return self._length(text) <= self._room
+        return len(self._starts(text)) <= self._room
 
     def is_short(self, text: str) -> bool:
         """Whether its tokens are weighed within the whole of it, which costs the square of its length."""
-        return self._length(text) <= min(self._room, _SHORT_TOKENS)
+        return len(self._starts(text)) <= min(self._room, _SHORT_TOKENS)
 
-    def _length(self, text: str) -> int:
-        if text not in self._lengths:
-            self._lengths[text] = len(self._model.token_starts(text))
-        return self._lengths[text]
+    def window(self, sentence: str, start: int, end: int) -> Span:
+        """The part of `sentence` within which the token from `start` to `end` is weighed: all, if it is short."""
+        if self.is_short(sentence):
+            return 0, len(sentence)
+        starts = self._starts(sentence)
+        own = bisect_left(starts, start)
+        first = max(0, min(own - _WINDOW_TOKENS // 2, len(starts) - _WINDOW_TOKENS))
+        last = max(first + _WINDOW_TOKENS, bisect_left(starts, end))
+        return starts[first] if first else 0, starts[last] if last < len(starts) else len(sentence)
 
     def sentences(self, text: str) -> list[Span]:
         """Spans that cover `text`: its sentences, with any that is too long cut further."""
@@ -58,25 +65,3 @@ class Cutter:
         space = text.rfind(" ", (start + middle) // 2 + 1, middle + 1)
         cut = space if space > start else middle
         return self._halve_to_fit(text, start, cut) + self._halve_to_fit(text, cut, end)
-
-
-def match_pieces(first: list[str], second: list[str]) -> list[tuple[str, str, int]]:
-    """Pair every piece of either text with its closest in the other, weighted by its own length.
-
-    Closeness here is by spelling. Asking the model about all pairs would make the cost quadratic.
-    """
-    grams = {piece: _trigrams(piece) for piece in (*first, *second)}
-
-    def closest(piece: str, others: list[str]) -> str:
-        own = grams[piece]
-        return max(others, key=lambda other: (len(own & grams[other]) / len(own | grams[other]), other == piece))
-
-    return [
-        *((piece, closest(piece, second), len(piece)) for piece in first),
-        *((closest(piece, first), piece, len(piece)) for piece in second),
-    ]
-
-
-def _trigrams(text: str) -> set[str]:
-    padded = f"  {text.casefold()} "
-    return {padded[index : index + 3] for index in range(len(padded) - 2)}
