@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sar_guard.models import _private
+from sar_guard.models.strassen import StrassenLinear
 
 
 class _PackedLinear(torch.nn.Module):
@@ -36,13 +37,22 @@ def pack_linears(model: torch.nn.Module) -> None:
 
 
 def joined(*parts: torch.nn.Linear) -> torch.nn.Module:
-    """One layer that gives the outputs of `parts` side by side."""
+    """One layer that gives the outputs of `parts` side by side, for a matrix that usually has hundreds of rows."""
     weight, bias = (torch.cat([getattr(part, name).detach() for part in parts]) for name in ("weight", "bias"))
+    if _suits_strassen(weight):
+        return StrassenLinear(weight, bias)
     if _can_pack(weight):
         return _PackedLinear(weight, bias)
     plain = torch.nn.Linear(1, 1, device="meta")
     plain.weight, plain.bias = torch.nn.Parameter(weight, False), torch.nn.Parameter(bias, False)
     return plain
+
+
+def _suits_strassen(weight: Tensor) -> bool:
+    """With AVX2 and many rows, MKL's products beat oneDNN's. With AVX-512 that has not been measured."""
+    is_mkl_on_avx2 = torch.backends.mkl.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    is_even = not any(size % 2 for size in weight.shape)
+    return weight.is_cpu and weight.dtype == torch.float32 and is_mkl_on_avx2 and is_even
 
 
 def _can_pack(weight: Tensor) -> bool:

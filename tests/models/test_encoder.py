@@ -3,11 +3,13 @@
 import pytest
 import torch
 from sentence_transformers import CrossEncoder
+from torch.profiler import profile
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from sar_guard import SARGuard
 from sar_guard.models.similarity import by_name, int8
 from sar_guard.models.similarity.transformer_models import EncoderSimilarity, adapt
+from sar_guard.models.strassen import StrassenLinear
 from tests.support.tiny_models import SIZES, byte_tokenizer, save_encoder
 
 PAIRS = [
@@ -68,3 +70,17 @@ def test_int8_errs_in_proportion_to_how_far_like_rows_differ_not_to_their_size()
     for spread in (0, 0.1, 1):
         rows = large + spread * differences
         assert (multiply(linear, rows) - linear(rows)).abs().max() < 1e-3 + 0.05 * spread
+
+
+@pytest.mark.parametrize(("count", "share"), [(1, 1), (383, 1), (384, 7 / 8), (385, 7 / 8), (1001, 7 / 8)])
+def test_strassens_layer_gives_the_plain_product_from_seven_eighths_of_the_multiplications(count, share):
+    torch.manual_seed(0)
+    plain, rows = torch.nn.Linear(64, 96).requires_grad_(False), torch.randn(count, 64)
+
+    with profile(record_shapes=True) as noted:
+        found = StrassenLinear(plain.weight, plain.bias)(rows)
+
+    shapes = [event.input_shapes for event in noted.events() if event.name in ("aten::addmm", "aten::addmm_")]
+    multiplications = sum(left[0] * left[1] * right[1] for _, left, right, *_ in shapes)
+    assert torch.allclose(found, plain(rows), atol=1e-5)
+    assert multiplications == pytest.approx(share * count * 64 * 96, rel=0.01)

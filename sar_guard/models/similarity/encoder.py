@@ -84,7 +84,8 @@ class Encoder:
         ids, positions, types = distinct[:, None]
         states = self._embeddings(input_ids=ids, position_ids=positions, token_type_ids=types)[0]
         first, *middle, last = self._layers
-        states = first.after_attention(states[row_of], self._attend(first.project(states)[row_of], blocks), multiply)
+        attended = self._attend(first.project(states).index_select(0, row_of), blocks)
+        states = first.after_attention(states.index_select(0, row_of), attended, multiply)
         for layer in middle:
             states = layer.after_attention(states, self._attend(multiply(layer.project, states), blocks), multiply)
         states = last.after_attention(*self._attend_from_first_token(states, blocks), operator.call)
