@@ -1,16 +1,22 @@
 """Where a model runs, in what precision, and whether it must be downloaded first."""
 
+import gc
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from sar_guard.core.errors import ModelLoadError, logger
+
+T = TypeVar("T")
 
 PRECISIONS = ("auto", "float32", "float16", "bfloat16")
 PAIR_PRECISIONS = (*PRECISIONS, "int8")
 
 _WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+# Only torch's own allocator has a class for it. cuBLAS and cuDNN give a status, also when they cannot even start.
+_OUT_OF_MEMORY = re.compile(r"out of memory|allocate memory|_ALLOC(ATION)?_FAILED|CUBLAS_STATUS_NOT_INITIALIZED")
 
 
 def checked_device(device: str) -> str:
@@ -37,9 +43,24 @@ def pick_device(device: str) -> str:
     return device
 
 
+def on_device(device: str, name: str, load: Callable[[str], T]) -> T:
+    """`load` on the device that is picked. Under `auto`, a GPU with no room gives way to the CPU."""
+    import torch
+
+    picked = pick_device(device)
+    try:
+        return load(picked)
+    except Exception as error:
+        if device != "auto" or picked == "cpu" or not is_out_of_memory(error):
+            raise
+    gc.collect()  # Give back the part that did fit: whatever fills the GPU needs it more.
+    torch.get_device_module(picked).empty_cache()
+    logger.warning("sar-guard: the GPU has no room for the model %s, so it runs on the CPU", name)
+    return load("cpu")
+
+
 def is_out_of_memory(error: Exception) -> bool:
-    # Only CUDA has a class for it, which is a RuntimeError too.
-    said = isinstance(error, RuntimeError) and re.search("out of memory|allocate memory", str(error))
+    said = isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(str(error))
     return bool(said) or isinstance(error, MemoryError)
 
 

@@ -116,7 +116,7 @@ def test_batches_keep_within_the_limit_and_pass_through_an_overload(hosted, most
     [
         (JSONResponse({"error": "DRAFTWORD"}, 500), "HTTP 500"),
         (JSONResponse({}, 401), "SAR_GUARD_SIMILARITY_KEY"),
-        (JSONResponse({}, 429), "overloaded"),
+        (JSONResponse({}, 503), "HTTP 503"),
         (PlainTextResponse("DRAFTWORD"), "not JSON"),
         (JSONResponse([]), "0 scores"),
         (JSONResponse([[{"label": "LABEL_0", "score": "DRAFTWORD"}]]), "not a list of scores"),
@@ -169,3 +169,57 @@ print(get_verdict(SARGuard(similarity={service()!r}).wrap(llm).invoke("Paris")).
 def test_a_service_with_a_similarity_model_is_not_taken_for_entailment(service):
     with pytest.raises(OSError, match="serves no entailment model"):
         SARGuard(estimator="semantic_entropy", entailment=service()).warm_up()
+
+
+class CrowdedTEI(TEI):
+    """Others hold all but `room` of its places, of which each pair takes one."""
+
+    room, refusals = 512, 0
+
+    def info(self, _):
+        return super().info(_) | {"max_client_batch_size": 256, "max_concurrent_requests": 512}
+
+    def predict(self, body):
+        if len(body["inputs"]) > self.room:
+            self.refusals += 1
+            return JSONResponse({"error": "Model is overloaded"}, 429)
+        return super().predict(body)
+
+
+def crowded(hosted):
+    scorer = CrowdedTEI(by_length)
+    scorer.most = 256
+    return scorer, engine_of(SARGuard(similarity=hosted(scorer.app("/info", "/predict")))).models.similarity()
+
+
+def test_one_call_never_asks_for_more_pairs_at_once_than_tei_takes(hosted):
+    scorer, model = crowded(hosted)
+    model([("a" * length, "b") for length in range(1100)])
+    assert max(scorer.sizes) == 512 // 4
+
+
+def test_batches_shrink_while_tei_is_crowded_and_grow_again(hosted):
+    (scorer, model), pairs = crowded(hosted), [("a" * length, "b") for length in range(100)]
+    scorer.room = 5
+    assert model(pairs) == pytest.approx(list(map(sigmoid, by_length(pairs))))
+
+    scorer.room, scorer.sizes = 512, []
+    model(pairs)
+    assert max(scorer.sizes) < 100
+    for _ in range(50):
+        model(pairs)
+    assert scorer.sizes[-1] == 100
+
+
+@pytest.mark.parametrize(("kind", "paths"), [(TEI, ONLY_PREDICT), (VLLM, ())])
+def test_an_overload_is_waited_out_for_as_long_as_the_time_lasts(hosted, kind, paths, monkeypatch):
+    scorer = kind(by_length)
+    guard = SARGuard(similarity=hosted(scorer.app(*paths)))
+    expected = guard.score(SHORT).score
+
+    scorer.faults = [JSONResponse({}, 429)] * 40
+    assert guard.score(SHORT).score == pytest.approx(expected)
+
+    monkeypatch.setattr("sar_guard.models.similarity.remote.connection.BACKOFF_SECONDS", (0.001, 1000))
+    scorer.faults = [JSONResponse({}, 429)] * 1000
+    assert "overloaded" in guard.score(SHORT).reason

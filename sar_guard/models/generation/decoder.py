@@ -5,7 +5,6 @@ unasked, and runs the prompt once for each reply.
 """
 
 import math
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -17,12 +16,14 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from sar_guard.core.errors import logger
 from sar_guard.core.waiting import stop_if_abandoned
 from sar_guard.models.cpu_kernels import pack_linears
+from sar_guard.models.forks import ForkSafeLock
 from sar_guard.models.generation.growing_reply import GrowingReply
 from sar_guard.models.generation.options import Options
 from sar_guard.models.generation.plain_batch import PlainBatch
 from sar_guard.models.generation.prefix_tree import PrefixTree, RecentPrompts
 from sar_guard.models.generation.shared_pass import SharedPass, can_share_passes
-from sar_guard.models.loading import is_out_of_memory, loading, pick_device
+from sar_guard.models.loading import is_out_of_memory, loading, on_device
+from sar_guard.models.passes import model_pass
 
 _COLDEST = 1e-5  # Dividing logits by less overflows; such a temperature is greedy in all but name.
 _MOST_TREE_TOKENS = 4096  # In a tree, each token pays for attention to the other branches too.
@@ -32,19 +33,15 @@ _MOST_UNREAD_ON_A_GPU = 8  # Steps between two waits for the device.
 
 class Decoder:
     def __init__(self, name: str, device: str, precision: str) -> None:
-        self.device = pick_device(device)
-        if precision == "auto" and self.device == "cpu":
-            precision = "float32"
         with loading(name):
-            model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=precision)
-            self.model = model.to(self.device).eval()
+            self.device, self.model = on_device(device, name, lambda picked: (picked, _load(name, picked, precision)))
             self.tokenizer: Any = AutoTokenizer.from_pretrained(name)
         configured = self.model.generation_config.eos_token_id
         self._end_ids = {*(configured if isinstance(configured, list) else [configured]), self.tokenizer.eos_token_id}
         self._positions = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
         # Held for one step, not one call: a stream that is left unread must not hold up the others.
-        self._model_lock = threading.Lock()
-        self._tokenizer_lock = threading.Lock()
+        self._model_lock = ForkSafeLock()
+        self._tokenizer_lock = ForkSafeLock()
         self._passes = SharedPass(self.model, self._model_lock) if can_share_passes(self.model) else None
         self._recent = RecentPrompts()
         self._most_unread = 1 if self.device == "cpu" else _MOST_UNREAD_ON_A_GPU
@@ -130,6 +127,16 @@ class Decoder:
                     reply.add(int(token), logprob)
                     if reply.token_count == limit:
                         reply.finish("length")
+
+
+def _load(name: str, device: str, precision: str) -> Any:
+    dtype = "float32" if precision == "auto" and device == "cpu" else precision
+    model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
+    model = model.to(device).eval()
+    if device != "cpu":  # A GPU's libraries take their memory at the first pass.
+        with torch.inference_mode(), model_pass():
+            model(input_ids=torch.zeros(1, 1, dtype=torch.long, device=model.device))
+    return model
 
 
 def _choose(logits: Tensor, options: Options, generator: torch.Generator | None) -> Tensor:

@@ -1,16 +1,18 @@
 """Decodes replies the plain way, for any architecture and device."""
 
 import inspect
-import threading
 from typing import Any
 
 import torch
+
+from sar_guard.models.forks import ForkSafeLock
+from sar_guard.models.passes import model_pass
 
 
 class PlainBatch:
     """A row for each sequence, in the model's own cache."""
 
-    def __init__(self, model: Any, model_lock: threading.Lock, ids: torch.Tensor) -> None:
+    def __init__(self, model: Any, model_lock: ForkSafeLock, ids: torch.Tensor) -> None:
         self._model, self._lock = model, model_lock
         self._ids = ids
         self._cache: Any = None
@@ -21,7 +23,7 @@ class PlainBatch:
     def next_logits(self) -> torch.Tensor:
         # A model that returns no cache reads the whole sequence each time.
         cached = {} if self._cache is None else {self._cache_name: self._cache}
-        with self._lock:
+        with self._lock, model_pass():
             output = self._model(input_ids=self._ids[:, -1:] if cached else self._ids, **cached, **self._options)
         self._cache = getattr(output, self._cache_name, None)
         logits: torch.Tensor = output.logits[:, -1]

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 import torch
 
 from sar_guard.core.waiting import stop_if_abandoned
+from sar_guard.models.forks import reset_in_child
 from sar_guard.models.generation.shared_pass import KeysAndValues, SharedPass, Step
 
 _PROMPT_TOKENS_A_STEP = 512
@@ -19,6 +20,10 @@ class RecentPrompts:
 
     def __init__(self) -> None:
         self._kept: dict[tuple[int, ...], tuple[KeysAndValues, int]] = {}
+        self._start_idle()
+        reset_in_child(self, RecentPrompts._start_idle)
+
+    def _start_idle(self) -> None:
         self._lock = threading.Lock()
         self._being_read: WeakValueDictionary[tuple[int, ...], threading.Lock] = WeakValueDictionary()
 

@@ -16,6 +16,9 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
+from sar_guard.models.forks import ForkSafeLock, reset_in_child
+from sar_guard.models.passes import model_pass
+
 _ATTENTION = "sar_guard_steps"
 # These mix tokens in attention alone, and need no more of it than a mask and a window.
 _ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")
@@ -68,9 +71,13 @@ def can_share_passes(model: Any) -> bool:
 class SharedPass:
     """One of the waiting calls runs the steps of all."""
 
-    def __init__(self, model: Any, model_lock: threading.Lock) -> None:
+    def __init__(self, model: Any, model_lock: ForkSafeLock) -> None:
         model.set_attn_implementation(_ATTENTION)
         self._model, self._model_lock = model, model_lock
+        self._start_idle()
+        reset_in_child(self, SharedPass._start_idle)
+
+    def _start_idle(self) -> None:
         self._changed = threading.Condition()
         self._waiting: list[Step] = []
         self._is_led = False
@@ -106,7 +113,7 @@ class SharedPass:
 
     def _run_all(self, steps: list[Step]) -> None:
         try:
-            with self._model_lock:
+            with self._model_lock, model_pass():
                 logits = torch.split(self._forward(steps), [step.logits_of_last for step in steps])
         except Exception as error:
             if len(steps) == 1:

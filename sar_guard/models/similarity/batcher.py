@@ -13,7 +13,9 @@ import torch
 
 from sar_guard.core.errors import logger
 from sar_guard.core.waiting import Deadline, OutOfTimeError, current_deadline
+from sar_guard.models.forks import reset_in_child
 from sar_guard.models.loading import is_out_of_memory
+from sar_guard.models.passes import model_pass
 
 Forward = Callable[[list[Any]], torch.Tensor]
 
@@ -43,6 +45,10 @@ class Batcher:
         self._most_tokens = self._budget = most_tokens
         self._pads = pads
         self._since_shrinking = 0
+        self._start_idle()
+        reset_in_child(self, Batcher._start_idle)
+
+    def _start_idle(self) -> None:
         self._calls: list[_Call] = []
         self._is_running = False
         self._changed = threading.Condition()
@@ -113,7 +119,8 @@ class Batcher:
         first = next(iter(batch))
         items = [item for call, count in batch.items() for item in call.items[call.done : call.done + count]]
         try:
-            outputs = torch.split(first.forward(items), list(batch.values()))
+            with model_pass():
+                outputs = torch.split(first.forward(items), list(batch.values()))
         except Exception as error:
             if is_out_of_memory(error) and len(items) > 1:
                 self._shrink(sum(sum(call.lengths[call.done : call.done + count]) for call, count in batch.items()))

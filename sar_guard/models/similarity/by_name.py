@@ -1,6 +1,7 @@
 """Loads a similarity model by name, in the fastest form that gives its own scores."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from sentence_transformers.sentence_transformer.modules import Pooling, Transfor
 
 from sar_guard.core.errors import ModelLoadError
 from sar_guard.models.cpu_kernels import pack_linears
-from sar_guard.models.loading import loading, pick_device
+from sar_guard.models.loading import loading, on_device, pick_device
 from sar_guard.models.similarity import int8
 from sar_guard.models.similarity.encoder import can_encode
 from sar_guard.models.similarity.pair_memory import PairMemory
@@ -34,23 +35,28 @@ _PROBES = [
 
 
 def load(name: str, device: str, precision: str) -> TransformerModel:
-    device = pick_device(device)
-    if precision == "int8" and not (device == "cpu" and int8.has_int8()):
+    if precision == "int8" and not (pick_device(device) == "cpu" and int8.has_int8()):
         raise ModelLoadError("precision='int8' needs device='cpu', on an x86 processor with AVX2")
-    dtype = "float32" if precision in ("auto", "int8") else precision
-    options: dict[str, Any] = {"model_kwargs": {"dtype": getattr(torch, dtype)}}
-    model: TransformerModel
+    dtype = getattr(torch, "float32" if precision in ("auto", "int8") else precision)
     with loading(source := name.removeprefix(HIDDEN_STATES)):
-        if source != name:
-            model = _embedding(_mean_of_hidden_states(source, device, options))
-        elif _is_cross_encoder(name):
-            model = _cross_encoder(CrossEncoder(name, device=device, **options))
-        else:
-            model = _embedding(SentenceTransformer(name, device=device, **options))
+        model = on_device(device, source, partial(_load_on, name=name, dtype=dtype))
         # Entailment is read as yes or no, so a small error could change a score by much.
         if precision == "int8" and isinstance(model, EncoderSimilarity) and model.has_one_logit:
             model.cheaper = int8.in_int8(model.encoder.linears)
     model.memory = PairMemory(_REMEMBERED_PAIRS)
+    return model
+
+
+def _load_on(device: str, name: str, dtype: torch.dtype) -> TransformerModel:
+    options: dict[str, Any] = {"model_kwargs": {"dtype": dtype}}
+    if name.startswith(HIDDEN_STATES):
+        model = _embedding(_mean_of_hidden_states(name.removeprefix(HIDDEN_STATES), device, options))
+    elif _is_cross_encoder(name):
+        model = _cross_encoder(CrossEncoder(name, device=device, **options))
+    else:
+        model = _embedding(SentenceTransformer(name, device=device, **options))
+    if device != "cpu":  # A GPU's libraries take their memory at the first pass.
+        model(_PROBES)
     return model
 
 

@@ -6,6 +6,7 @@ from hashlib import blake2b
 
 from cachetools import LRUCache
 
+from sar_guard.models.forks import reset_in_child
 from sar_guard.models.similarity.protocol import Pair, Similarity
 
 
@@ -13,6 +14,11 @@ class PairMemory:
     def __init__(self, most_pairs: int) -> None:
         self._scores: LRUCache[bytes, float] = LRUCache(most_pairs)
         self._lock = threading.Lock()
+        reset_in_child(self, PairMemory._drop_if_half_written)
+
+    def _drop_if_half_written(self) -> None:
+        if self._lock.locked():
+            self._scores, self._lock = LRUCache(self._scores.maxsize), threading.Lock()
 
     def each(self, pairs: Sequence[Pair], score: Similarity) -> list[float]:
         """For a `score` that reads each pair alone."""

@@ -1,11 +1,11 @@
 """From what a user passes as `similarity=` to a model that is ready."""
 
 import os
-import threading
 from functools import cache
 
 from sar_guard.core.errors import ModelLoadError
 from sar_guard.core.urls import checked_url, is_url, without_password
+from sar_guard.models.forks import ForkSafeLock
 from sar_guard.models.similarity.protocol import CustomSimilarity, PairModel, Similarity
 
 DEFAULT_SIMILARITY = "cross-encoder/stsb-distilroberta-base"
@@ -17,7 +17,7 @@ CUSTOM = "custom:"
 SimilaritySource = str | os.PathLike[str] | Similarity
 
 _registered: dict[str, Similarity] = {}
-_loading = threading.Lock()
+_loading = ForkSafeLock()
 
 
 def register_similarity(name: str, similarity: Similarity) -> None:

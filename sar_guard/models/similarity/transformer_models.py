@@ -10,7 +10,7 @@ import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from tokenizers import Tokenizer
 
-from sar_guard.core.errors import ModelLoadError
+from sar_guard.core.errors import ModelLoadError, ScoringError
 from sar_guard.models.similarity.batcher import Batcher, Forward
 from sar_guard.models.similarity.encoder import Encoder
 from sar_guard.models.similarity.int8 import Arithmetic
@@ -51,6 +51,8 @@ class TransformerModel(PairModel):
         lengths = [max(1, len(encoding)) for encoding in encodings or self._tokenizer.encode_batch(list(items))]
         order = np.argsort(lengths, kind="stable")[::-1]
         rows = self._batcher.run(forward, [items[index] for index in order], [lengths[index] for index in order])
+        if self.dtype == torch.float16 and not rows.isfinite().all():  # A sigmoid would make certainty of infinity.
+            raise ScoringError("the similarity model overflows in float16; try precision='float32' or 'bfloat16'")
         return rows[np.argsort(order)]
 
 

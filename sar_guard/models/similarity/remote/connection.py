@@ -3,24 +3,28 @@
 import os
 import random
 import time
+from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 
 import httpx
 
 from sar_guard.core.errors import ScoringError
 from sar_guard.core.waiting import Deadline, current_deadline
+from sar_guard.models.forks import reset_in_child
 
 KEY_VARIABLE = "SAR_GUARD_SIMILARITY_KEY"
 BACKOFF_SECONDS = (0.1, 0.3, 0.9)
+OVERLOADED = 429
 
 _SECONDS_WITHOUT_DEADLINE = 300
-_PASSING = (429, 502, 503, 504)
+_PASSING = (502, 503, 504)
 _CAUSES = {
     401: f"it wants another key in {KEY_VARIABLE}",
     403: f"it wants another key in {KEY_VARIABLE}",
     409: "it now serves another model",
     413: "the texts are too long for it",
-    429: "it is overloaded",
+    OVERLOADED: "it is overloaded",
 }
 
 
@@ -38,20 +42,30 @@ class RefusedError(ScoringError):
 class Connection:
     def __init__(self, root: str) -> None:
         key = os.environ.get(KEY_VARIABLE, "").strip()
-        self._client = httpx.Client(base_url=root, headers={"authorization": f"Bearer {key}"} if key else {})
+        self._root, self._headers = root, {"authorization": f"Bearer {key}"} if key else {}
+        # On sockets that they share, parent and child would read each other's replies.
+        reset_in_child(self, lambda connection: vars(connection).pop("_client", None))
 
-    def ask(self, path: str, body: object = None) -> Any:
-        """Tries again after an overload or a lost connection, while the caller's time lasts."""
+    @cached_property
+    def _client(self) -> httpx.Client:
+        return httpx.Client(base_url=self._root, headers=self._headers)
+
+    def ask(self, path: str, body: object = None, *, waits_for_room: bool = True) -> Any:
+        """Waits out an overload while the caller's time lasts. A service that may be gone gets only a few tries."""
         deadline = current_deadline.get() or Deadline(_SECONDS_WITHOUT_DEADLINE, "the similarity service").start()
-        for backoff in BACKOFF_SECONDS:
+        backoffs, tries_left = chain(BACKOFF_SECONDS, repeat(BACKOFF_SECONDS[-1])), len(BACKOFF_SECONDS)
+        while True:
             try:
                 return self._once(path, body, deadline)
             except ScoringError as error:
-                may_pass = isinstance(error, _UnreachableError) or getattr(error, "status", None) in _PASSING
-                if not may_pass or backoff >= deadline.remaining():
+                if (status := getattr(error, "status", None)) == OVERLOADED:
+                    may_pass = waits_for_room
+                else:
+                    tries_left -= 1
+                    may_pass = tries_left >= 0 and (status in _PASSING or isinstance(error, _UnreachableError))
+                if not may_pass or (backoff := next(backoffs)) >= deadline.remaining():
                     raise
             time.sleep(backoff * random.uniform(0.5, 1))
-        return self._once(path, body, deadline)
 
     def ask_if_there(self, path: str, body: object = None) -> Any:
         try:

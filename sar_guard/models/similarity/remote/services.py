@@ -18,7 +18,7 @@ from typing import Any
 from sar_guard.core.errors import ScoringError, logger
 from sar_guard.core.limits import MAX_TEXT_CHARACTERS
 from sar_guard.models.similarity.protocol import Pair, PairModel, entailment_label, word_starts
-from sar_guard.models.similarity.remote.connection import Connection, RefusedError
+from sar_guard.models.similarity.remote.connection import OVERLOADED, Connection, RefusedError
 
 _MOST_POSITIONS = 512
 _SPECIAL_TOKENS = 4
@@ -31,12 +31,15 @@ class Remote(PairModel):
     name: str | None = None
     """Of the model, if the service says."""
     may_entail = True
+    load_is_in_pairs = False
+    """Whether an overloaded service may still have room for a smaller request."""
     most_pairs = 32
     most_bytes = 1_500_000
 
     def __init__(self, connection: Connection, positions: int | None) -> None:
         self._connection = connection
         self._starts = lru_cache(maxsize=64)(self._tokenize)
+        self._pairs_with_room = math.inf
         self.knows_tokens = True
         self.max_tokens = (min(positions or _MOST_POSITIONS, _MOST_POSITIONS) - _SPECIAL_TOKENS) // 2
 
@@ -74,7 +77,7 @@ class Remote(PairModel):
         size = 0
         for pair in pairs:
             own = len(ascii(pair)) + _BYTES_AROUND_A_PAIR
-            if batch and (len(batch) >= self.most_pairs or size + own > self.most_bytes):
+            if batch and (len(batch) >= min(self.most_pairs, self._pairs_with_room) or size + own > self.most_bytes):
                 yield batch
                 batch, size = [], 0
             batch.append(pair)
@@ -87,23 +90,33 @@ class Remote(PairModel):
             with _reading("scores"):
                 scores = self._score(batch, **options)
         except RefusedError as error:
-            if error.status not in (413, 422) or len(batch) == 1:
+            is_crowded = error.status == OVERLOADED and self.load_is_in_pairs
+            if not (is_crowded or error.status in (413, 422)) or len(batch) == 1:
                 raise
-            half = (len(batch) + 1) // 2  # Its limit is lower than it said, or a gateway has its own.
+            half = (len(batch) + 1) // 2
+            if is_crowded:
+                self._pairs_with_room = min(self._pairs_with_room, half)
             scores = self._checked(batch[:half], options) + self._checked(batch[half:], options)
-            self.most_pairs = min(self.most_pairs, half)
+            if not is_crowded:  # Its limit is lower than it said, or a gateway has its own.
+                self.most_pairs = min(self.most_pairs, half)
+        else:
+            self._pairs_with_room += 1  # An overload passes.
         if len(scores) != len(batch):
             raise ScoringError(f"the similarity service gave {len(scores)} scores for {len(batch)} pairs")
         return scores
 
 
 class TEI(Remote):
+    load_is_in_pairs = True
+
     def __init__(self, connection: Connection, info: Mapping[str, Any]) -> None:
         super().__init__(connection, info.get("max_input_length"))
         if "embedding" in (info.get("model_type") or ()):
             raise ScoringError("it serves an embedding model, and /predict needs a cross-encoder")
         self.name = info.get("model_id")
         self.most_pairs = info.get("max_client_batch_size") or self.most_pairs
+        if self.load_is_in_pairs and (pairs_at_once := info.get("max_concurrent_requests")):
+            self.most_pairs = min(self.most_pairs, max(1, pairs_at_once // _REQUESTS_AT_ONCE))
         if connection.ask_if_there("tokenize", {"inputs": "a"}) is None:
             self.count_words_for_tokens()
 
@@ -114,12 +127,15 @@ class TEI(Remote):
             return [bisect_left(offsets, token["start"]) for token in reply[0] if token["start"] is not None]
 
     def _score(self, pairs: Sequence[Pair], **options: Any) -> list[float]:
-        rows = self._connection.ask("predict", {"inputs": pairs, "raw_scores": True, "truncate": False})
+        body = {"inputs": pairs, "raw_scores": True, "truncate": False}
+        rows = self._connection.ask("predict", body, waits_for_room=len(pairs) == 1)
         return [_probability({label["label"]: label["score"] for label in row}) for row in rows]
 
 
 class OwnService(TEI):
     """It scores as it would for a guard in its own process, so both give the same confidence."""
+
+    load_is_in_pairs = False
 
     def __init__(self, connection: Connection, info: Mapping[str, Any]) -> None:
         super().__init__(connection, info)
