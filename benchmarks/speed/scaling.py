@@ -28,7 +28,13 @@ def measure(folder: Path, work: Path) -> dict:
     model.memory.clear()
     answers.append(seconds(guard.score, _joined(sentences[:10])))
 
-    words = [seconds(guard.score, _run_on(_joined(sentences[20:30]), tokens)) for tokens in (6, 60)]
+    run_on, words = _joined(sentences[20:60]), {}
+    for few in (6, 20):
+        model.memory.clear()
+        tenths = [seconds(guard.score, _stretch(run_on, at, few)) for at in range(0, 10 * few, few)]
+        model.memory.clear()
+        whole = seconds(guard.score, _stretch(run_on, 0, 10 * few))
+        words[f"tokens of one sentence, from {few}"] = [sum(tenths) / 10, whole]
 
     guarded = guard.wrap(LocalChatModel(_MODEL, max_tokens=8, seed=0, device="cpu"))
     guarded_call(guarded, "Say yes.")
@@ -44,7 +50,7 @@ def measure(folder: Path, work: Path) -> dict:
         estimator: [_score_file(work, [*islice(cycle(short), count)], estimator) for count in (few, 10 * few)]
         for estimator, few in (("sar", 20), ("sar_plus", 2000))
     }
-    return {"sentences of the answer": answers, "words of one sentence": words, "prompt": prompts, "rows": rows}
+    return {"sentences of the answer": answers, **words, "prompt": prompts, "rows": rows}
 
 
 def _joined(traces: list[dict]) -> dict:
@@ -63,9 +69,9 @@ def _joined(traces: list[dict]) -> dict:
     }
 
 
-def _run_on(trace: dict, length: int) -> dict:
-    """The first tokens of each sample, with no full stop."""
-    kept = [[token for token in sample["tokens"] if "." not in token][:length] for sample in trace["samples"]]
+def _stretch(trace: dict, start: int, length: int) -> dict:
+    """Some tokens of each sample, with no full stop."""
+    kept = [[token for token in sample["tokens"] if "." not in token][start:][:length] for sample in trace["samples"]]
     samples = [{"text": "".join(tokens), "tokens": tokens, "logprobs": [-0.3] * len(tokens)} for tokens in kept]
     return trace | {"answer": samples[0], "samples": samples}
 

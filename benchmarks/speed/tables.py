@@ -80,7 +80,7 @@ def _own_work(found: dict) -> Iterator[Row]:
         said = f"{_time(own)}, of {_time(overhead['guarded'])} in all"
         yield ["The guard's own work, both models faked", "under 2 ms", said, _met([own < 0.002])]
     if scaling := found.get("scaling"):
-        for name in ("sentences of the answer", "words of one sentence", "prompt"):
+        for name in (name for name in scaling if name != "rows"):
             yield _grown(f"Ten times the {name}", *scaling[name], 10, _time)
         for estimator, (few, many) in scaling["rows"].items():
             work = f"{few['rows']:,} rows, then {many['rows']:,}, under `{estimator}`"

@@ -50,7 +50,8 @@ def joined(*parts: torch.nn.Linear) -> torch.nn.Module:
 
 def _suits_strassen(weight: Tensor) -> bool:
     """With AVX2 and many rows, MKL's products beat oneDNN's. With AVX-512 that has not been measured."""
-    is_mkl_on_avx2 = torch.backends.mkl.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    has_mkl: bool = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
+    is_mkl_on_avx2 = has_mkl and torch.backends.cpu.get_cpu_capability() == "AVX2"
     is_even = not any(size % 2 for size in weight.shape)
     return weight.is_cpu and weight.dtype == torch.float32 and is_mkl_on_avx2 and is_even
 

@@ -30,7 +30,7 @@ class _Passes:
         with self._changed:
             self._changed.wait_for(lambda: not self._forks)
             if not self._running:
-                self._apps_cudnn = torch.backends.cuda.cudnn_sdp_enabled()
+                self._apps_cudnn = torch.backends.cuda.cudnn_sdp_enabled()  # type: ignore[no-untyped-call]
                 torch.backends.cuda.enable_cudnn_sdp(False)
             self._running.add(own := object())
         try:

@@ -121,17 +121,22 @@ def run_on(words, who="a"):
     return " ".join(f"{who}{index}" for index in range(words))
 
 
-def test_a_sentence_of_64_tokens_is_read_whole_and_a_longer_one_around_each_token():
-    whole, windowed = (pairs_for(trace(*[run_on(words)] * 2, question="Q"), "token_sar") for words in (64, 65))
-    words = run_on(65).split()
+def test_a_sentence_of_48_tokens_is_read_whole_and_a_longer_one_around_each_token():
+    whole, windowed = (pairs_for(trace(*[run_on(words)] * 2, question="Q"), "token_sar") for words in (48, 49))
+    words = run_on(49).split()
 
-    assert {first for first, _ in whole} == {f"Q {run_on(64)}"}
-    for at, start in [(0, 0), (5, 0), (30, 18), (64, 41)]:
-        window = ["Q", *words[start : start + 24]]
+    assert {first for first, _ in whole} == {f"Q {run_on(48)}"}
+    for at, start in [(0, 0), (5, 0), (30, 20), (48, 29)]:
+        window = ["Q", *words[start : start + 20]]
         assert (" ".join(window), " ".join(word for word in window if word != words[at])) in windowed
 
 
-@pytest.mark.parametrize("words", [12, 18, 60, 200])
+def test_an_answer_of_64_tokens_in_common_sentences_is_read_whole():
+    text = f"{run_on(31)}. {run_on(31, 'b')}."
+    assert {first for first, _ in pairs_for(trace(text, text, question="Q"), "token_sar")} == {f"Q {text}"}
+
+
+@pytest.mark.parametrize("words", [6, 12, 18, 60, 200])
 def test_ten_times_the_words_of_one_sentence_take_at_most_15_times_the_text(words):
     def words_read(count):
         row = trace(*(run_on(count, who) for who in "abcde"), question="Which facts of science do you know?")

@@ -11,7 +11,8 @@ Span = tuple[int, int]
 
 QUESTION_TOKENS = 64
 _SHORT_TOKENS = 64
-_WINDOW_TOKENS = 24  # As long as a common sentence, so that a word weighs about as much in either.
+_LONG_SENTENCE_TOKENS = 48  # About one sentence in fifty has more.
+_WINDOW_TOKENS = 20  # As long as a common sentence, so that a word weighs about as much in either.
 
 # Joining texts, or deleting a token, can change how the neighbouring text is tokenized.
 _SPARE_TOKENS = 8
@@ -37,7 +38,11 @@ class Cutter:
 
     def is_short(self, text: str) -> bool:
         """Whether its tokens are weighed within the whole of it, which costs the square of its length."""
-        return len(self._starts(text)) <= min(self._room, _SHORT_TOKENS)
+        if (length := len(self._starts(text))) > min(self._room, _SHORT_TOKENS):
+            return False
+        return length <= _LONG_SENTENCE_TOKENS or all(
+            len(self._starts(text[start:end])) <= _LONG_SENTENCE_TOKENS for start, end in self.sentences(text)
+        )
 
     def window(self, sentence: str, start: int, end: int) -> Span:
         """The part of `sentence` within which the token from `start` to `end` is weighed: all, if it is short."""
