@@ -18,7 +18,8 @@ def times_packed(rows: Tensor, weight: Any, bias: Tensor | None) -> Tensor:
 
 
 def packed_bytes(weight: Tensor) -> Any:
-    return torch.ops.onednn.qlinear_prepack(weight, [_TYPICAL_ROWS, weight.shape[1]])
+    # It ignores strides, and would pack a transposed weight wrongly without a word.
+    return torch.ops.onednn.qlinear_prepack(weight.contiguous(), [_TYPICAL_ROWS, weight.shape[1]])
 
 
 def times_packed_bytes(rows: Tensor, weight: Any, scales: Tensor, zeros: Tensor, bias: Tensor) -> Tensor:

@@ -21,7 +21,8 @@ def test_a_packed_weight_multiplies_as_the_plain_one_and_can_be_unpacked():
     assert torch.equal(packed.to_dense(), WEIGHT)
 
 
-def test_packed_bytes_multiply_with_a_scale_for_each_output():
-    packed, zeros = _private.packed_bytes(WEIGHT.to(torch.int8)), torch.zeros(4, dtype=torch.long)
+@pytest.mark.parametrize("weight", [WEIGHT, WEIGHT.T.contiguous().T], ids=["by rows", "by columns"])
+def test_packed_bytes_multiply_with_a_scale_for_each_output(weight):
+    packed, zeros = _private.packed_bytes(weight.to(torch.int8)), torch.zeros(4, dtype=torch.long)
     found = _private.times_packed_bytes(ROWS.to(torch.uint8), packed, BIAS / 2, zeros, BIAS)
     assert torch.allclose(found, ROWS @ WEIGHT.T * BIAS / 2 + BIAS)
