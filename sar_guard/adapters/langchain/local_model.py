@@ -1,7 +1,6 @@
 """`LocalChatModel`: the in-process decoder as a LangChain chat model."""
 
 import os
-import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +12,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from pydantic import AfterValidator, AliasChoices, ConfigDict, Field, PrivateAttr
 
 from sar_guard.core.alignment import Entry
+from sar_guard.models.forks import ForkSafeLock
 from sar_guard.models.generation.growing_reply import GrowingReply
 from sar_guard.models.generation.options import Options
 from sar_guard.models.loading import checked_device, checked_precision
@@ -28,7 +28,7 @@ class _Decoders:
 
     def __init__(self) -> None:
         self._loaded: dict[tuple[str, str, str], Decoder] = {}
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
 
     def get(self, name: str, device: str, precision: str) -> "Decoder":
         with self._lock:
