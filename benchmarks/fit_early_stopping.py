@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.speed.quality import in_float32
 from benchmarks.speed.shared import read_traces
 from sar_guard import SARGuard
-from sar_guard.models.similarity.registry import DEFAULT_ENTAILMENT
+from sar_guard.models.loading import DEFAULT_ENTAILMENT
 from sar_guard.scoring.early_stopping import RULES, clues, log_odds
 
 

@@ -17,11 +17,13 @@ from sar_guard.engine.engine import Engine
 from sar_guard.engine.plan import check_actions, holds_for_structures
 from sar_guard.engine.settings import Settings, find_estimators
 from sar_guard.models.loading import PAIR_PRECISIONS, checked_device, checked_precision
-from sar_guard.models.similarity.registry import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, LazyModel, SimilaritySource
+from sar_guard.models.loading import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, DEFAULT_STANCE
+from sar_guard.models.similarity.registry import LazyModel, LazyStance, SimilaritySource
 from sar_guard.policy.actions import Action
 from sar_guard.policy.bands import Policy
 from sar_guard.policy.profile import Profile
 from sar_guard.policy.refusals import Refusals
+from sar_guard.scoring.blend import AUTO
 from sar_guard.signals.signal import Models
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.reporter import Reporter
@@ -39,13 +41,14 @@ Output = TypeVar("Output")
 
 # Not in the signature, since under a profile a setting that was left out differs from one that was given.
 _DEFAULTS: dict[str, Any] = {
-    "estimator": "sar",
+    "estimator": AUTO,
     "samples": 5,
     "temperature": 0.5,
     "similarity": DEFAULT_SIMILARITY,
     "entailment": DEFAULT_ENTAILMENT,
     "adaptive": False,
 }
+_TIMEOUT = 60
 _FROM_THE_FIRST_RELEASE = (
     "sar-guard: this profile is from release 0.1.0. Its promise is void if any of its traces had a schema or a tool"
     " call, and under it every answer to a schema fails; calibrate again"
@@ -71,14 +74,16 @@ class SARGuard:
             is below acts.
         on_error: The action for an answer that could not be scored. By default that of the lowest band,
             so a guard that blocks fails closed; but `Abstain()` in place of `Reroute`.
-        estimator: The score that decides, by default `sar`; or a list, of which the first decides and all are reported.
-        samples: How many further answers are drawn, by default 5.
+        estimator: The score that decides, by default `sar_auto`, which suits every kind of reply; or a list, of
+            which the first decides and all are reported.
+        samples: How many further answers are drawn, by default 5. With 0, `sar_auto` reads log-probabilities alone.
         temperature: The temperature of those samples, by default 0.5. The answer keeps the model's own.
-        max_sample_tokens: Where a sample is cut off. By default the answer's limit, at most 512.
+        max_sample_tokens: Where a sample is cut off. By default at 512, or at twice a longer answer's length.
         question: A function from the call's messages, and optionally the chain's input, to the question.
         similarity: A sentence-transformers model, by hub name or folder; the URL of a service; or a `Similarity`.
-        entailment: The same, for the model with which `semantic_entropy` clusters and documents are checked.
-        timeout: Seconds for all that the guard adds to a call. Loading a model does not count.
+        entailment: The same, for the model that compares meanings.
+        timeout: Seconds for all that the guard adds to a call. By default 60, or more if the answer itself was slow.
+            Loading a model does not count.
         server: vllm, sglang, llama.cpp, ollama, tgi or other. By default the guard finds out.
         max_in_flight: The most requests for samples that one server is sent at a time.
         device: Where the similarity and entailment models run: auto, cpu, mps, cuda or cuda:N.
@@ -89,10 +94,15 @@ class SARGuard:
         shadow: Change and delay no answer, and judge this share of the calls in the background.
         sinks: Functions that are each given every verdict, or sinks such as `JsonLinesSink`.
         tool_calls: Score tool calls before they run: True for all, or a threshold for each name, and "*" for the rest.
+            By default True under `sar_auto`, and False under any other estimator.
         grounding_threshold: An answer is uncertain if the documents support a sentence less than this, in 0..1.
         documents: A function like `question`, to those documents. By default the guard finds them.
         refusals: Treat the model's own "I don't know" as uncertain: True, a list of phrases, or a function of the text.
+            Its default is that of `tool_calls`.
         stream_sentences: Let a guard that blocks release a stream sentence by sentence.
+        when: A function of the `Trace`, before any sample is drawn. True judges the reply, False skips it, and None
+            leaves it to the guard.
+        answer: A function from a reply's text to the part that is to be judged. The samples go through it too.
 
     Raises:
         ValueError, TypeError: A setting is wrong, or two contradict each other.
@@ -113,7 +123,7 @@ class SARGuard:
         question: Callable[..., str] | None = None,
         similarity: SimilaritySource | None = None,
         entailment: SimilaritySource | None = None,
-        timeout: float = 60,
+        timeout: float | None = None,
         server: str | None = None,
         max_in_flight: int = 32,
         device: str = "auto",
@@ -123,11 +133,13 @@ class SARGuard:
         profile: Profile | str | os.PathLike[str] | None = None,
         shadow: float | None = None,
         sinks: Iterable[Sink] | None = None,
-        tool_calls: bool | Mapping[str, float | None] = False,
+        tool_calls: bool | Mapping[str, float | None] | None = None,
         grounding_threshold: float | None = None,
         documents: Callable[..., Any] | None = None,
-        refusals: Refusals = False,
+        refusals: Refusals | None = None,
         stream_sentences: bool = False,
+        when: Callable[[Trace], bool | None] | None = None,
+        answer: Callable[[str], str | None] | None = None,
     ) -> None:
         given: dict[str, Any] = {"estimator": estimator, "samples": samples, "temperature": temperature}
         given |= {"max_sample_tokens": max_sample_tokens, "adaptive": adaptive}
@@ -145,7 +157,7 @@ class SARGuard:
         chosen: dict[str, Any] = {
             name: _DEFAULTS.get(name) if value is None else value for name, value in given.items()
         }
-        if profile and tool_calls is True:
+        if profile and tool_calls is True and profile.estimator != AUTO:
             raise ValueError('a profile holds no threshold for tool calls; give one, as in tool_calls={"*": 0.5}')
         if documents is not None and grounding_threshold is None:
             raise ValueError("documents needs a grounding_threshold; with 0, the guard only measures")
@@ -155,11 +167,16 @@ class SARGuard:
             policy=replace(policy, is_enforced=shadow is None),
             stream_sentences=stream_sentences,
             estimators=find_estimators(chosen["estimator"]),
-            timeout=timeout,
+            timeout=_TIMEOUT if timeout is None else timeout,
+            has_own_timeout=timeout is not None,
+            when=when,
+            answer=answer,
             explain=explain,
             profile=profile,
             **{name: chosen[name] for name in ("samples", "temperature", "max_sample_tokens", "adaptive")},
         )
+        if profile:
+            profile_settings.check_functions(profile, settings.functions)
         check_count("max_in_flight", max_in_flight, 1, 10_000)
         placement = (checked_device(device), checked_precision(precision, PAIR_PRECISIONS))
         reporter = Reporter(Sinks(sinks), profile, in_shadow=shadow is not None)
@@ -171,7 +188,7 @@ class SARGuard:
         )
         self._engine = Engine(
             settings,
-            models=Models(similarity_model, entailment_model),
+            models=Models(similarity_model, entailment_model, _stance_model(chosen, similarity_model, placement)),
             reporter=reporter,
             endpoints=endpoints,
             question=None if question is None else _of_messages_and_input("question", question),
@@ -268,6 +285,14 @@ class SARGuard:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _stance_model(chosen: Mapping[str, Any], similarity: LazyModel, placement: tuple[str, str]) -> LazyStance:
+    """With a function as the similarity, as in an app's own tests, `sar_auto` downloads no model."""
+    source = chosen["entailment"]
+    if isinstance(source, str) and source == DEFAULT_ENTAILMENT:
+        source = chosen["similarity"] if similarity.is_a_function else DEFAULT_STANCE
+    return LazyStance("entailment", source, *placement)
 
 
 def engine_of(guard: SARGuard) -> Engine:

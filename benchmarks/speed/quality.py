@@ -10,7 +10,7 @@ from benchmarks.speed.shared import PAPERS_SIMILARITY, files_of, read_traces, re
 from sar_guard import SARGuard, Trace
 from sar_guard.models.similarity import by_name
 from sar_guard.models.similarity.protocol import PairModel
-from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
+from sar_guard.models.loading import DEFAULT_SIMILARITY
 from sar_guard.offline.evaluation.correctness import Labeller
 from sar_guard.offline.evaluation.correctness_rules import Rule
 from sar_guard.offline.evaluation.metrics import auroc, interval, resampled_aurocs

@@ -12,7 +12,7 @@ from statistics import median
 from benchmarks.speed.shared import K, evenly, guarded_call, say, seconds
 from sar_guard import LocalChatModel, SARGuard
 from sar_guard.models.similarity import by_name
-from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
+from sar_guard.models.loading import DEFAULT_SIMILARITY
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

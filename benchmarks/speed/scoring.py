@@ -14,7 +14,7 @@ import torch
 from benchmarks.speed.shared import evenly, files_of, read_traces, say, seconds
 from sar_guard import SARGuard
 from sar_guard.models.similarity import by_name
-from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
+from sar_guard.models.loading import DEFAULT_SIMILARITY
 
 PEER = "lm-polygraph==0.7.0"
 _ROWS_FOR_EACH_LARGE = 2  # The peer's own model is seven times slower, so it gets every second row.

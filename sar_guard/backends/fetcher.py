@@ -15,6 +15,7 @@ from sar_guard.backends.servers.base import Server
 from sar_guard.backends.step_down import NARROWING, TOKEN_LIMIT, Concessions, Lesson, StepDown
 from sar_guard.core.backend import Receipt, Request
 from sar_guard.core.limits import MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS
+from sar_guard.core.reasoning import without_thoughts
 from sar_guard.core.records import Generation, Usage, whole_characters
 from sar_guard.core.waiting import Deadline, OutOfTimeError, Steps, sleep
 
@@ -159,7 +160,7 @@ class Fetcher:
 
 
 def _is_fit(reply: Reply) -> bool:
-    is_short = len(reply.text) <= MAX_TEXT_CHARACTERS and len(reply.entries) <= MAX_TEXT_TOKENS
+    is_short = len(without_thoughts(reply.text)) <= MAX_TEXT_CHARACTERS and min(len(reply.entries), len(without_thoughts(reply.text)) if not reply.tool_calls else MAX_TEXT_CHARACTERS) <= MAX_TEXT_TOKENS
     return is_short and whole_characters(reply.text) == reply.text
 
 

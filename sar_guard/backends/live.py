@@ -97,8 +97,8 @@ class LiveBackend:
         self._signs_of_life.append(not fault.is_down)
         return fault
 
-    def answer(self, *, logprobs: bool) -> Steps[Generation]:
-        """`logprobs` asks for its raw log-probabilities. If they cannot be had, it says why."""
+    def answer(self, *, logprobs: bool, insists: bool = True) -> Steps[Generation]:
+        """`logprobs` asks for its raw ones, or why there are none. `insists`: even by having it written again."""
         assert self._draft
         draft = replace(self._draft, text=self._draft.text.removeprefix(self._client.echoed()))
         if draft.was_broken_off:
@@ -110,14 +110,14 @@ class LiveBackend:
         server = yield from self._detect()
         is_lossy = draft.was_streamed and bool(server.keeps_streamed_pieces) and not self.keeps_streamed_pieces
         raw = RawValues(self._client, self.endpoint, self.caller, self.deadline, self.receipt)
-        return (yield from raw.of_answer(draft, server, may_lack_pieces=is_lossy))
+        return (yield from raw.of_answer(draft, server, may_lack_pieces=is_lossy, insists=insists))
 
     def generate(self, request: Request) -> Steps[list[Generation]]:
         start = time.perf_counter()
         try:
             if not request.count:
                 return []
-            draw = self._draw_for(request)
+            draw = self._draw_for(self._with_room(request))
             if request.count > draw.finished:  # A stream that is judged sentence by sentence asks again.
                 yield from self._finish(draw, request)
             return list(draw.fetcher.samples)
@@ -144,6 +144,14 @@ class LiveBackend:
             raise ScoringError(missed[0])
         self.receipt.warnings += missed
         draw.finished = request.count
+
+    def _with_room(self, request: Request) -> Request:
+        """A sample needs as many tokens as the answer took, with its reasoning, and some more."""
+        draft = self._draft
+        if not draft or draft.is_part:
+            return request
+        written = max(draft.output_tokens or len(draft.text.encode(errors="replace")) // 4, len(draft.entries))
+        return replace(request, default_tokens=2 * written) if 3 * written > 2 * request.default_tokens else request
 
     def _draw_for(self, request: Request) -> _Draw:
         if (key := replace(request, count=0)) not in self._draws:

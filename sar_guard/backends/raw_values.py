@@ -22,7 +22,7 @@ T = TypeVar("T")
 _NEUTRAL = {"frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1}
 _BIASES = ("logit_bias", "allowed_token_ids", "bad_words")
 _NEUTRAL_WHEN_SAMPLING = {"temperature": 1, "top_p": 1, "top_k": -1, "min_p": 0}
-_WITHOUT_LOGPROBS = "or use estimator='lexical_similarity'"
+_WITHOUT_LOGPROBS = "or use the default estimator with samples, which can do without them"
 _MASKED = (
     "logprobs: the server takes them after a grammar has ruled the other tokens out;"
     f" ask for no schema or forced tool, {_WITHOUT_LOGPROBS}"
@@ -50,7 +50,7 @@ class RawValues:
         self._receipt.warnings.append(AT_TEMPERATURE_ONE)
         return 1.0
 
-    def of_answer(self, reply: Reply, server: Server, *, may_lack_pieces: bool) -> Steps[Generation]:
+    def of_answer(self, reply: Reply, server: Server, *, may_lack_pieces: bool, insists: bool) -> Steps[Generation]:
         """`may_lack_pieces`: it was streamed by a server that can lose entries and leave no sign."""
         read = partial(self._read, name="answer", server=server)
         answer = read(reply)
@@ -64,7 +64,7 @@ class RawValues:
         if not answer.why_unread or reply.is_part:
             return self._with_cure(answer, server)
         found = yield from self._rescored(reply, read, server)
-        if not found and self._client.url() and not is_masked:
+        if not found and self._client.url() and not is_masked and (insists or reply.entries):
             found = yield from self._asked_again(reply, answer, server)
         return found or self._with_cure(answer, server)
 
@@ -147,7 +147,7 @@ class RawValues:
                 entries = yield from server.rescore(request, whole, reply.entries, partial(self._post, client))
                 if reply.tool_calls:
                     entries = _from_the_end(entries, len(whole.strip()))
-                if (found := read(replace(reply, entries=entries, output_tokens=0))).logprobs:
+                if (found := read(replace(reply, entries=entries, output_tokens=0, is_part=True))).logprobs:
                     return found
         return None
 

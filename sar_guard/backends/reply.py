@@ -35,6 +35,8 @@ class Reply:
     output_tokens: int | None = None
     """Of this choice alone, if the server said."""
     reasoning_tokens: int = 0
+    seconds: float = 0.0
+    """How long it took to write, if that is known."""
     verdict: Verdict | None = None
     """That of another guard, between this one and the model."""
 

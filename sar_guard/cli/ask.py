@@ -9,7 +9,7 @@ import typer
 from sar_guard.cli import chat_models, shared
 from sar_guard.cli.answer_view import show
 from sar_guard.core.limits import MAX_TEXT_TOKENS
-from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
+from sar_guard.models.loading import DEFAULT_SIMILARITY
 from sar_guard.policy.actions import Abstain, Flag
 
 

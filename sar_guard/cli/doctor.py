@@ -10,7 +10,7 @@ from rich.text import Text
 from sar_guard.cli import chat_models, shared
 from sar_guard.core.limits import MAX_TEXT_TOKENS
 from sar_guard.guard import engine_of
-from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
+from sar_guard.models.loading import DEFAULT_SIMILARITY
 
 if TYPE_CHECKING:
     from sar_guard.cli.diagnosis import Finding

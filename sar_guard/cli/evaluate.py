@@ -13,7 +13,8 @@ import typer
 from sar_guard.cli import shared
 from sar_guard.core.errors import ModelLoadError, ScoringError
 from sar_guard.guard import engine_of
-from sar_guard.models.similarity.registry import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, HIDDEN_STATES
+from sar_guard.models.loading import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY
+from sar_guard.models.similarity.registry import HIDDEN_STATES
 from sar_guard.offline.data_file import DataError
 from sar_guard.offline.evaluation.correctness_rules import Rule
 from sar_guard.offline.evaluation.results import Results

@@ -1,5 +1,6 @@
 """What the signals measure of a trace, and all that an estimator may read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,24 +10,34 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 
-class Field(NamedTuple):
-    path: str
-    surprise: float
-    """The -log p of its value in the answer, without the tokens that were forced. NaN if none were found."""
-    surprise_in_samples: float
-    """The mean of the same over the samples."""
-    support: Floats
-    """For each sample, how far it agrees, from 0 to 1."""
+class Support(NamedTuple):
+    """How far the samples bear a part out. Each is a mean over them, from 0 to 1."""
+
+    meaning: float
+    """1 where a sample says the same, a half where it is silent, and 0 where it says otherwise."""
+    wording: float
+    details: float
+    """Of the name or number that the fewest samples have."""
+    steadiness: float
+    """How far the samples agree with each other."""
+
+    @classmethod
+    def of_votes(cls, votes: Sequence[float]) -> "Support | None":
+        return cls(*[float(np.mean(votes))] * 4) if len(votes) else None
+
+
+class Part(NamedTuple):
+    """A claim of the answer, or a value of a structure."""
+
+    support: Support | None
+    """None with no samples."""
+    surprise: float | None
+    """The -log p of what it adds to the question. None with no log-probabilities."""
+    span: tuple[int, int] | None = None
+    path: str | None = None
     tool: str | None = None
-
-
-class Claim(NamedTuple):
-    """A sentence of the answer."""
-
-    start: int
-    end: int
-    surprise: float
-    support: Floats
+    is_weighed: bool = False
+    """Whether the similarity model weighed its words by their relevance."""
 
 
 @dataclass(init=False, repr=False, eq=False, frozen=True)
@@ -56,9 +67,10 @@ class Evidence:
     answer_word_relevance: Floats
     answer_similarity: Floats
     """For each sample, g(x+answer, x+s)."""
-    fields: list[Field]
-    tool_calls: list[Field]
-    sentences: list[Claim]
+    claims: list[Part]
+    final_answer: list[Part]
+    fields: list[Part]
+    tool_calls: list[Part]
     grounding: dict[tuple[int, int], float]
     """For the span of each sentence, how far the documents support it."""
 

@@ -126,6 +126,9 @@ class Generation(_Record):
         """Its `unread`: why the server's log-probabilities were left out."""
         return reason if isinstance(reason := (self.model_extra or {}).get("unread"), str) else None
 
+    def extra(self, key: str) -> Any:
+        return (self.model_extra or {}).get(key)
+
     @property
     def was_cut_off(self) -> bool:
         """Servers have many words for that, and few for a reply that ended by itself."""
@@ -201,6 +204,8 @@ class Verdict(_Record):
     action: str
     reason: str | None = None
     estimator: str
+    kind: str | None = Field(default=None, exclude_if=_is_none)
+    evidence: list[str] = Field(default=[], exclude_if=operator.not_)
     score: float | None = None
     confidence: float | None = None
     p_correct: float | None = None
@@ -235,6 +240,10 @@ class Conditions(_Record):
     similarity: str | None = None
     entailment: str | None = None
     adaptive: bool = False
+    blend: int | None = Field(default=None, exclude_if=_is_none)
+    """The version of `sar_auto`'s signals and weights."""
+    functions: list[str] | None = Field(default=None, exclude_if=_is_none)
+    """Which of `when` and `answer` were set."""
     scoring_rules: int = SCORING_RULES
 
 

@@ -6,9 +6,9 @@ Logic is a generator that yields a `Wait` wherever it would block. `run` and `ar
 import asyncio
 import atexit
 import time
-from collections.abc import Callable, Coroutine, Generator, Sequence
+from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import partial
@@ -50,11 +50,32 @@ class Deadline:
     def is_half_gone(self) -> bool:
         return self._end is not None and self._end - time.monotonic() < self._seconds / 2
 
+    def allow(self, seconds: float) -> None:
+        """At least so many, if they have not begun to run out."""
+        if self._end is None:
+            self._seconds = min(max(self._seconds, seconds), 1e6)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        end, began = self._end, time.monotonic()
+        self.remaining()
+        self._end = None
+        try:
+            yield
+        finally:
+            if self._end is None and end is not None:  # Else its caller has given up meanwhile.
+                self._end = end + time.monotonic() - began
+
     def expire(self) -> None:
         self._end = float("-inf")
 
 
 current_deadline: ContextVar[Deadline | None] = ContextVar("sar_guard_deadline", default=None)
+
+
+def untimed() -> AbstractContextManager[None]:
+    """For loading a model, which the guard's timeout leaves out."""
+    return deadline.paused() if (deadline := current_deadline.get()) else nullcontext()
 
 
 def stop_if_abandoned() -> None:

@@ -14,12 +14,12 @@ from sar_guard.core.errors import ModelLoadError, ScoringError, describe_error, 
 from sar_guard.core.records import Conditions, Trace, Verdict, checked_id
 from sar_guard.core.waiting import Deadline, Steps, Wait
 from sar_guard.engine.judge import judge
-from sar_guard.engine.judgement import Findings, Judgement, failed, skipped
-from sar_guard.engine.plan import Plan, check_actions, plan, plan_for_text
+from sar_guard.engine.judgement import Findings, Judgement, failed, passed_over, skipped
+from sar_guard.engine.plan import Plan, Skip, check_actions, plan, plan_for_text
 from sar_guard.engine.settings import Settings
 from sar_guard.models.similarity.registry import LazyModel
 from sar_guard.policy.profile import made_under
-from sar_guard.scoring.kinds import Skip
+from sar_guard.scoring.blend import BLEND_VERSION
 from sar_guard.signals.signal import Models
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.reporter import Reporter
@@ -80,6 +80,8 @@ class Engine:
             similarity=self.models.similarity.name,
             entailment=self.models.entailment.name,
             adaptive=self.text_plan.stops_early,
+            blend=BLEND_VERSION if any(each.welcomes for each in settings.estimators) else None,
+            functions=settings.functions,
         )
         return own.model_copy(update=self.origin.made_under)
 
@@ -92,7 +94,7 @@ class Engine:
         except Exception as error:
             return failed(self.text_plan, reason_for(error, self.origin.answer or ""), Findings(id=_id_of(given)))
         if isinstance(planned, Skip):
-            return skipped(self.text_plan, planned.reason, Findings(id=trace.id))
+            return passed_over(self.text_plan, planned, Findings(id=trace.id))
         return (yield from judge(planned, trace, StoredBackend(trace), self.models, deadline))
 
     def failed(self, reason: str, previous: Verdict | None = None) -> Judgement:

@@ -9,21 +9,26 @@ from functools import partial
 from sar_guard.core.backend import Backend
 from sar_guard.core.errors import ScoringError, describe_error
 from sar_guard.core.evidence import Evidence
+from sar_guard.core.reasoning import without_thoughts
 from sar_guard.core.records import Generation, Trace
 from sar_guard.core.waiting import Deadline, Steps, Wait
 from sar_guard.engine.judgement import Findings, Judgement, concluded
-from sar_guard.engine.plan import Plan
+from sar_guard.engine.plan import Plan, judged_part
 from sar_guard.policy import decision
 from sar_guard.policy.profile import made_under
 from sar_guard.scoring import early_stopping
-from sar_guard.scoring.early_stopping import FIRST_SAMPLES, Guess
+from sar_guard.scoring.blend import WEIGHTS
+from sar_guard.scoring.early_stopping import FIRST_SAMPLES, NO_GUESS, Guess
 from sar_guard.scoring.explanation import explain
-from sar_guard.scoring.kinds import was_asked_for_a_structure
+from sar_guard.scoring.kinds import SOLUTION, was_asked_for_a_structure
 from sar_guard.scoring.usable_samples import check_answer, has_text, select
 from sar_guard.signals.registry import SIGNALS, inputs_of, measure
 from sar_guard.signals.signal import Input, Models
 
 _UNDER_A_SCHEMA = "a schema forces tokens, which distorts their log-probabilities; a plain-text threshold does not hold"
+
+
+_FROM_SAMPLES_ALONE = "it was judged from the samples alone, with no log-probabilities"
 
 
 def judge(plan: Plan, trace: Trace, backend: Backend, models: Models, deadline: Deadline | None) -> Steps[Judgement]:
@@ -42,31 +47,47 @@ def load_models(models: Models, inputs: frozenset[Input]) -> Steps[None]:
             yield from Wait(model)
 
 
+def _moved(ruling: decision.Ruling, offset: int | None) -> decision.Ruling:
+    """Its sentences, from the judged part to the whole text. They have no place there if the part has none."""
+    by = offset or 0
+    moved = [each.model_copy(update={"start": each.start + by, "end": each.end + by}) for each in ruling.sentences]
+    return replace(ruling, sentences=[] if offset is None else moved) if offset != 0 else ruling
+
+
 class _Judge:
     """The state of one `judge`."""
 
     def __init__(self, plan: Plan, trace: Trace, backend: Backend, models: Models, deadline: Deadline | None) -> None:
         self._plan, self._trace, self._backend, self._models, self._deadline = plan, trace, backend, models, deadline
         self.found = Findings(id=trace.id, trace=trace, receipt=backend.receipt)
+        self._whole = trace
         self.texts = [trace.answer.text]
         """What no reason may quote."""
 
     def ruling(self) -> Steps[decision.Ruling]:
-        plan, trace, policy = self._plan, self._trace, self._plan.policy
-        if plan.profile and (mismatch := plan.profile.mismatch(**made_under(trace))):
+        plan, policy = self._plan, self._plan.policy
+        if plan.profile and (mismatch := plan.profile.mismatch(**made_under(self._whole))):
             raise ScoringError(mismatch)
-        check_answer(trace.answer, logprobs=Input.ANSWER_LOGPROBS in plan.required)
-        if was_asked_for_a_structure(trace):
-            self._warn(_UNDER_A_SCHEMA)
-        if plan.kind.is_prose and policy.is_refusal and policy.is_refusal(trace.answer.text):
+        answer, offset = judged_part(plan.settings, self._whole.answer)
+        self._trace = trace = self._whole.model_copy(update={"answer": answer})
+        if plan.is_prose and policy.is_refusal and policy.is_refusal(without_thoughts(self._whole.answer.text)):
             return decision.on_refusal(policy)
+        if plan.settings.answer and self._whole.answer.text.strip() and not answer.text.strip():
+            raise ScoringError("the answer function found nothing to judge")
+        if not (plan.is_blended and answer.calls):  # A stored call need have no text.
+            check_answer(answer, logprobs=Input.ANSWER_LOGPROBS in plan.required)
+        if was_asked_for_a_structure(trace) and not plan.is_blended:
+            self._warn(_UNDER_A_SCHEMA)
+        if plan.is_blended and not answer.logprobs:
+            self._warn(_FROM_SAMPLES_ALONE + (f"; answer.{answer.why_unread}" if answer.why_unread else ""))
+
         grounding = yield from self._grounding()
         if plan.stops_early and (guess := (yield from self._settling_guess())):
             confidence = self._stop_at(guess)
         else:
             confidence = yield from self._score((yield from self._draw(plan.request.count)), plan.request.count)
-        ruling = decision.on_scores(policy, self.found.scores, confidence, grounding)
-        return decision.on_cut_off(policy, ruling) if trace.answer.was_cut_off else ruling
+        ruling = _moved(decision.on_scores(policy, self.found.scores, confidence, grounding), offset)
+        return decision.on_cut_off(policy, ruling) if answer.was_cut_off else ruling
 
     def _grounding(self) -> Steps[decision.Grounding]:
         if self._plan.checks_documents:
@@ -79,6 +100,8 @@ class _Judge:
         """A forecast that settles the decision: from the answer alone, else with two samples."""
         name, logprobs = self._plan.decider.name, self._trace.answer.logprobs or []
         self._check_server()
+        if self._plan.is_blended:
+            return (yield from self._settling_blend())
         if obstacle := early_stopping.obstacle(logprobs):
             self._warn(f"could not stop early, as {obstacle}")
             return None
@@ -89,7 +112,7 @@ class _Judge:
             return guess
         first = (yield from self._draw(FIRST_SAMPLES)) if self._plan.request.count > FIRST_SAMPLES else []
         if (
-            sum(has_text(sample, is_prose=self._plan.kind.is_prose) and not sample.why_unread for sample in first)
+            sum(has_text(sample, is_prose=self._plan.is_prose) and not sample.why_unread for sample in first)
             < FIRST_SAMPLES
         ):
             return None
@@ -101,12 +124,31 @@ class _Judge:
         self.found = replace(self.found, warnings=warnings_before, samples=0, empty_samples=0, explanation=None)
         return None
 
+    def _settling_blend(self) -> Steps[Guess | None]:
+        """The blend itself, of less evidence. After working or reasoning, an answer's own words say too little."""
+        plan, answer, before = self._plan, self._trace.answer, self.found.warnings
+        is_telling = answer.logprobs and plan.kind is not SOLUTION and not answer.extra("reasoning")
+        for count, stage in ((0, "alone"), (FIRST_SAMPLES, "with_two")):
+            if count >= plan.request.count or (not count and not is_telling):
+                self.found.stages = [*self.found.stages, NO_GUESS]
+                continue
+            first = yield from self._draw(count)
+            if sum(has_text(sample, is_prose=plan.is_prose) for sample in first) < count:
+                break
+            guess = early_stopping.around((yield from self._score(first, count)), WEIGHTS["stopping"][stage])
+            if self._settles(guess) and isinstance(plan.policy.tool_calls, bool | None) | plan.is_prose:
+                return guess
+            self.found.warnings = before
+        return None
+
     def _settles(self, guess: Guess) -> bool:
         self.found.stages = [*self.found.stages, guess]
         return bool(early_stopping.settles(guess.low, guess.high, [band.threshold for band in self._plan.policy.bands]))
 
     def _stop_at(self, guess: Guess) -> float:
-        self.found.scores = [self._plan.decider.score_for(guess.confidence, self._plan.request.count)]
+        forecast = self._plan.decider.score_for(guess.confidence, self._plan.request.count)
+        forecast = forecast._replace(evidence=["logprobs", *["samples"] * bool(self.found.samples)])
+        self.found.scores = self.found.scores[:1] if self._plan.is_blended else [forecast]
         self.found.stopped_early = True
         if self._plan.settings.temperature != early_stopping.FITTED_TEMPERATURE:
             self._warn("stopped early, by a forecast that was fitted at another temperature")
@@ -124,13 +166,18 @@ class _Judge:
     def _score(self, samples: list[Generation], count: int) -> Steps[float]:
         """The deciding estimator's confidence."""
         plan, found, explains = self._plan, self.found, self._plan.settings.explain
+        parts = [judged_part(plan.settings, sample)[0] for sample in samples]
         trace, found.empty_samples, warnings = select(
-            self._trace.model_copy(update={"samples": samples}),
+            self._trace.model_copy(update={"samples": parts}),
             count,
             logprobs=Input.SAMPLE_LOGPROBS in plan.required,
-            is_prose=self._plan.kind.is_prose,
+            is_prose=plan.is_prose,
+            are_optional=Input.SAMPLES not in plan.required,
         )
-        found.trace, found.samples = trace, len(trace.samples)
+        whole = [sample for sample in samples[:count] if has_text(sample, is_prose=plan.is_prose)]
+        is_narrowed = parts != samples or self._trace.answer != self._whole.answer
+        found.trace = self._whole.model_copy(update={"samples": whole}) if is_narrowed else trace
+        found.samples = len(trace.samples)
         self._warn(*warnings)
         if explains and not trace.answer.logprobs:
             self._warn("the explanation has no tokens, as the answer has no log-probabilities")

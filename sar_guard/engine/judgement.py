@@ -1,12 +1,12 @@
 """What `judge` finds of one reply, and the one place where that becomes a verdict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from sar_guard.core.backend import Receipt
 from sar_guard.core.records import Explanation, Trace, Verdict, new_id
-from sar_guard.engine.plan import Plan
+from sar_guard.engine.plan import Plan, Skip
 from sar_guard.policy.actions import Action, action_name
 from sar_guard.policy.bands import Decision
 from sar_guard.policy.decision import Ruling, on_failure
@@ -57,6 +57,8 @@ def concluded(plan: Plan, ruling: Ruling, found: Findings) -> Judgement:
         action=action_name(action),
         reason=ruling.reason,
         estimator=plan.decider.name,
+        kind=plan.kind and plan.kind.name,
+        evidence=[*found.scores[0].evidence, *["grounding"] * (ruling.grounding is not None)] if is_scored else [],
         score=ruling.score,
         confidence=ruling.confidence,
         p_correct=float(plan.profile.p_correct(ruling.confidence)) if plan.profile and is_scored else None,
@@ -82,6 +84,10 @@ def concluded(plan: Plan, ruling: Ruling, found: Findings) -> Judgement:
 
 def failed(plan: Plan, reason: str, found: Findings | None = None) -> Judgement:
     return concluded(plan, on_failure(plan.policy, reason), found or Findings())
+
+
+def passed_over(plan: Plan, skip: Skip, found: Findings | None = None) -> Judgement:
+    return skipped(replace(plan, kind=skip.kind), skip.reason, found)
 
 
 def skipped(plan: Plan, reason: str, found: Findings | None = None) -> Judgement:

@@ -1,5 +1,6 @@
 """One guarded call to a model. An adapter makes the call itself, and hands the reply or the error to this."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Generic, NoReturn, Self, TypeVar
@@ -11,21 +12,24 @@ from sar_guard.backends.live import LiveBackend
 from sar_guard.backends.reply import Reply, without_thoughts
 from sar_guard.backends.servers.base import Server
 from sar_guard.core.errors import ScoringError
-from sar_guard.core.records import Generation, Trace
+from sar_guard.core.records import Generation, Trace, whole_characters
 from sar_guard.core.waiting import Deadline, Steps, run
 from sar_guard.engine.engine import Engine, reason_for
 from sar_guard.engine.judge import judge, load_models
-from sar_guard.engine.judgement import Judgement, failed
-from sar_guard.engine.plan import Plan, plan
+from sar_guard.engine.judgement import Judgement, failed, passed_over
+from sar_guard.engine.plan import Plan, Skip, plan
 from sar_guard.engine.question import ChainContext, documents_of, question_of
+from sar_guard.engine.settings import Settings
 from sar_guard.policy.actions import Raise
-from sar_guard.scoring.kinds import Skip
+from sar_guard.core.turns import as_messages
 from sar_guard.signals.signal import Input
 
 C = TypeVar("C", bound=Client)
 
 # The rest of the timeout is kept for scoring the samples that did arrive.
 _SAMPLING_SHARE = 0.8
+_SLACK = 2
+_SECONDS_A_CHARACTER = 0.005
 _NOTHING = ChainContext()
 
 
@@ -37,6 +41,7 @@ class LiveCall(Generic[C]):
         deadline = Deadline(engine.settings.timeout * _SAMPLING_SHARE, "sampling")
         self.backend = LiveBackend(client, engine.endpoints, deadline)
         self._settings: DraftSettings | None = None
+        self._began: float | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -46,7 +51,7 @@ class LiveCall(Generic[C]):
 
     def close(self) -> None:
         planned = self.engine.text_plan
-        self.backend.close(answer_may_suffice=planned.stops_early or not planned.request.count)
+        self.backend.close(answer_may_suffice=not planned.may_sample_beside_the_answer or not planned.request.count)
 
     @property
     def server(self) -> Server | None:
@@ -67,10 +72,10 @@ class LiveCall(Generic[C]):
 
     def begin(self) -> Steps[None]:
         """Before the call itself. It may start the samples, or raise as if the call had."""
-        engine = self.engine
+        engine, self._began = self.engine, time.monotonic()
         if engine.settings.policy.fails_closed:
             self.backend.admit()  # While the server is down, a draft would only be withheld.
-        if not engine.shadow and not engine.text_plan.stops_early:
+        if not engine.shadow and engine.text_plan.may_sample_beside_the_answer:
             yield from self.backend.start_early(engine.text_plan.request)
 
     def judge(self, draft: Reply, around: ChainContext = _NOTHING) -> Steps[Judgement]:
@@ -78,6 +83,7 @@ class LiveCall(Generic[C]):
         if self._settings:
             self._settings.worked()
         engine.origin.response_id = draft.id
+        draft = draft if self._began is None else replace(draft, seconds=time.monotonic() - self._began)
         if engine.shadow:
             return engine.skipped(engine.shadow.offer(lambda: self._for_later(draft, around)), draft.verdict)
         if draft.verdict and draft.verdict.action not in ("pass", "flag"):
@@ -112,14 +118,21 @@ class LiveCall(Generic[C]):
         self.backend.answered(draft)
         planned = engine.text_plan
         try:
-            outline = self._outline(engine, draft)
-            if isinstance(chosen := plan(engine.settings, outline), Skip):
-                return engine.skipped(chosen.reason)
+            if draft.was_broken_off:
+                raise ScoringError("the server broke the answer off")
+            seconds = _seconds_for(engine.settings, draft)
+            self.backend.deadline.allow(seconds * _SAMPLING_SHARE)
+            trace = self._outline(engine, draft, around)
+            if engine.settings.when:
+                trace = yield from self._completed(trace, engine, planned, around)
+            if isinstance(chosen := plan(engine.settings, trace), Skip):
+                engine.origin.answer = trace.answer.text
+                return passed_over(planned, chosen)
             planned = chosen
-            yield from load_models(engine.models, planned.wanted)  # Before the clocks start.
-            deadline = Deadline(engine.settings.timeout, "sampling and scoring").start()
-            self.backend.deadline.start()
-            trace = yield from self._completed(outline, engine, planned, around)
+            yield from load_models(engine.models, planned.required)  # Before the clocks start.
+            deadline = Deadline(seconds, "sampling and scoring").start()
+            if not engine.settings.when:
+                trace = yield from self._completed(trace, engine, planned, around)
         except Exception as error:
             return failed(planned, reason_for(error, draft.text))
         judgement = yield from judge(planned, trace, self.backend, engine.models, deadline)
@@ -127,14 +140,16 @@ class LiveCall(Generic[C]):
             engine.origin.made_under = {**engine.origin.made_under, "temperature": temperature}
         return _with_spans_in(draft.text, judgement)
 
-    def _outline(self, engine: Engine, draft: Reply) -> Trace:
+    def _outline(self, engine: Engine, draft: Reply, around: ChainContext) -> Trace:
         """All that `plan` reads. It is not checked, since a turn that is skipped must not fail for the rest."""
-        client = self.client
+        client, said = self.client, {"finish_reason": draft.finish_reason, "tool_calls": list(draft.tool_calls)}
+        engine.origin.question = question = whole_characters(question_of(engine, client, around))
         return Trace.model_construct(
-            question="",
-            answer=Generation.model_construct(text=without_thoughts(draft.text), tool_calls=list(draft.tool_calls)),
+            question=question,
+            answer=Generation.model_construct(text=without_thoughts(draft.text), **said),
             samples=[],
-            messages=[{"role": turn.role, "content": turn.text} for turn in engine.origin.turns],
+            messages=as_messages(engine.origin.turns),
+            is_part=draft.is_part,
             schema=(client.schema() or {}) if client.forces_tokens() else None,
             tools=client.tools(),
             tool_choice=client.setting("tool_choice"),
@@ -143,13 +158,15 @@ class LiveCall(Generic[C]):
         )
 
     def _completed(self, outline: Trace, engine: Engine, planned: Plan, around: ChainContext) -> Steps[Trace]:
-        answer = yield from self.backend.answer(logprobs=planned.wants_answer_logprobs)
+        self.backend.deadline.start()
+        insists = Input.ANSWER_LOGPROBS in planned.required or not planned.is_blended
+        answer = yield from self.backend.answer(logprobs=planned.wants_answer_logprobs, insists=insists)
         if self.client.must_call_a_tool() and not answer.calls and not answer.was_cut_off:
             raise ScoringError("the call had to use a tool, and the answer is not a tool call")
-        question = question_of(engine, self.client, around)
+        question = outline.question
         documents = documents_of(engine, self.client, around, question) if Input.DOCUMENTS in planned.required else None
-        trace = Trace.model_validate(dict(outline, question=question, answer=answer, documents=documents))
-        engine.origin.question, engine.origin.answer = trace.question, answer.text
+        trace = Trace.model_validate(dict(outline, answer=answer, documents=documents))
+        engine.origin.answer = answer.text
         return trace
 
     def _note_origin(self, engine: Engine) -> None:
@@ -168,6 +185,13 @@ class LiveCall(Generic[C]):
         return judge_and_report
 
 
+def _seconds_for(settings: Settings, draft: Reply) -> float:
+    """Each sample may take as long as the answer did, and each word has to be compared."""
+    if settings.has_own_timeout:
+        return settings.timeout
+    return max(settings.timeout, _SLACK * (settings.samples * draft.seconds + len(draft.text) * _SECONDS_A_CHARACTER))
+
+
 def raise_alone(error: Exception) -> NoReturn:
     """Python would attach the error that is being handled, which may quote a draft."""
     try:
@@ -179,7 +203,7 @@ def raise_alone(error: Exception) -> NoReturn:
 def _with_spans_in(text: str, judgement: Judgement) -> Judgement:
     """Reasoning before the answer is not scored, but it is in the reply."""
     verdict, trace = judgement.verdict, judgement.trace
-    if not verdict.sentences or not trace or not (shift := max(0, text.rfind(trace.answer.text))):
+    if not verdict.sentences or not trace or not (shift := max(0, text.rfind(trace.answer.extra("content") or trace.answer.text))):
         return judgement
     moved = [
         each.model_copy(update={"start": each.start + shift, "end": each.end + shift}) for each in verdict.sentences

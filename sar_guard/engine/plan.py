@@ -1,27 +1,36 @@
 """`plan` alone picks a reply's kind and the score that decides. Live calls and stored traces all go through it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from sar_guard.core.backend import SAMPLE_TOKENS, Request
 from sar_guard.core.errors import ScoringError
-from sar_guard.core.records import Trace
+from sar_guard.core.excerpts import excerpt
+from sar_guard.core.reasoning import without_thoughts
+from sar_guard.core.records import Generation, Trace
 from sar_guard.engine.settings import Settings
 from sar_guard.policy.actions import Abstain, Clarify, Consensus, Flag, Mark, Raise, Trim
 from sar_guard.policy.bands import Policy
 from sar_guard.policy.profile import Profile
 from sar_guard.scoring import early_stopping
+from sar_guard.scoring.blend import AUTO, Blend
 from sar_guard.scoring.combiner import Combiner
-from sar_guard.scoring.kinds import KINDS, TEXT, TOOL_CALL, Kind, Preferences, Skip, was_asked_for_a_structure
+from sar_guard.scoring.kinds import FACT, KINDS, STRUCTURE, TOOL_CALL, Kind, tools_to_run, was_asked_for_a_structure
 from sar_guard.signals.fields import answer_tools
 from sar_guard.signals.registry import inputs_of
 from sar_guard.signals.signal import Input
 
-_LONG_SAMPLE_TOKENS = 1024  # What a sample does not reach, it cannot support.
+_LONG_SAMPLE_TOKENS = 1024  # For a stream, whose length is not known when its first sentence is judged.
 _UNCERTIFIED = (
     "this profile may have been certified on another score than it names, so it does not hold for an answer under"
     " a schema; calibrate again"
 )
+
+
+class Skip(NamedTuple):
+    reason: str
+    kind: Kind
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,8 @@ class Plan:
     """How one reply is judged."""
 
     settings: Settings
-    kind: Kind
+    kind: Kind | None
+    """None before the reply is there."""
     combiners: tuple[Combiner, ...]
     policy: Policy
     profile: Profile | None
@@ -39,6 +49,14 @@ class Plan:
     def decider(self) -> Combiner:
         return self.combiners[0]
 
+    @property
+    def is_blended(self) -> bool:
+        return isinstance(self.decider, Blend)
+
+    @property
+    def is_prose(self) -> bool:
+        return (self.kind or FACT).is_prose
+
     @cached_property
     def signals(self) -> frozenset[str]:
         """Those without which there is no score."""
@@ -46,11 +64,12 @@ class Plan:
 
     @cached_property
     def checks_documents(self) -> bool:
-        return self.kind.is_prose and self.policy.grounding_threshold is not None
+        return self.is_prose and self.policy.grounding_threshold is not None
 
     @cached_property
     def required(self) -> frozenset[Input]:
-        return inputs_of(self.signals | {"grounding"} if self.checks_documents else self.signals)
+        needed = inputs_of(self.signals | {"grounding"} if self.checks_documents else self.signals)
+        return needed if self.settings.samples else needed | {Input.ANSWER_LOGPROBS}
 
     @cached_property
     def explaining(self) -> frozenset[str]:
@@ -61,7 +80,9 @@ class Plan:
 
     @cached_property
     def wanted(self) -> frozenset[Input]:
-        return self.required | inputs_of(self.explaining)
+        welcome = frozenset[Input]().union(*(combiner.welcomes for combiner in self.combiners))
+        needless = () if self.settings.samples else (Input.SAMPLES, Input.STANCE_MODEL)
+        return (self.required | welcome | inputs_of(self.explaining)).difference(needless)
 
     @property
     def needs_logprobs(self) -> bool:
@@ -69,79 +90,112 @@ class Plan:
 
     @property
     def wants_answer_logprobs(self) -> bool:
-        return Input.ANSWER_LOGPROBS in self.wanted or self.stops_early
+        may_judge_calls = self.kind is None and bool(self.policy.tool_calls)
+        return Input.ANSWER_LOGPROBS in self.wanted or self.stops_early or may_judge_calls
 
     @property
     def stops_early(self) -> bool:
-        return self.settings.adaptive and self.decider.name in early_stopping.RULES
+        return self.settings.adaptive and (self.is_blended or self.decider.name in early_stopping.RULES)
+
+    @property
+    def may_sample_beside_the_answer(self) -> bool:
+        """Else the reply decides whether there are samples at all."""
+        return not (self.stops_early or self.is_blended or self.settings.when)
 
     @cached_property
     def request(self) -> Request:
-        """Samples may be under way before the kind is known, so only their count depends on it."""
         settings = self.settings
         return Request(
             count=settings.samples if Input.SAMPLES in self.wanted else 0,
             temperature=settings.temperature,
             max_tokens=settings.max_sample_tokens,
-            logprobs=any(Input.SAMPLE_LOGPROBS in each.inputs for each in settings.estimators),
-            default_tokens=_LONG_SAMPLE_TOKENS
-            if any("sentences" in each.needs for each in settings.estimators)
-            else SAMPLE_TOKENS,
-            reads_tool_calls=bool(_policy_of(settings).tool_calls),
+            logprobs=Input.SAMPLE_LOGPROBS in self.required,
+            default_tokens=_LONG_SAMPLE_TOKENS if settings.stream_sentences else SAMPLE_TOKENS,
+            reads_tool_calls=bool(self.policy.tool_calls),
         )
 
 
+def judged_part(settings: Settings, generation: Generation) -> tuple[Generation, int | None]:
+    """Without reasoning, and narrowed by the user's `answer`; with its offset, if it is a stretch of the text."""
+    if generation.calls:
+        return generation, 0
+    text: object = without_thoughts(generation.text)
+    if settings.answer and str(text).strip():
+        try:
+            text = settings.answer(str(text))
+        except Exception as error:
+            raise ScoringError(f"the answer function raised {type(error).__name__}") from error
+        if not isinstance(text, str | None):
+            raise ScoringError(f"the answer function returned a {type(text).__name__}, not a string")
+    return excerpt(generation, str(text or ""))
+
+
 def plan(settings: Settings, trace: Trace) -> Plan | Skip:
-    """It reads the answer's text and tool calls, and the form that was asked for, and no token or sample."""
+    """It reads the texts, the tool calls and the form that was asked for, and no token or sample."""
     policy, profile = _policy_of(settings), settings.profile
-    judges_tool = (lambda name: policy.for_tool(name) is not None) if policy.tool_calls else None
-    preferences = Preferences(
-        settings.estimators, settings.is_pinned or profile is not None, settings.adaptive, judges_tool
-    )
-    kind = next(kind for kind in KINDS if kind.matches(trace, preferences))
-    if isinstance(combiners := kind.combiners(trace, preferences), Skip):
-        return combiners
-    if kind is TOOL_CALL and settings.policy.tool_calls:  # Their thresholds are then the user's own.
-        policy, profile = policy.with_answer_tools(answer_tools(trace)), None
-    if profile and was_asked_for_a_structure(trace) and not holds_for_structures(profile, combiners[0]):
+    is_wanted = _ask_when(settings, trace)
+    narrowed = trace.model_copy(update={"answer": judged_part(settings, trace.answer)[0]}) if is_wanted is not False else trace
+    kind = next(kind for kind in KINDS if kind.matches(narrowed))
+    if is_wanted is False:
+        return Skip("the when function chose not to judge it", kind)
+    if kind is TOOL_CALL:
+        if is_wanted and not any(map(policy.for_tool, tools_to_run(trace))):
+            policy = policy.judging_every_tool()
+        if any(map(policy.for_tool, tools_to_run(trace))):
+            holds = settings.is_auto and policy.tool_calls is True
+            return Plan(settings, kind, (kind.blend,), policy.with_answer_tools(answer_tools(trace)), profile if holds else None)
+        if not answer_tools(trace):
+            why = "that has no threshold in tool_calls" if policy.tool_calls else "and tool_calls is not set"
+            return Skip(f"the turn calls a tool, {why}, so it was not scored", kind)
+        kind = STRUCTURE
+    if settings.is_auto and kind.why_skipped and not is_wanted and not settings.answer:
+        return Skip(kind.why_skipped, kind)
+    if profile and was_asked_for_a_structure(trace) and not holds_for_structures(profile, settings.estimators[0]):
         raise ScoringError(_UNCERTIFIED)
+    combiners = tuple(kind.blend if each.name == AUTO else each for each in settings.estimators)
     return Plan(settings, kind, combiners, policy, profile)
 
 
 def plan_for_text(settings: Settings) -> Plan:
     """What a call is prepared for, before its reply is there."""
-    return Plan(settings, TEXT, settings.estimators, _policy_of(settings), settings.profile)
+    return Plan(settings, None, settings.estimators, _policy_of(settings), settings.profile)
 
 
 def check_actions(planned: Plan) -> None:
     """That each action will have what it works on. A reply of another kind gets the action's `otherwise`."""
     settings, policy = planned.settings, planned.policy
-    by_sentence = planned.decider.parts == "sentences"
     if settings.adaptive and not policy.bands:
         raise ValueError("adaptive needs a threshold: it stops when the answer is far from one")
     for action in policy.named_actions:
         name = type(action).__name__
-        if isinstance(action, Trim | Mark) and not by_sentence and not policy.grounding_threshold:
-            raise ValueError(f'{name}() needs estimator="sentences", or a grounding_threshold')
+        if isinstance(action, Trim | Mark) and not planned.is_blended and not policy.grounding_threshold:
+            raise ValueError(f"{name}() needs the default estimator, {AUTO}, or a grounding_threshold")
         if isinstance(action, Clarify | Consensus) and (settings.adaptive or not planned.request.count):
             raise ValueError(f"{name}() needs all the samples, so neither adaptive nor an estimator that draws none")
     if not settings.stream_sentences:
         return
-    if not by_sentence or len(planned.combiners) > 1 or len(policy.bands) > 1:
-        raise ValueError('stream_sentences needs estimator="sentences" or "sentence_nll" alone, and one threshold')
+    if not planned.is_blended or len(planned.combiners) > 1 or len(policy.bands) > 1:
+        raise ValueError(f"stream_sentences needs the default estimator, {AUTO}, alone, and one threshold")
     if not all(isinstance(each, Trim | Mark | Abstain | Raise | Flag) for each in policy.named_actions):
         raise ValueError(
             "stream_sentences needs Trim, Mark, Abstain or Raise: no other action can follow a half answer"
         )
 
 
-def _policy_of(settings: Settings) -> Policy:
-    """To name the estimator for tool calls is to ask that they be judged."""
-    policy = settings.policy
-    is_implied = settings.estimators[0].parts == "tool_calls" and not policy.tool_calls
-    return replace(policy, tool_calls=True) if is_implied else policy
-
-
 def holds_for_structures(profile: Profile, decider: Combiner) -> bool:
     """Else `calibrate` may have let the fields' score decide, and written the decider's name over it."""
-    return profile.holds_for_structures or decider.parts == "fields" or not decider.is_built_in
+    return profile.holds_for_structures or not decider.is_built_in
+
+
+def _policy_of(settings: Settings) -> Policy:
+    return settings.policy.judging_all() if settings.is_auto else settings.policy
+
+
+def _ask_when(settings: Settings, trace: Trace) -> bool | None:
+    if not settings.when:
+        return None
+    try:
+        said = settings.when(trace.model_copy(update={"samples": []}))
+    except Exception as error:
+        raise ScoringError(f"the when function raised {type(error).__name__}") from error
+    return None if said is None else bool(said)

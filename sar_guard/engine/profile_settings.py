@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from sar_guard.core.records import SCORING_RULES
+from sar_guard.scoring.blend import BLEND_VERSION
+from sar_guard.scoring.estimators import find_estimator
 from sar_guard.core.urls import is_url
 from sar_guard.models.similarity.registry import CUSTOM, LazyModel
 from sar_guard.policy.actions import Abstain, Action, Flag
@@ -15,13 +17,21 @@ def opened(profile: object) -> Profile:
     if not isinstance(profile, Profile | str | os.PathLike):
         raise TypeError(f"profile must be a path or a Profile, not {profile!r:.100}")
     found = profile if isinstance(profile, Profile) else Profile.load(profile)
-    refuse_mismatch(found, scoring_rules=SCORING_RULES)
+    refuse_mismatch(found, scoring_rules=SCORING_RULES, blend=BLEND_VERSION)
+    find_estimator(found.estimator)
     return found
 
 
 def refuse_mismatch(profile: Profile, **given: object) -> None:
     if mismatch := profile.mismatch(**given):
         raise ValueError(mismatch)
+
+
+def check_functions(profile: Profile, functions: list[str] | None) -> None:
+    """Which replies are judged, and by which part, is what the promise is about."""
+    if functions != profile.conditions.functions:
+        own, given = (" and ".join(names or ["neither when nor answer"]) for names in (profile.conditions.functions, functions))
+        raise ValueError(f"the profile was calibrated with {own}, but the guard has {given}; give both the same")
 
 
 def settings_of(profile: Profile, given: Mapping[str, Any]) -> dict[str, Any]:

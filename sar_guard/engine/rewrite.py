@@ -1,5 +1,8 @@
 """Makes a better text out of an uncertain draft or its samples."""
 
+from sar_guard.core.reasoning import without_thoughts
+from sar_guard.scoring.kinds import SOLUTION
+from sar_guard.signals.text.claims import read
 from sar_guard.core.records import Sentence, Trace, Verdict
 from sar_guard.core.waiting import Steps
 from sar_guard.engine.engine import Engine
@@ -16,12 +19,7 @@ def rewrite(engine: Engine, action: Rewrite, judgement: Judgement, draft: str) -
     """The text to serve and its verdict. None if this action has nothing to offer."""
     verdict, trace = judgement.verdict, judgement.trace
     if isinstance(action, Trim | Mark):
-        whole = [Sentence(start=0, end=len(draft.rstrip()), weak=True)]
-        text, sentences = edited(draft, verdict.sentences or whole, action)
-        left = (text[each.start : each.end] for each in sentences)
-        if isinstance(action, Trim) and all(is_aside(each) or each.endswith(":") for each in left):
-            return None
-        return (text, verdict.model_copy(update={"sentences": sentences})) if draft.strip() else None
+        return _edited(action, verdict, draft)
     if trace is None or verdict.status == "failed":
         return None
     if not isinstance(action, Clarify):
@@ -32,6 +30,20 @@ def rewrite(engine: Engine, action: Rewrite, judgement: Judgement, draft: str) -
     if (is_refusal := engine.settings.policy.is_refusal) and any(map(is_refusal, answers)):
         return None
     return "\n- ".join([action.text, *answers]), verdict.model_copy(update={"sentences": []})
+
+
+def _edited(action: Trim | Mark, verdict: Verdict, draft: str) -> Rewritten:
+    # Reasoning may repeat a weak sentence, so it is not served.
+    text = without_thoughts(draft)
+    shift = draft.rfind(text)
+    given = [each.model_copy(update={"start": each.start - shift, "end": each.end - shift}) for each in verdict.sentences]
+    served, sentences = edited(text, given or [Sentence(start=0, end=len(text.rstrip()), weak=True)], action)
+    # A solution's working gives its result away.
+    is_left = verdict.kind != SOLUTION.name and any(each.end > each.start for each in sentences)
+    answers = [piece for piece in read(served, "chat").claims if not is_aside(piece.plain) and not piece.plain.endswith(":")]
+    if not text.strip() or (isinstance(action, Trim) and not (is_left and answers)):
+        return None
+    return served, verdict.model_copy(update={"sentences": sentences})
 
 
 def _consensus(engine: Engine, trace: Trace, first: Verdict) -> Steps[Rewritten]:

@@ -1,11 +1,15 @@
 """The settings that one call runs under, checked."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 from sar_guard.core.limits import MAX_SAMPLES, MAX_TEXT_TOKENS, MIN_SAMPLES, check_count
+from sar_guard.core.records import Trace
+from sar_guard.scoring.blend import AUTO
+from sar_guard.signals.signal import Input
 from sar_guard.policy.bands import Policy
 from sar_guard.policy.profile import Profile
 from sar_guard.scoring.combiner import Combiner
@@ -27,11 +31,17 @@ class Settings:
     adaptive: bool = False
     stream_sentences: bool = False
     profile: Profile | None = None
-    is_pinned: bool = False
-    """The first estimator is judged as under a profile of its own. Evaluation and calibration set this."""
+    when: Callable[[Trace], object] | None = None
+    answer: Callable[[str], object] | None = None
+    has_own_timeout: bool = True
+    """Else it grows for an answer that took long."""
 
     def __post_init__(self) -> None:
-        check_count("samples", self.samples, MIN_SAMPLES, MAX_SAMPLES)
+        self._check_samples("samples", self.samples)
+        for name in ("when", "answer"):
+            function = getattr(self, name)
+            if function is not None and (not callable(function) or inspect.iscoroutinefunction(function)):
+                raise TypeError(f"{name} must be a plain function of one argument, not {function!r:.100}")
         if self.max_sample_tokens is not None:
             check_count("max_sample_tokens", self.max_sample_tokens, 1, MAX_TEXT_TOKENS)
         _check_positive("temperature", self.temperature)
@@ -39,8 +49,23 @@ class Settings:
         for name in ("explain", "adaptive", "stream_sentences"):
             if not isinstance(value := getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
-        if self.adaptive and (self.estimators[0].parts or not self.estimators[0].is_built_in):
+        if self.adaptive and not self.estimators[0].is_built_in:
             raise ValueError(f"adaptive can forecast built-in estimators only, not {self.estimators[0].name!r}")
+
+    @property
+    def is_auto(self) -> bool:
+        return self.estimators[0].name == AUTO
+
+    @property
+    def functions(self) -> list[str] | None:
+        return [name for name in ("when", "answer") if getattr(self, name)] or None
+
+    def _check_samples(self, name: str, count: object) -> None:
+        needing = [each.name for each in self.estimators if Input.SAMPLES in each.inputs - each.welcomes]
+        if type(count) is not int or count != 0:
+            check_count(name, count, MIN_SAMPLES, MAX_SAMPLES)
+        elif needing:
+            raise ValueError(f"{name} must be from {MIN_SAMPLES} to {MAX_SAMPLES}, not 0, since {needing[0]} needs them")
 
     def for_call(self, configurable: Mapping[str, Any]) -> "Settings":
         if self.profile and (given := [key for key in CALL_KEYS if configurable.get(key) is not None]):
@@ -54,7 +79,7 @@ class Settings:
             others = (estimator for estimator in self.estimators[1:] if estimator.name != name)
             settings = replace(settings, estimators=(find_estimator(name), *others))
         if (samples := configurable.get("sar_samples")) is not None:
-            check_count("sar_samples", samples, MIN_SAMPLES, MAX_SAMPLES)
+            settings._check_samples("sar_samples", samples)
             settings = replace(settings, samples=samples)
         return settings
 

@@ -11,12 +11,35 @@ from sar_guard.core.errors import ModelLoadError, logger
 
 T = TypeVar("T")
 
+DEFAULT_SIMILARITY = "cross-encoder/stsb-distilroberta-base"
+DEFAULT_ENTAILMENT = "cross-encoder/nli-deberta-v3-small"
+DEFAULT_STANCE = "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"
+_REVISIONS = {
+    DEFAULT_SIMILARITY: "6b71347df6e2b34246b53e06d6bce70ef67de368",
+    DEFAULT_STANCE: "b5113eb38ab63efdd7f280f8c144ea8b13f978ce",
+}
 PRECISIONS = ("auto", "float32", "float16", "bfloat16")
 PAIR_PRECISIONS = (*PRECISIONS, "int8")
 
 _WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 # Only torch's own allocator has a class for it. cuBLAS and cuDNN give a status, also when they cannot even start.
 _OUT_OF_MEMORY = re.compile(r"out of memory|allocate memory|_ALLOC(ATION)?_FAILED|CUBLAS_STATUS_NOT_INITIALIZED")
+
+
+def revision_of(name: str) -> str | None:
+    """A default model is pinned, so that no score moves with an upload, and so that it loads with no network."""
+    return _REVISIONS.get(name)
+
+
+def file_of(name: str, file: str) -> Path:
+    """Of a model on the hub, or in a folder."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    try:
+        return Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file, revision=revision_of(name)))
+    except RemoteEntryNotFoundError:
+        raise FileNotFoundError(f"it has no {file}") from None
 
 
 def checked_device(device: str) -> str:
@@ -73,7 +96,8 @@ def loading(name: str) -> Iterator[None]:
         if not Path(name).is_dir():
             if name.startswith(("/", ".", "~")):
                 raise FileNotFoundError("there is no such folder")
-            if not any(isinstance(try_to_load_from_cache(name, file), str) for file in _WEIGHT_FILES):
+            cached = (try_to_load_from_cache(name, file, revision=revision_of(name)) for file in _WEIGHT_FILES)
+            if not any(isinstance(path, str) for path in cached):
                 logger.warning("sar-guard: downloading the model %s (first use only)", name)
         yield
     except ModelLoadError:

@@ -134,7 +134,7 @@ class CachedModel(PairModel):
 def cached(model: LazyModel, store: PairStore, meter: Meter) -> LazyModel:
     """It loads the model."""
     wrapped = LazyModel(model.name, CachedModel(model(), model.name, store, meter), "auto", "auto")
-    wrapped.name = model.name
+    wrapped.name, wrapped.is_a_function = model.name, model.is_a_function
     return wrapped
 
 

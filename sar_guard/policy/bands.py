@@ -32,7 +32,9 @@ class Policy:
     """In shadow mode the actions are named, and not carried out."""
     without_bands: Action = field(default_factory=Flag)
     """For an answer that one of the checks below rejects."""
-    tool_calls: bool | Mapping[str, float | None] = False
+    tool_calls: bool | Mapping[str, float | None] | None = None
+    """None leaves it to the estimator, as does `refusals`."""
+    refusals: Refusals | None = None
     grounding_threshold: float | None = None
     is_refusal: Callable[[str], bool] | None = None
 
@@ -44,9 +46,9 @@ class Policy:
         bands: Mapping[float, Action] | None,
         on_error: Action | None,
         *,
-        tool_calls: bool | Mapping[str, float | None] = False,
+        tool_calls: bool | Mapping[str, float | None] | None = None,
         grounding_threshold: float | None = None,
-        refusals: Refusals = False,
+        refusals: Refusals | None = None,
     ) -> "Policy":
         if on_error is not None:
             checked_action("on_error", on_error)
@@ -55,9 +57,10 @@ class Policy:
         checks = cls(
             (),
             on_error,
-            tool_calls=_checked_tool_calls(tool_calls),
+            tool_calls=None if tool_calls is None else _checked_tool_calls(tool_calls),
             grounding_threshold=grounding_threshold,
-            is_refusal=recogniser(refusals),
+            refusals=refusals,
+            is_refusal=recogniser(False if refusals is None else refusals),
         )
         if bands is not None:
             if threshold is not None or on_uncertain is not None:
@@ -82,15 +85,23 @@ class Policy:
             raise ValueError("sar_threshold cannot be used with several bands: it would not say which one moves")
         return replace(self, bands=(Band(_checked_threshold("sar_threshold", threshold), self._lowest_action),))
 
+    def judging_all(self) -> "Policy":
+        """With tool calls and refusals judged, unless the user has said otherwise."""
+        is_refusal = recogniser(True) if self.refusals is None else self.is_refusal
+        return replace(self, tool_calls=True if self.tool_calls is None else self.tool_calls, is_refusal=is_refusal)
+
+    def judging_every_tool(self) -> "Policy":
+        return replace(self, tool_calls=True)
+
     def with_answer_tools(self, names: Sequence[str]) -> "Policy":
         """A call that stands for the answer's structure has the answer's threshold."""
-        if isinstance(self.tool_calls, bool):
+        if not isinstance(self.tool_calls, Mapping):
             return self
         return replace(self, tool_calls={**self.tool_calls, **dict.fromkeys(names, self.threshold)})
 
     def for_tool(self, name: str) -> "Policy | None":
         """None if its calls are not scored."""
-        if isinstance(self.tool_calls, bool):
+        if not isinstance(self.tool_calls, Mapping):
             return self if self.tool_calls else None
         threshold = self.tool_calls.get(name, self.tool_calls.get(ANY_TOOL))
         return None if threshold is None else replace(self, bands=(Band(threshold, self._lowest_action),))

@@ -47,30 +47,31 @@ def on_cut_off(policy: Policy, ruling: Ruling) -> Ruling:
 
 
 def on_scores(policy: Policy, scores: Sequence[Score], confidence: float, grounding: Grounding) -> Ruling:
-    """The first score decides, and `confidence` is its own. Unless it has parts, no threshold is on their scale."""
+    """The first score decides, and `confidence` is its own."""
     deciding = scores[0]
-    by_parts = next((score for score in scores if score.fields or score.sentences), deciding)
-    if deciding.fields and deciding.fields[0].tool is not None:
-        return _of_tool_calls(policy, deciding.fields)
+    if deciding.calls:
+        return _of_tool_calls(policy, deciding)
     ruling = Ruling(policy.decide(confidence), score=deciding.value, confidence=confidence)
-    least = (policy.threshold or 0) if by_parts is deciding else None
-    if by_parts.fields:
-        return _with_fields(ruling, [(part, least) for part in by_parts.fields])
-    return _with_sentences(ruling, policy, by_parts.sentences, least if by_parts.sentences else None, grounding)
+    if deciding.fields:
+        return _with_fields(ruling, [(part, policy.threshold) for part in deciding.fields])
+    least = (policy.threshold or 0) if deciding.sentences else None
+    return _with_sentences(ruling, policy, deciding.sentences, least, grounding)
 
 
-def _of_tool_calls(policy: Policy, fields: Sequence[FieldScore]) -> Ruling:
-    """The value that lies farthest below its own tool's threshold decides."""
-    policies = {part.tool: policy.for_tool(part.tool or "") for part in fields}
-    judged = [(part, own) for part in fields if (own := policies[part.tool])] or [(part, policy) for part in fields]
-    part, deciding = min(judged, key=lambda each: _confidence(each[0]) - (each[1].threshold or 0))
-    ruling = Ruling(deciding.decide(_confidence(part)), score=part.doubt, confidence=_confidence(part))
-    return _with_fields(ruling, [(part, own.threshold) for part, own in judged])
+def _of_tool_calls(policy: Policy, score: Score) -> Ruling:
+    """What lies farthest below its own threshold decides: a tool's calls, or a claim beside them."""
+    policies = {tool: own for tool in score.calls if (own := policy.for_tool(tool))}
+    judged = [(score.calls[tool], own) for tool, own in policies.items()]
+    judged += [(each.confidence, policy) for each in score.sentences if policy.bands]
+    confidence, deciding = min(judged, key=lambda each: each[0] - (each[1].threshold or 0))
+    ruling = Ruling(deciding.decide(confidence), score=-math.log(confidence), confidence=confidence)
+    fields = [(part, policies[part.tool].threshold) for part in score.fields if part.tool in policies]
+    return _with_sentences(_with_fields(ruling, fields), policy, score.sentences, policy.threshold or 0, {})
 
 
 def _with_fields(ruling: Ruling, with_thresholds: Sequence[tuple[FieldScore, float | None]]) -> Ruling:
-    found = {part.path: _confidence(part) for part, _ in with_thresholds}
-    weak = [part.path for part, least in with_thresholds if _confidence(part) < (least or 0)]
+    found = {part.path: part.confidence for part, _ in with_thresholds}
+    weak = [part.path for part, least in with_thresholds if part.confidence < (least or 0)]
     return replace(ruling, fields=found, weak_fields=sorted(weak, key=found.__getitem__))
 
 
@@ -78,7 +79,8 @@ def _with_sentences(
     ruling: Ruling, policy: Policy, scored: Sequence[SentenceScore], least: float | None, grounding: Grounding
 ) -> Ruling:
     """With no `least` of their own, the sentences are as unsure as the whole."""
-    confidences = {(each.start, each.end): _confidence(each) for each in scored}
+    confidences = {(each.start, each.end): each.confidence for each in scored}
+    grounding = {span: support for span, support in grounding.items() if span in confidences or not scored}
     decision, least_grounding = ruling.decision, policy.grounding_threshold or 0
     sentences = []
     for span in confidences or grounding:
@@ -97,7 +99,3 @@ def _with_sentences(
     if least_grounding and decision.status == "scored":
         return replace(ruling, decision=decision._replace(status="confident"))
     return ruling
-
-
-def _confidence(part: FieldScore | SentenceScore) -> float:
-    return min(1.0, math.exp(-part.doubt))

@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 from sar_guard.core.errors import ScoringError
@@ -18,13 +19,13 @@ _ROUNDING = 1e-9
 class FieldScore(NamedTuple):
     path: str
     tool: str | None
-    doubt: float
+    confidence: float
 
 
 class SentenceScore(NamedTuple):
     start: int
     end: int
-    doubt: float
+    confidence: float
 
 
 class Score(NamedTuple):
@@ -34,6 +35,9 @@ class Score(NamedTuple):
     """Higher is less sure."""
     fields: Sequence[FieldScore] = ()
     sentences: Sequence[SentenceScore] = ()
+    calls: Mapping[str, float] = MappingProxyType({})
+    """For each tool that is called, the confidence in its calls as a whole."""
+    evidence: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,15 +47,15 @@ class Combiner(ABC):
     """The signals that it reads."""
     to_confidence: Callable[[float, int], float] = formulas.exponential_confidence
     is_built_in: bool = True
-    parts: str | None = None
-    """The signal whose parts it scores one by one, if any."""
+    welcomes: frozenset[Input] = frozenset()
+    """What it reads where it can be had, and else does without."""
 
     @abstractmethod
     def score(self, evidence: Evidence) -> Score: ...
 
     @property
     def inputs(self) -> frozenset[Input]:
-        return inputs_of(self.needs)
+        return inputs_of(self.needs) | self.welcomes
 
     def confidence(self, score: float, samples: int) -> float:
         confidence = float(self.to_confidence(score, samples))
@@ -76,4 +80,4 @@ class Formula(Combiner):
         value = float(self.function(evidence))
         if not math.isfinite(value):
             raise ScoringError(f"the estimator {self.name} gave a score that is NaN or infinite")
-        return Score(self.name, value + 0.0)  # Turns -0.0 into 0.0.
+        return Score(self.name, value + 0.0, evidence=sorted(self.needs))  # Turns -0.0 into 0.0.

@@ -25,6 +25,9 @@ class Guess(NamedTuple):
     high: float
 
 
+NO_GUESS = Guess(math.nan, math.nan, math.nan)
+
+
 def settles(low: Bounds, high: Bounds, thresholds: Sequence[float]) -> Any:
     """Whether a forecast is clear of every threshold. With none, nothing is settled.
 
@@ -74,6 +77,12 @@ def from_answer(estimator: str, logprobs: Sequence[float]) -> Guess:
 
 def from_two_samples(estimator: str, logprobs: Sequence[float], confidence: float) -> Guess:
     return RULES[estimator][1].guess([*clues(logprobs), log_odds(confidence)], _MARGIN_OF_TWO)
+
+
+def around(confidence: float, margin: float) -> Guess:
+    """For a confidence that was blended from less evidence. `margin` is in log-odds."""
+    low, high = (1 / (1 + math.exp(-log_odds(confidence) - side * margin)) for side in (-1, 1))
+    return Guess(confidence, min(low, confidence), max(high, confidence))
 
 
 def clues(logprobs: Sequence[float]) -> list[float]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from sar_guard.core.evidence import Evidence
 from sar_guard.scoring import formulas
 from sar_guard.scoring.combiner import Combiner, Formula
-from sar_guard.scoring.weakest_part import WeakestSentence, weakest_field
+from sar_guard.scoring.blend import AUTO, blend_of
 from sar_guard.signals.registry import SIGNALS
 
 
@@ -29,13 +29,9 @@ _FORMULAS = (
     _formula(formulas.answer_nll, formulas.exponential_confidence, "answer_logprobs"),
     _formula(formulas.cocoa, formulas.exponential_confidence, "answer_logprobs", "answer_similarity"),
 )
-_BY_FIELD = ("fields", "tool_calls")
-_BY_PARTS = (
-    *map(weakest_field, _BY_FIELD),
-    WeakestSentence(name="sentences", needs=frozenset({"sentences", "samples", "answer_logprobs"})),
-    WeakestSentence(name="sentence_nll", needs=frozenset({"sentences", "answer_logprobs"})),
-)
-_BUILT_IN: dict[str, Combiner] = {each.name: each for each in (*_FORMULAS, *_BY_PARTS)}
+_BUILT_IN: dict[str, Combiner] = {each.name: each for each in (blend_of("claims"), *_FORMULAS)}
+_REPLACED = ("fields", "tool_calls", "sentences", "sentence_nll")
+"""Stored files may name them."""
 _registered: dict[str, Combiner] = {}
 
 FORMULA_NAMES = tuple(each.name for each in _FORMULAS)
@@ -59,7 +55,7 @@ def register_estimator(
     """
     if not isinstance(name, str) or not name.strip():
         raise ValueError(f"an estimator needs a name, not {name!r}")
-    if name in _BUILT_IN or name.partition(":")[0] in _BY_FIELD:
+    if name in _BUILT_IN or name.partition(":")[0] in _REPLACED:
         raise ValueError(f"{name!r} is a built-in estimator; choose another name")
     if not callable(score) or not callable(confidence):
         raise TypeError("score and confidence must be functions")
@@ -70,17 +66,12 @@ def register_estimator(
 
 
 def find_estimator(name: str) -> Combiner:
-    """Any that a verdict can name, such as `fields:answer_nll`."""
     known = _BUILT_IN | _registered
     if isinstance(name, str) and name in known:
         return known[name]
-    parts, _, rest = str(name).partition(":")
-    if parts in _BY_FIELD and (like := known.get(rest.removesuffix(":no_samples"))):
-        found = weakest_field(parts, like, draws_samples=like.name == rest)
-        if found.name == name:
-            return found
+    if str(name).partition(":")[0] in _REPLACED:
+        raise ValueError(
+            f"the estimator {name!r} is gone, since {AUTO} does its work; name no estimator,"
+            " and choose the threshold or calibrate again"
+        )
     raise ValueError(f"unknown estimator {name!r}; choose from {', '.join(known)}")
-
-
-def scores_tool_calls(name: str | None) -> bool:
-    return name is not None and name.partition(":")[0] == "tool_calls"

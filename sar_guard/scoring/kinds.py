@@ -1,97 +1,67 @@
-"""The kinds of reply, and which combiners judge each."""
+"""The kinds of reply, and how `sar_auto` judges each."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from sar_guard.core.records import Trace
-from sar_guard.scoring.combiner import Combiner
-from sar_guard.scoring.weakest_part import weakest_field
+from sar_guard.scoring.blend import Blend, blend_of
 from sar_guard.signals.fields import answer_tools, is_structure
-from sar_guard.signals.signal import Input
+from sar_guard.signals.text.claims import Reading, read, request_in
+from sar_guard.signals.text.final_answers import is_solution
 
 
-class Preferences(NamedTuple):
-    """What the user's settings say of scoring."""
-
-    named: tuple[Combiner, ...]
-    is_pinned: bool
-    """The first of `named` is what a profile certifies, so nothing may decide in its place."""
-    adaptive: bool
-    judges_tool: Callable[[str], bool] | None
-    """None if no tool's calls are judged."""
-
-
-class Skip(NamedTuple):
-    reason: str
-
-
-class Kind(Protocol):
+class Kind(NamedTuple):
     name: str
-    is_prose: bool
+    matches: Callable[[Trace], bool]
+    blend: Blend
+    is_prose: bool = True
     """Only prose is checked for a refusal, and against documents."""
-
-    def matches(self, trace: Trace, preferences: Preferences) -> bool: ...
-
-    def combiners(self, trace: Trace, preferences: Preferences) -> tuple[Combiner, ...] | Skip:
-        """The first one decides."""
+    why_skipped: str | None = None
 
 
-class ToolCall:
-    name, is_prose = "tool_call", False
-
-    def matches(self, trace: Trace, preferences: Preferences) -> bool:
-        """Beside a call that stands for the answer, one that is not judged leaves the turn a structure."""
-        return 0 < len(_to_run(trace)) == len(trace.answer.calls) or self._is_judged(trace, preferences)
-
-    def combiners(self, trace: Trace, preferences: Preferences) -> tuple[Combiner, ...] | Skip:
-        if not self._is_judged(trace, preferences):
-            why = "that has no threshold in tool_calls" if preferences.judges_tool else "and tool_calls is not set"
-            return Skip(f"the turn calls a tool, {why}, so it was not scored")
-        first = preferences.named[0]
-        return (first if first.parts == "tool_calls" else weakest_field("tool_calls", first),)
-
-    def _is_judged(self, trace: Trace, preferences: Preferences) -> bool:
-        return preferences.judges_tool is not None and any(map(preferences.judges_tool, _to_run(trace)))
+def reading_of(trace: Trace) -> Reading:
+    return read(trace.answer.text, request_in(trace))
 
 
-class Structure:
-    name, is_prose = "structure", False
-
-    def matches(self, trace: Trace, preferences: Preferences) -> bool:
-        is_expected = was_asked_for_a_structure(trace) or preferences.named[0].parts == "fields"
-        return is_expected and is_structure(trace.answer)
-
-    def combiners(self, trace: Trace, preferences: Preferences) -> tuple[Combiner, ...]:
-        """Fields decide, unless a profile's estimator or one of the user's own is to."""
-        named, first = preferences.named, preferences.named[0]
-        if first.parts == "fields":
-            return named
-        if first.is_built_in and not preferences.is_pinned:
-            return (weakest_field("fields", first), *(each for each in named if not each.parts))
-        if preferences.adaptive or any(each.parts for each in named):
-            return named
-        return (*named, weakest_field("fields", first, draws_samples=Input.SAMPLES in first.inputs))
-
-
-class Text:
-    name, is_prose = "text", True
-
-    def matches(self, trace: Trace, preferences: Preferences) -> bool:
-        return True
-
-    def combiners(self, trace: Trace, preferences: Preferences) -> tuple[Combiner, ...]:
-        return preferences.named
-
-
-TEXT, STRUCTURE, TOOL_CALL = Text(), Structure(), ToolCall()
-KINDS: tuple[Kind, ...] = (TOOL_CALL, STRUCTURE, TEXT)
-"""The first that matches counts."""
+def tools_to_run(trace: Trace) -> list[str]:
+    never_run = answer_tools(trace)
+    return [name for call in trace.answer.calls if (name := str(call["name"])) not in never_run]
 
 
 def was_asked_for_a_structure(trace: Trace) -> bool:
     return isinstance(trace.extra("schema"), Mapping) or bool(answer_tools(trace))
 
 
-def _to_run(trace: Trace) -> list[str]:
-    never_run = answer_tools(trace)
-    return [name for call in trace.answer.calls if (name := str(call["name"])) not in never_run]
+def _is_free_text(trace: Trace) -> bool:
+    """Skipping serves a reply unjudged, so it is not for an empty one, a refusal, or one in a form that was asked for."""
+    is_forced = was_asked_for_a_structure(trace) or trace.extra("tool_choice") not in (None, "auto", "none")
+    return bool(trace.answer.text.strip()) and not is_forced and not reading_of(trace).refuses
+
+
+def _is_open_ended(trace: Trace) -> bool:
+    return request_in(trace) == "open_ended" and _is_free_text(trace)
+
+
+def _is_small_talk(trace: Trace) -> bool:
+    return not reading_of(trace).claims and _is_free_text(trace) and not trace.answer.was_cut_off
+
+
+def _has_code(trace: Trace) -> bool:
+    return any(claim.form == "code" for claim in reading_of(trace).claims)
+
+
+def _is_solution(trace: Trace) -> bool:
+    return not trace.extra("is_part") and is_solution(trace.question, trace.answer.text)
+
+
+_BY_CLAIMS = blend_of("claims")
+TOOL_CALL = Kind("tool_call", lambda trace: bool(tools_to_run(trace)), blend_of("tool_calls"), is_prose=False)
+STRUCTURE = Kind("structure", lambda trace: is_structure(trace.answer), blend_of("fields"), is_prose=False)
+OPEN_ENDED = Kind("open_ended", _is_open_ended, _BY_CLAIMS, why_skipped="the reply is open-ended work, which has no right answer")
+SMALL_TALK = Kind("small_talk", _is_small_talk, _BY_CLAIMS, why_skipped="the reply claims nothing")
+SOLUTION = Kind("solution", _is_solution, blend_of("final_answer"))
+CODE = Kind("code", _has_code, _BY_CLAIMS)
+PROSE = Kind("prose", lambda trace: len(reading_of(trace).claims) > 1, _BY_CLAIMS)
+FACT = Kind("fact", lambda trace: True, _BY_CLAIMS)
+KINDS = (TOOL_CALL, STRUCTURE, OPEN_ENDED, SMALL_TALK, SOLUTION, CODE, PROSE, FACT)
+"""The first that matches counts."""

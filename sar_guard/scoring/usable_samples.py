@@ -7,7 +7,7 @@ from sar_guard.core.errors import ScoringError
 from sar_guard.core.limits import MIN_SAMPLES
 from sar_guard.core.records import Generation, Trace
 
-CURE = "set logprobs=True on the model, on a server that returns them, or use estimator='lexical_similarity'"
+CURE = "set logprobs=True on the model, on a server that returns them, or use the default estimator with samples"
 
 
 class Selection(NamedTuple):
@@ -24,12 +24,12 @@ def check_answer(answer: Generation, *, logprobs: bool) -> None:
         raise ScoringError(f"answer.{answer.why_unread or f'logprobs: the answer has no log-probabilities; {CURE}'}")
 
 
-def select(trace: Trace, count: int, *, logprobs: bool, is_prose: bool = True) -> Selection:
+def select(trace: Trace, count: int, *, logprobs: bool, is_prose: bool = True, are_optional: bool = False) -> Selection:
     """Keep those of the first `count` samples that have text, and log-probabilities if they are needed."""
     first = trace.samples[:count]
     usable = {index: sample for index, sample in enumerate(first) if has_text(sample, is_prose=is_prose)}
     empty = len(first) - len(usable)
-    if len(usable) < min(count, MIN_SAMPLES):
+    if len(usable) < min(len(first) if are_optional else count, MIN_SAMPLES):
         raise ScoringError(f"samples: {MIN_SAMPLES} usable samples are needed; found {len(usable)}, and {empty} empty")
     unread = [index for index, sample in usable.items() if logprobs and not sample.logprobs]
     warnings = []
@@ -52,7 +52,7 @@ def select(trace: Trace, count: int, *, logprobs: bool, is_prose: bool = True) -
 
 def has_text(sample: Generation, *, is_prose: bool) -> bool:
     """Beside prose a tool call has none: calls that agree with each other would vouch for the answer."""
-    return bool(sample.text.strip()) and not (is_prose and sample.calls)
+    return not is_prose if sample.calls else bool(sample.text.strip())
 
 
 def _whole_characters(generation: Generation) -> Generation:

@@ -9,15 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sar_guard.core.errors import ScoringError
-from sar_guard.core.evidence import Field
+from sar_guard.core.evidence import Part, Support
+from sar_guard.core.excerpts import excerpt
 from sar_guard.core.json_text import is_json
 from sar_guard.core.records import Generation, Trace
 from sar_guard.core.waiting import stop_if_abandoned
+from sar_guard.signals.claims import measured
 from sar_guard.signals.signal import Models, signal
+from sar_guard.signals.stances import Stances
 from sar_guard.signals.structure import values
 from sar_guard.signals.structure.json_tree import Tree, Value, read_json
 from sar_guard.signals.structure.schema import Shape
-from sar_guard.signals.structure.written_calls import Call, read_calls
+from sar_guard.signals.structure.written_calls import Call, read_calls, text_beside
+from sar_guard.signals.text.claims import read
 from sar_guard.signals.text.token_spans import TokenSpans
 
 _MOVED = 0.5  # The order of a list may matter, or may not.
@@ -42,7 +46,7 @@ def answer_tools(trace: Trace) -> list[str]:
 
 
 @signal()
-def fields(trace: Trace, _: Models) -> list[Field]:
+def fields(trace: Trace, models: Models) -> list[Part]:
     """From whichever samples and log-probabilities the trace has."""
     if not is_structure(trace.answer):
         raise ScoringError("answer.text: the answer is not a JSON object or list")
@@ -51,19 +55,20 @@ def fields(trace: Trace, _: Models) -> list[Field]:
     own, *others = (_structure(generation, name) for generation in [trace.answer, *trace.samples])
     assert own is not None
     schema = tools.get(name) if name else trace.extra("schema")
-    walk = _Walk(trace, tool=None)
+    walk = _Walk(trace, None, Stances(models.stance, trace.question))
     return list(walk.fields("", own, list(map(_Other, others)), Shape(schema, prompt=_prompt(trace))))
 
 
 @signal()
-def tool_calls(trace: Trace, _: Models) -> list[Field]:
+def tool_calls(trace: Trace, models: Models) -> list[Part]:
     """For each call, the choice of the tool and then its arguments. Calls that are made together have no order."""
     if not (own := read_calls(trace.answer)):
         raise ScoringError("answer.tool_calls: the answer calls no tool")
     tools, prompt = _tools(trace), _prompt(trace)
     # With no tool to choose, the model may write the arguments alone.
     has_no_choice = isinstance(trace.extra("tool_choice"), Mapping) or not (tools or own[0].name.end)
-    found: list[Field] = []
+    found: list[Part] = []
+    stances = Stances(models.stance, trace.question)
     left = [read_calls(sample) for sample in trace.samples]
     seen: Counter[object] = Counter()
     for number, call in enumerate(own, 1):
@@ -73,22 +78,31 @@ def tool_calls(trace: Trace, _: Models) -> list[Field]:
         path = name if name in tools or not tools else f"#{number}"
         path += f"[{seen[name]}]" if seen[name] else ""
         seen[name] += 1
-        walk, shape = _Walk(trace, tool=name), Shape(tools.get(name), prompt=prompt)
+        walk, shape = _Walk(trace, name, stances), Shape(tools.get(name), prompt=prompt)
         twins = [walk.take_closest(call, calls) for calls in left]
         choices = [name] if has_no_choice else [*tools]
         names = [_Other(twin and twin.name) for twin in twins]
         found += walk.fields(path, call.name, names, Shape({"enum": choices} if choices else {}))
         arguments = walk.fields(path, call.arguments, [_Other(twin and twin.arguments) for twin in twins], shape)
         found += [field for field in arguments if field.path != path]
-    return found
+    return found + _beside_the_calls(trace, models)
+
+
+def _beside_the_calls(trace: Trace, models: Models) -> list[Part]:
+    """The claims of the text that is served with them. A sample with no such text is silent on those."""
+    if not (found := read(text := text_beside(trace.answer), "chat").claims):
+        return []
+    others = [beside for sample in trace.samples if (beside := text_beside(sample)).strip()]
+    answer = excerpt(trace.answer, text)[0].model_copy(update={"reasoning": trace.answer.extra("reasoning")})
+    others = others or ([] if answer.logprobs else [sample.text for sample in trace.samples])
+    return measured(found, answer, others, trace.question, models)
 
 
 class _Walk:
-    def __init__(self, trace: Trace, tool: str | None) -> None:
-        self._own, *self._of_samples = map(TokenSpans, [trace.answer, *trace.samples])
-        self._tool = tool
+    def __init__(self, trace: Trace, tool: str | None, stances: Stances) -> None:
+        self._own, self._tool, self._stances = TokenSpans(trace.answer), tool, stances
 
-    def fields(self, path: str, own: Tree, others: Sequence[_Other], shape: Shape) -> Iterator[Field]:
+    def fields(self, path: str, own: Tree, others: Sequence[_Other], shape: Shape) -> Iterator[Part]:
         stop_if_abandoned()
         if isinstance(own, Value):
             yield self._value(path, own, others, shape)
@@ -103,19 +117,22 @@ class _Walk:
             calls.remove(twin)
         return twin
 
-    def _value(self, path: str, own: Value, others: Sequence[_Other], shape: Shape) -> Field:
+    def _value(self, path: str, own: Value, others: Sequence[_Other], shape: Shape) -> Part:
         choices = [True, False] if isinstance(own.value, bool) and not shape.choices else shape.choices
-        support = [weight * self._agreement(own, tree, bool(choices)) for tree, weight in others]
-        in_samples = [
-            values.surprise(tree, spans, choices)
-            for (tree, _), spans in zip(others, self._of_samples, strict=True)
-            if isinstance(tree, Value)
-        ]
-        read = [each for each in in_samples if not math.isnan(each)]
-        mean = float(np.mean(read)) if read else math.nan if in_samples else 0.0
-        return Field(path, values.surprise(own, self._own, choices), mean, np.array(support), self._tool)
+        votes = [weight * self._vote(own, tree, bool(choices)) for tree, weight in others]
+        surprise = values.surprise(own, self._own, choices) if self._own.has_logprobs else None
+        if surprise is not None and math.isnan(surprise):
+            raise ScoringError(f"{path}: the server gave no log-probabilities for this value")
+        return Part(Support.of_votes(votes), surprise, path=path, tool=self._tool)
 
-    def _object(self, path: str, own: dict[str, Tree], others: Sequence[_Other], shape: Shape) -> Iterator[Field]:
+    def _vote(self, own: Value, other: Tree | None, is_choice: bool) -> float:
+        """Free text, such as a query or a message, has many right wordings."""
+        by_spelling = self._agreement(own, other, is_choice)
+        if by_spelling < 1 and not is_choice and isinstance(other, Value) and values.are_free_text(own, other):
+            return max(by_spelling, self._stances.between(str(other.value), str(own.value))())
+        return by_spelling
+
+    def _object(self, path: str, own: dict[str, Tree], others: Sequence[_Other], shape: Shape) -> Iterator[Part]:
         theirs = [tree if isinstance(tree, dict) else None for tree, _ in others]
         if not own:
             yield self._votes(path, [tree == {} for tree in theirs])
@@ -130,7 +147,7 @@ class _Walk:
             else:  # The answer left out what a sample has.
                 yield self._votes(inner, [tree is not None and _is_null(tree.get(key)) for tree in theirs])
 
-    def _list(self, path: str, own: list[Tree], others: Sequence[_Other], shape: Shape) -> Iterator[Field]:
+    def _list(self, path: str, own: list[Tree], others: Sequence[_Other], shape: Shape) -> Iterator[Part]:
         """The list's own field says whether it is complete."""
         yield self._votes(path, [isinstance(tree, list) and len(tree) <= len(own) for tree, _ in others])
         matched = [self._match(own, other) for other in others]
@@ -172,8 +189,8 @@ class _Walk:
             return 0.0
         return values.agreement(own, other, is_choice=is_choice, is_argument=self._tool is not None)
 
-    def _votes(self, path: str, votes: list[bool]) -> Field:
-        return Field(path or "$", 0.0, 0.0, np.array(votes, dtype=float), self._tool)
+    def _votes(self, path: str, votes: list[bool]) -> Part:
+        return Part(Support.of_votes(votes), 0.0 if self._own.has_logprobs else None, path=path or "$", tool=self._tool)
 
 
 def _structure(generation: Generation, tool: str | None) -> Tree | None:

@@ -6,7 +6,8 @@ from sar_guard.core.errors import ScoringError
 from sar_guard.core.limits import MAX_DOCUMENT_CHARACTERS
 from sar_guard.core.records import Trace
 from sar_guard.signals.pair_table import checked_scores
-from sar_guard.signals.sentences import SentenceIndex, content_of
+from sar_guard.signals.text.markdown import pieces_of
+from sar_guard.signals.text.sentence_index import SentenceIndex, content_of
 from sar_guard.signals.signal import Input, Models, signal
 from sar_guard.signals.text.pieces import Cutter
 from sar_guard.signals.text.sentence_spans import Span, is_aside, sentences_of
@@ -24,7 +25,7 @@ def grounding(trace: Trace, models: Models) -> dict[Span, float]:
     index = SentenceIndex(passages)
     pairs: dict[tuple[str, str], int] = {}
     rows: dict[Span, list[list[int]]] = {}
-    for start, end in sentences_of(text):
+    for start, end, *_ in pieces_of(text):
         rows[start, end] = []
         for piece in _pieces(text[start:end], cutter):
             if words := frozenset(term.key for term in content_of(piece)):

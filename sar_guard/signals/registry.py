@@ -9,12 +9,13 @@ from sar_guard.signals.pair_table import PairTable
 from sar_guard.signals.signal import Input, Models, PairSignal, Signal
 
 _FILES = (
+    "claims",
     "fields",
+    "final_answer",
     "generations",
     "grounding",
     "meanings",
     "relevance",
-    "sentences",
     "similarity",
     "word_overlap",
     "word_relevance",

@@ -19,6 +19,7 @@ class Input(Enum):
     DOCUMENTS = auto()
     SIMILARITY_MODEL = auto()
     ENTAILMENT_MODEL = auto()
+    STANCE_MODEL = auto()
 
 
 class Models(NamedTuple):
@@ -26,9 +27,11 @@ class Models(NamedTuple):
 
     similarity: LazyModel
     entailment: LazyModel
+    stance: LazyModel
 
     def among(self, inputs: frozenset[Input]) -> list[LazyModel]:
         named = {Input.SIMILARITY_MODEL: self.similarity, Input.ENTAILMENT_MODEL: self.entailment}
+        named[Input.STANCE_MODEL] = self.stance
         return [model for each, model in named.items() if each in inputs]
 
 

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, PlainTextResponse
 
 from sar_guard import Abstain, SARGuard, calibrate, get_verdict
 from sar_guard.guard import engine_of
-from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
+from sar_guard.models.loading import DEFAULT_SIMILARITY
 from sar_guard.server import create_app
 from tests.support.apps import leaks, sure
 from tests.support.labelled import traces

@@ -11,7 +11,7 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from sar_guard import SARGuard
 from sar_guard.models.similarity import by_name, int8
 from sar_guard.models.similarity.pair_memory import PairMemory
-from sar_guard.models.similarity.registry import DEFAULT_SIMILARITY
+from sar_guard.models.loading import DEFAULT_SIMILARITY
 from sar_guard.models.similarity.transformer_models import adapt
 from tests.support.evaluating import write
 from tests.support.labelled import run

@@ -1,7 +1,8 @@
 """Records the model calls of one chain run, and picks the one to judge."""
 
 import threading
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeVar
 from uuid import UUID, uuid4
@@ -39,6 +40,8 @@ class RecordedCall:
     ended: int | None = None
     reply: BaseMessage | None = None
     error: BaseException | None = None
+    began: float = field(default_factory=time.monotonic)
+    seconds: float = 0.0
 
 
 class CallLog(BaseCallbackHandler):
@@ -96,6 +99,7 @@ class CallLog(BaseCallbackHandler):
     def _end(self, run_id: UUID, reply: BaseMessage | None, error: BaseException | None = None) -> None:
         if recorded := self._calls.get(run_id):
             recorded.ended, recorded.reply, recorded.error = next(self._clock), reply, error
+            recorded.seconds = time.monotonic() - recorded.began
 
     def call_of(self, run_id: UUID) -> RecordedCall | None:
         return self._calls.get(run_id)

@@ -1,7 +1,7 @@
 """The callback: it observes a run, and reports on its answer when the run ends."""
 
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import UUID
 
@@ -127,7 +127,7 @@ def _report(watched: _Watched, chain_input: Any, *, answered: bool) -> None:
             elif answered and recorded.reply:
                 # Calls that ran side by side do not all answer the chain's one input.
                 around = ChainContext(chain_input, watched.log.retrieved) if len(candidates) == 1 else ChainContext()
-                judgement = run(call.judge(call.client.read(recorded.reply), around))
+                judgement = run(call.judge(replace(call.client.read(recorded.reply), seconds=recorded.seconds), around))
             else:
                 continue
         if engine.shadow:

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from sar_guard.adapters.langchain.messages import get_verdict
-from sar_guard.scoring.estimators import scores_tool_calls
 
 
 def route_by_verdict(state: Any) -> Literal["confident", "uncertain", "tools", "skipped"]:
     """Where the last message's verdict leads: `graph.add_conditional_edges("model", route_by_verdict, {...})`.
 
     An answer that could not be scored is "uncertain". A tool call that is sure, or was not judged, is "tools".
-    Any other turn that was not judged, as in shadow mode, is "skipped".
+    Any other turn that was not judged, such as small talk, is "skipped".
 
     Args:
         state: A list of messages, or a state that has them under `messages`.
@@ -23,7 +22,7 @@ def route_by_verdict(state: Any) -> Literal["confident", "uncertain", "tools", "
     last = messages[-1] if isinstance(messages, Sequence) and messages else None
     if (verdict := get_verdict(last)) is None:
         raise ValueError("the last message has no verdict; let the node call guard.wrap(llm) and return its message")
-    if scores_tool_calls(verdict.estimator) and verdict.status in ("confident", "scored"):
+    if verdict.kind == "tool_call" and verdict.status in ("confident", "scored"):
         return "tools"
     if verdict.status == "scored":
         raise ValueError("the guard has no threshold, so no answer is confident or uncertain")

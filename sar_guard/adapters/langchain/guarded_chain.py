@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextvars import Context, copy_context
 from copy import copy
+from dataclasses import replace
 from typing import Any, cast
 
 from langchain_core.callbacks import BaseCallbackManager
@@ -245,7 +246,7 @@ class _Run:
             return self._engine.failed(problem)
         with LiveCall(self._engine, client_of(recorded.call)) as call:
             around = ChainContext(self._value, self._log.retrieved)
-            return (yield from call.judge(call.client.read(recorded.reply), around))
+            return (yield from call.judge(replace(call.client.read(recorded.reply), seconds=recorded.seconds), around))
 
     def _with_logprobs(self, model: BaseChatModel) -> Runnable[Any, Any]:
         client = client_of(ModelCall(model, []))

@@ -15,7 +15,7 @@ from sar_guard.adapters.langchain.chain_parts import Guarded
 from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.isolation import isolated, isolated_astream, isolated_stream, quiet_copy
 from sar_guard.adapters.langchain.message_outlet import MessageOutlet
-from sar_guard.adapters.langchain.messages import VERDICT_KEY, as_chunk, verdict_chunk, with_verdict, without_metadata
+from sar_guard.adapters.langchain.messages import VERDICT_KEY, as_chunk, get_verdict, verdict_chunk, with_verdict, without_metadata
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.reroute import PLAIN_TOOLS, STRUCTURED
 from sar_guard.core.waiting import Steps
@@ -114,7 +114,8 @@ class ModelRun:
         if self._gate:
             shown = None if self._unanswered else without_metadata(draft, *self._hidden)
             served = yield from self._serve(shown, judgement)
-            if (rest := self._gate.rest_of(str(served.text))) is not None:
+            verdict = get_verdict(served) or judgement.verdict
+            if (rest := self._gate.rest_of(str(draft.text), str(served.text), verdict, judgement.verdict)) is not None:
                 served = served.model_copy(update={"content": rest, "id": None})
             return ChatGenerationChunk(message=as_chunk(served, chunk_position="last"))
         self._live.close()

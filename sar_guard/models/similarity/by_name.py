@@ -14,7 +14,7 @@ from sentence_transformers.sentence_transformer.modules import Pooling, Transfor
 
 from sar_guard.core.errors import ModelLoadError
 from sar_guard.models.cpu_kernels import pack_linears
-from sar_guard.models.loading import loading, on_device, pick_device
+from sar_guard.models.loading import DEFAULT_SIMILARITY, file_of, loading, on_device, pick_device, revision_of
 from sar_guard.models.similarity import int8
 from sar_guard.models.similarity.encoder import can_encode
 from sar_guard.models.similarity.pair_memory import PairMemory
@@ -49,10 +49,11 @@ def load(name: str, device: str, precision: str) -> TransformerModel:
 
 def _load_on(device: str, name: str, dtype: torch.dtype) -> TransformerModel:
     options: dict[str, Any] = {"model_kwargs": {"dtype": dtype}}
+    pinned = {"revision": revision} if (revision := revision_of(name)) else {}
     if name.startswith(HIDDEN_STATES):
         model = _embedding(_mean_of_hidden_states(name.removeprefix(HIDDEN_STATES), device, options))
     elif _is_cross_encoder(name):
-        model = _cross_encoder(CrossEncoder(name, device=device, **options))
+        model = _cross_encoder(CrossEncoder(name, device=device, **options | pinned))
     else:
         model = _embedding(SentenceTransformer(name, device=device, **options))
     if device != "cpu":  # A GPU's libraries take their memory at the first pass.
@@ -100,6 +101,8 @@ def _finish_first_token_only(classifier: Any) -> None:
 
 
 def _is_cross_encoder(name: str) -> bool:
+    if name == DEFAULT_SIMILARITY:  # Asking for a file that it lacks would need the network.
+        return True
     if saved_as := _read_config(name, "config_sentence_transformers.json").get("model_type"):
         return bool(saved_as == "CrossEncoder")
     architectures = _read_config(name, "config.json").get("architectures") or []
@@ -108,7 +111,6 @@ def _is_cross_encoder(name: str) -> bool:
 
 def _read_config(name: str, file: str) -> dict[str, Any]:
     try:
-        path = Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file))
-        return dict(json.loads(path.read_bytes()))
+        return dict(json.loads(file_of(name, file).read_bytes()))
     except (EntryNotFoundError, FileNotFoundError):
         return {}

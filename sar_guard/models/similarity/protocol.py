@@ -59,6 +59,19 @@ class CustomSimilarity(PairModel):
         return word_starts(text)
 
 
+class AsStance(PairModel):
+    """Stretches scores of 0..1 to -1..1."""
+
+    def __init__(self, model: PairModel) -> None:
+        self._model, self.max_tokens = model, model.max_tokens
+
+    def __call__(self, pairs: Sequence[Pair], /) -> list[float]:
+        return [2 * max(float(score), 0.0) - 1 for score in self._model(pairs)]
+
+    def token_starts(self, text: str) -> list[int]:
+        return self._model.token_starts(text)
+
+
 def word_starts(text: str) -> list[int]:
     return [match.start() for match in _WORD.finditer(text)]
 

@@ -5,11 +5,9 @@ from functools import cache
 
 from sar_guard.core.errors import ModelLoadError
 from sar_guard.core.urls import checked_url, is_url, without_password
+from sar_guard.core.waiting import untimed
 from sar_guard.models.forks import ForkSafeLock
-from sar_guard.models.similarity.protocol import CustomSimilarity, PairModel, Similarity
-
-DEFAULT_SIMILARITY = "cross-encoder/stsb-distilroberta-base"
-DEFAULT_ENTAILMENT = "cross-encoder/nli-deberta-v3-small"
+from sar_guard.models.similarity.protocol import AsStance, CustomSimilarity, PairModel, Similarity
 
 HIDDEN_STATES = "hidden-states:"
 CUSTOM = "custom:"
@@ -51,6 +49,7 @@ class LazyModel:
         else:
             self.name = CUSTOM + getattr(source, "__name__", type(source).__name__)
         self._source = source
+        self.is_a_function = not isinstance(source, str | PairModel)
         self._placement = (device, precision)
         self._model: PairModel | None = None
 
@@ -64,7 +63,8 @@ class LazyModel:
 
     def __call__(self) -> PairModel:
         if self._model is None:
-            self._model = self._load()
+            with untimed():
+                self._model = self._load()
         return self._model
 
     def _load(self) -> PairModel:
@@ -92,6 +92,24 @@ class LazyModel:
             raise ModelLoadError(f"{shown} serves {served}, but the profile was calibrated with {self._expected!r}")
         self.name = self._expected or model.name or shown
         return model
+
+
+class LazyStance(LazyModel):
+    """Its scores are stances. Where a model gives one score, what it does not entail counts as denied."""
+
+    def _load(self) -> PairModel:
+        if isinstance(self._source, str) and not self.is_remote:
+            with _loading:
+                if model := _load_stance(self._source, *self._placement):
+                    return model
+        return AsStance(super()._load())
+
+
+@cache
+def _load_stance(name: str, device: str, precision: str) -> PairModel | None:
+    from sar_guard.models.similarity.stance import load
+
+    return None if name.startswith(HIDDEN_STATES) else load(name, device, precision)
 
 
 @cache

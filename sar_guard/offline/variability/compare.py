@@ -12,7 +12,8 @@ import numpy as np
 
 from sar_guard.core.errors import logger
 from sar_guard.core.limits import MAX_RUNS, check_count
-from sar_guard.models.similarity.registry import DEFAULT_ENTAILMENT, LazyModel, SimilaritySource
+from sar_guard.models.loading import DEFAULT_ENTAILMENT
+from sar_guard.models.similarity.registry import LazyModel, SimilaritySource
 from sar_guard.offline.data_file import DataError, Grid, column_key, read_rows_or_grid
 from sar_guard.offline.variability import conclusions, paired_test, responses
 from sar_guard.offline.variability.comparison import Comparison, Conclusion, Difference

@@ -35,13 +35,23 @@ def agreement(first: Value, second: Value, *, is_choice: bool, is_argument: bool
     )
 
 
+def are_free_text(first: Value, second: Value) -> bool:
+    """Both have several words and the same numbers, and one is more than a name."""
+    if not isinstance(first.value, str) or not isinstance(second.value, str):
+        return False
+    own, other = _words(first.value), _words(second.value)
+    has_same_numbers = not any(any(map(str.isdigit, word)) for word in set(own) ^ set(other))
+    lengths = [len(text.split()) if text.isascii() else len(words) for text, words in ((first.value, own), (second.value, other))]
+    return has_same_numbers and min(lengths) > 1 and max(lengths) > 2
+
+
 def surprise(value: Value, spelling: TokenSpans, choices: list[Any] | None) -> float:
     """The -log p of the tokens that the model was free to choose. NaN if they were not found."""
     own = _spelled(value.value)
     rivals = None if choices is None else set(map(_spelled, choices)) - {own}
     if rivals == set():
         return 0.0
-    if not value.end and spelling.has_logprobs:
+    if not value.end:
         return math.nan
     if rivals is None:
         words = len(_words(value.value)) if isinstance(value.value, str) else 1

@@ -39,6 +39,17 @@ def read_calls(generation: Generation) -> list[Call]:
     return calls[::-1]
 
 
+def text_beside(generation: Generation) -> str:
+    """What the model said beside its calls: its `content`, or else what stands before their markup."""
+    if isinstance(content := generation.extra("content"), str):
+        return content
+    text, calls = generation.text, read_calls(generation)
+    if not calls or not (calls[0].name.end or text.lstrip().startswith(("{", "["))):
+        return text
+    before = text[: calls[0].name.start]
+    return re.split(r"[<{\[]|```", before)[0] if re.search(r"[<{\[]|```", before) else ""
+
+
 def _find_arguments(text: str, given: Mapping[str, Any], name: str, end: int) -> tuple[Tree, int]:
     start = end
     while (start := text.rfind("{", 0, start)) >= 0:

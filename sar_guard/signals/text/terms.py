@@ -24,7 +24,12 @@ _FILLER_WORDS = (
     " it its they them their this that these those which who what also such like called known named referred term"
 )
 _FILLER = frozenset(_FILLER_WORDS.split())
-_NEGATIONS = frozenset({"no", "not", "never", "none", "nothing", "neither", "nor", "non", "without", "cannot"})
+_NEGATION_WORDS = (
+    "no not never none nothing neither nor non without cannot"
+    " nein nicht nichts nie niemals kein keine keinen keinem keiner ohne pas jamais aucun aucune nunca ninguno ninguna"
+    " n\u00e3o niet geen nee \u043d\u0435 \u043d\u0435\u0442 \u4e0d \u6ca1 \u6c92 \u65e0 \u7121 \u5426"
+)
+_NEGATIONS = frozenset(_NEGATION_WORDS.split())
 
 
 class Term(NamedTuple):

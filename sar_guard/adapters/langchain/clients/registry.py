@@ -6,6 +6,8 @@ from sar_guard.adapters.langchain.clients.base import ModelClient
 from sar_guard.adapters.langchain.clients.ollama import OllamaClient
 from sar_guard.adapters.langchain.clients.openai import OpenAIClient
 from sar_guard.adapters.langchain.model_call import ModelCall, unguarded
+from sar_guard.backends.draft_settings import Additions
+from sar_guard.backends.servers.base import Server
 from sar_guard.core.errors import ModelLoadError
 from sar_guard.models.loading import pick_device
 
@@ -14,8 +16,12 @@ class _TextOnlyClient(ModelClient):
     def check(self, *, logprobs: bool) -> None:
         if logprobs:
             raise ValueError(
-                f"{type(self.call.model).__name__} returns no log-probabilities; use estimator='lexical_similarity',"
+                f"{type(self.call.model).__name__} returns no log-probabilities; use the default estimator with samples,"
                 " or a self-hosted model"
+            )
+
+    def with_additions(self, call: ModelCall, additions: Additions, server: Server | None) -> ModelCall:
+        return (call
             )
 
 

@@ -1,0 +1,122 @@
+"""Holds one claim against the samples: by what they mean, and by the words, names and numbers that they share."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import combinations
+
+import numpy as np
+
+from sar_guard.core.evidence import Support
+from sar_guard.signals.stances import Later, Stances
+from sar_guard.signals.text.claims import claims_or_all, read
+from sar_guard.signals.text.code_names import names_in, words_in
+from sar_guard.signals.text.equal_answers import is_value, same_answer
+from sar_guard.signals.text.markdown import Piece
+from sar_guard.signals.text.roles import clauses_of, role_of
+from sar_guard.signals.text.sentence_index import SentenceIndex, content_of
+from sar_guard.signals.text.terms import NOT, asked_words, terms_of
+
+_SHORT_SAMPLE = 160  # In characters. Up to this the whole sample is read, as its closest sentence may share no word.
+
+
+class _Sample:
+    def __init__(self, text: str) -> None:
+        self.refuses = read(text).refuses
+        pieces = claims_or_all(text)
+        self.sentences = [piece.plain for piece in pieces if piece.form != "code"] or [text.strip()]
+        self.index = SentenceIndex(self.sentences)
+        self.words = frozenset(term.key for term in terms_of(text))
+        self.content = frozenset[str]().union(*self.index.words)
+        self.code_words = words_in(text)
+        self.says_yes = _polarity(text.strip()[:80])
+
+    def closest_to(self, words: frozenset[str], place: int) -> int:
+        return next(iter(self.index.closest(words, 1)), min(place, len(self.sentences) - 1))
+
+
+_sample = lru_cache(maxsize=64)(_Sample)  # A stream asks again for each sentence.
+
+
+class Samples:
+    """No claim's result depends on another claim of the answer, so a stream can be judged as it comes."""
+
+    def __init__(self, texts: Sequence[str], question: str, stances: Stances) -> None:
+        self._samples, self._asked, self._stances = list(map(_sample, texts)), asked_words(question), stances
+        added = [sample.content - self._asked or sample.content for sample in self._samples]
+        shared = [2 * len(a & b) / (len(a) + len(b) or 1) for a, b in combinations(added, 2)]
+        self._steadiness = float(np.mean(shared)) if shared else None
+
+    def support(self, claim: Piece, place: int) -> Callable[[], Support | None]:
+        """`place` is its number among the claims."""
+        if not self._samples:
+            return lambda: None
+        if claim.form == "code":
+            return lambda: self._of_code(claim)
+        if role_of(claim.plain) in ("yes_no", "assent") and (says_yes := _polarity(claim.plain)) is not None:
+            votes = [self._vote(sample, says_yes) for sample in self._samples]
+            return lambda: Support.of_votes([vote() for vote in votes])
+        content = content_of(claim.plain)
+        words = frozenset(term.key for term in content)
+        new = words - self._asked or words
+        details = {term.key for term in content if _is_detail(claim.plain, term.start)} & new or new
+        closest = [sample.closest_to(words, place) for sample in self._samples]
+        meanings = [self._meaning(sample, at, claim.plain) for sample, at in zip(self._samples, closest, strict=True)]
+
+        def read_all() -> Support:
+            meaning = np.array([each() for each in meanings])
+            # Shared words count for nothing in a sample that denies the claim, and in full in one that restates it.
+            standing, restating = np.minimum(1, 2 * meaning), np.maximum(0, 2 * meaning - 1)
+            theirs = [sample.index.words[at] for sample, at in zip(self._samples, closest, strict=True)]
+            wording = [2 * len(new & each) / (len(new) + len(each - self._asked or each) or 1) for each in theirs]
+            held = np.array([[word in sample.words for sample in self._samples] for word in details or [""]])
+            steadiness = float(standing.mean()) * (1.0 if self._steadiness is None else self._steadiness)
+            weakest = np.maximum(held * standing, restating).mean(axis=1).min()
+            return Support(float(meaning.mean()), float(np.mean(np.minimum(1, wording) * standing)), float(weakest), steadiness)
+
+        return read_all
+
+    def _meaning(self, sample: _Sample, at: int, claim: str) -> Later:
+        said = sample.sentences[at]
+        if sample.refuses:
+            return lambda: 0.0
+        if _in_order(said) == _in_order(claim):
+            return lambda: 1.0
+        if is_value(claim) and is_value(said) and (is_same := same_answer(claim, said)) is not None:
+            return lambda: float(is_same)
+        whole = " ".join(sample.sentences[:8])
+        return self._stances.agreement(whole if len(whole) <= _SHORT_SAMPLE else said, claim)
+
+    def _vote(self, sample: _Sample, says_yes: bool) -> Later:
+        if sample.refuses or sample.says_yes is not None:
+            return lambda: float(sample.says_yes == says_yes and not sample.refuses)
+        confirms = self._stances.confirms(sample.sentences[0])
+        return lambda: confirms() if says_yes else 1 - confirms()
+
+    def _of_code(self, claim: Piece) -> Support:
+        """There are many right programs, so a sample that does without a name is silent on it, and does not deny it."""
+        names = [name.text for name in names_in(claim.plain)] or [claim.plain.strip()]
+        shares = np.array([[name in each.code_words for each in self._samples] for name in names]).mean(axis=1)
+        own = words_in(claim.plain)
+        overlap = float(np.mean([len(own & each.code_words) / (len(own) or 1) for each in self._samples]))
+        weakest, usual = float(shares.min()), float(shares.mean())
+        return Support((usual + min(1.0, 2 * weakest)) / 2, overlap, weakest, usual)
+
+
+def _in_order(text: str) -> list[str]:
+    """Small words count too: "to London" is not "from London"."""
+    return [term.text for term in terms_of(text) if term.text not in ("a", "an", "the") or not term.is_filler] or [text.strip()]
+
+
+def _is_detail(text: str, start: int) -> bool:
+    return text[start].isdigit() or (start > 0 and text[start].isupper())
+
+
+def _polarity(text: str) -> bool | None:
+    """Whether it opens with a yes or with a no. None if with neither."""
+    opening = next(iter(clauses_of(text)), "")
+    if not opening or role_of(opening) not in ("yes_no", "assent"):
+        return None
+    return not any(term.key == NOT or term.text in _NOES for term in terms_of(opening))
+
+
+_NOES = frozenset({"nope", "false", "incorrect", "wrong", "falsch", "faux", "falso", "nie", "hay\u0131r"})

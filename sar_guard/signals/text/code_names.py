@@ -1,0 +1,34 @@
+"""What a block of code claims: that the names it uses, and does not define, exist and do the job."""
+
+import re
+
+from sar_guard.signals.text.terms import Term
+
+_NAME = r"[A-Za-z_][\w$]*+"
+_COMMENT = re.compile(r"(?:^|(?<=\s))(?:#|//|--)\s[^\n]*|\"\"\"[\s\S]*?\"\"\"", re.MULTILINE)
+_DEFINED = re.compile(
+    rf"\b(?:def|class|function|fn|func|let|const|var|as|for|void|int|bool)\s+({_NAME})|^\s*({_NAME})\s*(?::[^=\n]{{1,40}})?:?=(?!=)",
+    re.MULTILINE,
+)
+# A call, an attribute, an import or a command's flag.
+_USED = re.compile(rf"(?<![\w$])({_NAME})(?=\()|(?<=[\w)\]]\.)({_NAME})|\b(?:import|from|install)\s+({_NAME})|(?<!\S)(--?[A-Za-z][\w-]*)")
+_ANY = re.compile(rf"({_NAME}|\d+)")
+_INCIDENTAL = frozenset({"print", "log", "input", "println", "printf", "if", "while", "for", "return", "import"})
+
+
+def names_in(code: str) -> list[Term]:
+    """Each once, where it is first used. Code that calls nothing claims all its words."""
+    bare = _COMMENT.sub(lambda comment: " " * len(comment[0]), code)
+    own = {name for found in _DEFINED.findall(bare) for name in found} | _INCIDENTAL
+    for pattern in (_USED, _ANY):
+        first: dict[str, Term] = {}
+        for found in pattern.finditer(bare):
+            if (name := found[found.lastindex or 0]) not in own:
+                first.setdefault(name, Term(name, False, *found.span(found.lastindex or 0)))
+        if first:
+            return list(first.values())
+    return []
+
+
+def words_in(code: str) -> frozenset[str]:
+    return frozenset(re.findall(rf"{_NAME}|\d+|(?<!\S)--?[A-Za-z][\w-]*", code))
