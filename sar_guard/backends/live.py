@@ -10,12 +10,13 @@ from sar_guard.backends.fetcher import Fetcher
 from sar_guard.backends.flow_control import ServerDownError
 from sar_guard.backends.raw_values import RawValues
 from sar_guard.backends.reading import read_generation
-from sar_guard.backends.reply import Reply, has_unmarked_thoughts
+from sar_guard.backends.reply import Reply
 from sar_guard.backends.server_detection import caller_of, detect, endpoint_of
 from sar_guard.backends.servers.base import Server
 from sar_guard.core.backend import Receipt, Request
 from sar_guard.core.errors import ScoringError
 from sar_guard.core.limits import MIN_SAMPLES
+from sar_guard.core.reasoning import has_unmarked_thoughts
 from sar_guard.core.records import Generation
 from sar_guard.core.waiting import Deadline, Job, OutOfTimeError, Steps
 

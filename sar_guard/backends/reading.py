@@ -6,10 +6,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sar_guard.backends.reply import RawEntry, Reply, bytes_of, without_thoughts
+from sar_guard.backends.reply import RawEntry, Reply, bytes_of
 from sar_guard.core.alignment import GARBLED, Alignment, Entry, align, spelled_from_bytes
 from sar_guard.core.errors import ScoringError, describe_invalid
 from sar_guard.core.limits import MAX_TEXT_CHARACTERS
+from sar_guard.core.reasoning import without_thoughts
 from sar_guard.core.records import POSITIVE_LOGPROB, Generation, checked_logprob, is_positive_logprob
 
 INVENTED = (

@@ -1,15 +1,11 @@
 """A model's reply, in no framework's terms."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sar_guard.core.records import Verdict
 
-_THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
-# A template may have opened the tag already. A model ends the line behind it; a text that mentions it seldom does.
-_OPENED_THOUGHTS = re.compile(r"(?:(?!<think>).)*?</think>(?=[ \t]*\r?\n\s*\S)", re.DOTALL)
 _MAPPINGS = (dict, Mapping)  # The first is much quicker to test for.
 
 RawEntry = Mapping[str, Any]
@@ -54,21 +50,6 @@ def bytes_of(entry: RawEntry) -> bytes:
         return bytes(list(entry["bytes"]))
     except (KeyError, TypeError, ValueError):
         return str(entry.get("token")).encode(errors="replace")
-
-
-def without_thoughts(text: str) -> str:
-    """With no reasoning parser on the server, they come in the text."""
-    thoughts = "think>" in text and (_THOUGHTS.match(text) or _opened_thoughts(text))
-    return text[thoughts.end() :].lstrip() if thoughts else text
-
-
-def has_unmarked_thoughts(text: str) -> bool:
-    return "think>" in text and not _THOUGHTS.match(text) and bool(_opened_thoughts(text))
-
-
-def _opened_thoughts(text: str) -> re.Match[str] | None:
-    found = _OPENED_THOUGHTS.match(text)
-    return found if found and found[0].count("```") % 2 == 0 else None  # In a block of code, the tag is text.
 
 
 def stops_in(given: Any) -> Sequence[str]:

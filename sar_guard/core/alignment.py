@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from sar_guard.core.reasoning import ANSWER_CLOSINGS, ends_with_mark, may_close_thoughts
+
 GARBLED = "\ufffd"
 _SPACE_MARK = "\u2581"
 _PLAIN_WORD = re.compile(r"[\w.,;!?'-]+")
@@ -102,12 +104,15 @@ def _possible_ends(entries: list[_Joined], stops: Sequence[str]) -> Iterator[tup
         for stop in islice(re.finditer(f"(?=(?:{stopping}))", spelled), _MOST_STOPS_TRIED):
             yield _cut(entries, stop.start()), True
     yield entries, True
+    for closing in ANSWER_CLOSINGS:  # One may take many tokens.
+        if (start := spelled.rfind(closing)) >= 0:
+            yield _cut(entries, start), True
     # An end token has any spelling, so it is known by its place alone.
     behind: list[str] = []
     for count in range(1, min(_MOST_END_TOKENS, len(entries)) + 1):
         behind += entries[-count].token.split()
         if count == 1 or not any(map(_PLAIN_WORD.fullmatch, behind)):
-            yield entries[:-count], not any("think" in token.casefold() for token in behind)
+            yield entries[:-count], not may_close_thoughts(_spelled(entries[:-count]), _spelled(entries[-count:]))
 
 
 def _cut(entries: list[_Joined], characters: int) -> list[_Joined]:
@@ -191,6 +196,8 @@ def _outside_ascii(token: str) -> int:
 
 def _ends_reasoning(before: str) -> bool:
     """By a line break, or by a mark of any spelling."""
+    if ends_with_mark(before):
+        return True
     return "\n" in before[len(before.rstrip()) :] or not re.match(
         r"[\w.,;:!?'\"*(\u3002\uff0c\uff1a-]", before.rstrip()[-1]
     )

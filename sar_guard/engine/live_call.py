@@ -8,9 +8,10 @@ from sar_guard.backends.client import Client
 from sar_guard.backends.draft_settings import Additions, DraftSettings
 from sar_guard.backends.faults import Fault, without_output
 from sar_guard.backends.live import LiveBackend
-from sar_guard.backends.reply import Reply, without_thoughts
+from sar_guard.backends.reply import Reply
 from sar_guard.backends.servers.base import Server
 from sar_guard.core.errors import ScoringError
+from sar_guard.core.reasoning import without_thoughts
 from sar_guard.core.records import Generation, Trace
 from sar_guard.core.waiting import Deadline, Steps, run
 from sar_guard.engine.engine import Engine, reason_for

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special, stats
 
-from sar_guard.backends.reply import without_thoughts
 from sar_guard.core.evidence import Floats
 from sar_guard.core.limits import MAX_RUNS
+from sar_guard.core.reasoning import without_thoughts
 from sar_guard.models.similarity.protocol import PairModel
 from sar_guard.offline.data_file import DataError
 from sar_guard.offline.variability.items import Extractor, plain
