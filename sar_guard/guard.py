@@ -16,8 +16,14 @@ from sar_guard.engine import profile_settings
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.plan import check_actions, holds_for_structures
 from sar_guard.engine.settings import Settings, find_estimators
-from sar_guard.models.loading import PAIR_PRECISIONS, checked_device, checked_precision
-from sar_guard.models.loading import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, DEFAULT_STANCE
+from sar_guard.models.loading import (
+    DEFAULT_ENTAILMENT,
+    DEFAULT_SIMILARITY,
+    DEFAULT_STANCE,
+    PAIR_PRECISIONS,
+    checked_device,
+    checked_precision,
+)
 from sar_guard.models.similarity.registry import LazyModel, LazyStance, SimilaritySource
 from sar_guard.policy.actions import Action
 from sar_guard.policy.bands import Policy

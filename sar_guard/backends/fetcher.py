@@ -160,7 +160,11 @@ class Fetcher:
 
 
 def _is_fit(reply: Reply) -> bool:
-    is_short = len(without_thoughts(reply.text)) <= MAX_TEXT_CHARACTERS and min(len(reply.entries), len(without_thoughts(reply.text)) if not reply.tool_calls else MAX_TEXT_CHARACTERS) <= MAX_TEXT_TOKENS
+    is_short = (
+        len(without_thoughts(reply.text)) <= MAX_TEXT_CHARACTERS
+        and min(len(reply.entries), len(without_thoughts(reply.text)) if not reply.tool_calls else MAX_TEXT_CHARACTERS)
+        <= MAX_TEXT_TOKENS
+    )
     return is_short and whole_characters(reply.text) == reply.text
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sar_guard.backends.reply import RawEntry, Reply, bytes_of, without_thoughts
+from sar_guard.backends.reply import RawEntry, Reply, bytes_of
 from sar_guard.core.alignment import GARBLED, Alignment, Entry, align, spelled_from_bytes
 from sar_guard.core.errors import ScoringError, describe_invalid
 from sar_guard.core.limits import MAX_TEXT_CHARACTERS
+from sar_guard.core.reasoning import without_thoughts
 from sar_guard.core.records import POSITIVE_LOGPROB, Generation, checked_logprob, is_positive_logprob
 
 INVENTED = (
@@ -40,11 +41,13 @@ def read_generation(
     text = _answer_text(reply, listed, reads_tool_calls=reads_tool_calls)
     fields: dict[str, Any] = {"text": text, "finish_reason": reply.finish_reason}
     if reply.tool_calls:
-        fields["tool_calls"] = list(reply.tool_calls)
+        fields |= {"tool_calls": list(reply.tool_calls), "content": without_thoughts(reply.text)}
     if logprobs and text.strip() and len(text) <= MAX_TEXT_CHARACTERS:  # Too long is refused before aligning.
         try:
             aligned = _aligned(text, reply, stops)
-            fields |= {"tokens": [each.token for each in aligned], "logprobs": [each.logprob for each in aligned]}
+            fields |= _as_lists(aligned.entries)
+            if aligned.before and name == "answer" and not reply.is_part:
+                fields["reasoning"] = _as_lists(aligned.before)
         except _UnreadError as error:
             fields["unread"] = str(error)
     try:
@@ -69,7 +72,11 @@ def _answer_text(reply: Reply, listed: Sequence[RawEntry], *, reads_tool_calls: 
     return without_thoughts(text)
 
 
-def _aligned(text: str, reply: Reply, stops: Sequence[str]) -> list[Entry]:
+def _as_lists(entries: Sequence[Entry]) -> dict[str, list[Any]]:
+    return {"tokens": [each.token for each in entries], "logprobs": [each.logprob for each in entries]}
+
+
+def _aligned(text: str, reply: Reply, stops: Sequence[str]) -> Alignment:
     if not reply.entries:
         raise _UnreadError(NO_ENTRIES)
     if not (found := _by_the_best_spelling(text, reply.entries, stops)):
@@ -79,7 +86,7 @@ def _aligned(text: str, reply: Reply, stops: Sequence[str]) -> list[Entry]:
         raise _UnreadError(_NOT_SPELLED)
     if not text.isascii() and (missing or (missing is None and _has_lone_last_pieces(reply.entries))):
         raise _UnreadError(LOST_PIECES)
-    return found.entries
+    return found
 
 
 def _by_the_best_spelling(text: str, listed: Sequence[RawEntry], stops: Sequence[str]) -> Alignment | None:

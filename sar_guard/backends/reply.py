@@ -7,9 +7,6 @@ from typing import Any
 
 from sar_guard.core.records import Verdict
 
-_THOUGHTS = re.compile(r"\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
-# A template may have opened the tag already. A model ends the line behind it; a text that mentions it seldom does.
-_OPENED_THOUGHTS = re.compile(r"(?:(?!<think>).)*?</think>(?=[ \t]*\r?\n\s*\S)", re.DOTALL)
 _SPELLED_BYTES = re.compile(r"<0x[0-9A-F]{2}>|(?:bytes:)?(?:\\x[0-9a-f]{2})+")
 _MARKED_SPACES = str.maketrans("\u0120\u010a\u0109", " \n\t")  # As a byte-level vocabulary lists them.
 _MAPPINGS = (dict, Mapping)  # The first is much quicker to test for.
@@ -61,21 +58,6 @@ def bytes_of(entry: RawEntry) -> bytes:
     if _SPELLED_BYTES.fullmatch(token):
         return bytes.fromhex("".join(re.findall("x(..)", token)))
     return token.translate(_MARKED_SPACES).encode(errors="replace")
-
-
-def without_thoughts(text: str) -> str:
-    """With no reasoning parser on the server, they come in the text."""
-    thoughts = "think>" in text and (_THOUGHTS.match(text) or _opened_thoughts(text))
-    return text[thoughts.end() :].lstrip() if thoughts else text
-
-
-def has_unmarked_thoughts(text: str) -> bool:
-    return "think>" in text and not _THOUGHTS.match(text) and bool(_opened_thoughts(text))
-
-
-def _opened_thoughts(text: str) -> re.Match[str] | None:
-    found = _OPENED_THOUGHTS.match(text)
-    return found if found and found[0].count("```") % 2 == 0 else None  # In a block of code, the tag is text.
 
 
 def stops_in(given: Any) -> Sequence[str]:

@@ -38,10 +38,11 @@ def show(answer: str, verdict: Verdict) -> None:
 
 def _summary(verdict: Verdict) -> Text:
     summary = Text.assemble((verdict.status, _STATUS_STYLES.get(verdict.status, "bold")))
-    if verdict.confidence is None:
+    if verdict.confidence is None or verdict.score is None:
         summary.append(f": {printable(verdict.reason or '')}")
     else:
         summary.append(f": confidence {verdict.confidence:.2f}")
         summary.append("" if verdict.threshold is None else f", threshold {verdict.threshold:g}")
         summary.append(f" ({verdict.estimator} {verdict.score:.2f}, {verdict.samples} samples)", "dim")
+        summary.append(f"; {printable(verdict.reason)}" if verdict.reason else "")
     return summary.append("; the answer was withheld") if verdict.action == "abstain" else summary

@@ -37,7 +37,7 @@ def calibrate(
     estimator: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME", help="sar, or a log's own, by default. Repeat it, or say auto, to choose the best."
+            metavar="NAME", help="sar_auto, or a log's own, by default. Repeat it, or say auto, to choose the best."
         ),
     ] = None,
     adaptive: shared.Adaptive = False,

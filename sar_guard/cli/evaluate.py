@@ -19,6 +19,7 @@ from sar_guard.offline.data_file import DataError
 from sar_guard.offline.evaluation.correctness_rules import Rule
 from sar_guard.offline.evaluation.results import Results
 from sar_guard.offline.trace_file import Row
+from sar_guard.scoring.blend import AUTO
 from sar_guard.scoring.estimators import FORMULA_NAMES
 from sar_guard.signals.signal import Input
 
@@ -79,7 +80,7 @@ def evaluate(
         "device": device,
         "precision": precision,
     }
-    engine = engine_of(shared.checked_guard(estimator or list(FORMULA_NAMES), explain=explain, **scoring))
+    engine = engine_of(shared.checked_guard(estimator or [AUTO, *FORMULA_NAMES], explain=explain, **scoring))
     if compare_similarity and Input.SIMILARITY_MODEL not in engine.text_plan.required:
         shared.refuse("--compare-similarity needs an estimator that uses a similarity model, such as sar")
     if len({path.resolve() for path in traces}) < len(traces):

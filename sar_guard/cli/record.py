@@ -80,7 +80,7 @@ def record(
     if base_url is not None:
         chat_models.check_url(base_url)
     guard = shared.checked_guard(
-        None,
+        ["sar"],  # Its samples have log-probabilities, so that every estimator can read the traces.
         samples=samples,
         temperature=temperature,
         max_sample_tokens=max_tokens,

@@ -34,7 +34,9 @@ def serve(
     max_sample_tokens: Annotated[int | None, _option("N", "Where a sample is cut off.")] = None,
     adaptive: Annotated[bool | None, typer.Option(help="Use fewer samples where the threshold is far.")] = None,
     explain: Annotated[bool | None, typer.Option(help="Put the tokens and the samples in the verdict.")] = None,
-    tool_calls: Annotated[list[str] | None, _option("NAME=X", "A tool's threshold; * is any. Repeat it.")] = None,
+    tool_calls: Annotated[
+        list[str] | None, _option("NAME=X", "A tool's threshold; * is any; none judges no call.")
+    ] = None,
     grounding_threshold: Annotated[float | None, _option("X", "Check answers against the prompt's text.")] = None,
     refusals: Annotated[bool | None, typer.Option(help="Treat the model's \"I don't know\" as uncertain.")] = None,
     server: chat_models.ServerName = None,

@@ -22,10 +22,12 @@ from sar_guard.offline.trace_file import NotJSONLinesError, Row, read_rows
 
 Estimators = Annotated[
     list[str] | None,
-    typer.Option("--estimator", metavar="NAME", help="sar by default. Repeat it for more; the first decides."),
+    typer.Option("--estimator", metavar="NAME", help="sar_auto by default. Repeat it for more; the first decides."),
 ]
 _SIMILARITY = typer.Option(metavar="NAME", help="A cross-encoder or embedding model, by hub name, folder or URL.")
-_SAMPLES = typer.Option(metavar="K", help=f"How many samples count, {MIN_SAMPLES} to {MAX_SAMPLES}; 5 by default.")
+_SAMPLES = typer.Option(
+    metavar="K", help=f"How many samples count, {MIN_SAMPLES} to {MAX_SAMPLES}, or 0; 5 by default."
+)
 SimilarityName = Annotated[str, _SIMILARITY]
 Samples = Annotated[int, _SAMPLES]
 # Where a profile or a log may hold the setting, one that is left out differs from the default.

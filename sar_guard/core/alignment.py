@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from sar_guard.core.reasoning import ANSWER_CLOSINGS, ends_with_mark, may_close_thoughts
+
 GARBLED = "\ufffd"
 _SPACE_MARK = "\u2581"
 _PLAIN_WORD = re.compile(r"[\w.,;!?'-]+")
@@ -27,6 +29,8 @@ class Alignment(NamedTuple):
     """They spell the text, but for space at its ends. A split character keeps its whole log-probability."""
     lists_its_end: bool = False
     """An entry stands behind the text."""
+    before: Sequence[Entry] = ()
+    """Those of the reasoning."""
     continues_prose: bool = False
     """The text is only the end of a longer sentence, so the entries may be those of the reasoning alone."""
 
@@ -58,7 +62,9 @@ def align(text: str, entries: Sequence[Entry], stops: Sequence[str], *, is_exact
             return aligned
         if may_follow_reasoning and not after_reasoning:
             is_marked = found[0].pieces > 1 or _ends_reasoning(before + _space_before(kept[-len(found)].token))
-            after_reasoning = aligned._replace(continues_prose=not is_marked)
+            after_reasoning = aligned._replace(
+                before=[Entry(*each[:2]) for each in kept[: -len(found)]], continues_prose=not is_marked
+            )
     return after_reasoning
 
 
@@ -102,13 +108,19 @@ def _possible_ends(entries: list[_Joined], stops: Sequence[str]) -> Iterator[tup
         for stop in islice(re.finditer(f"(?=(?:{stopping}))", spelled), _MOST_STOPS_TRIED):
             yield _cut(entries, stop.start()), True
     yield entries, True
+    for closing in ANSWER_CLOSINGS:  # One may take many tokens.
+        if (start := spelled.rfind(closing)) >= 0:
+            yield _cut(entries, start), True
     # An end token has any spelling, so it is known by its place alone.
     behind: list[str] = []
     for count in range(1, min(_MOST_END_TOKENS, len(entries)) + 1):
         behind += entries[-count].token.split()
         is_prose = any(map(_PLAIN_WORD.fullmatch, behind))
         if count == 1 or not is_prose:
-            yield entries[:-count], not is_prose and not any("think" in token.casefold() for token in behind)
+            yield (
+                entries[:-count],
+                not is_prose and not may_close_thoughts(_spelled(entries[:-count]), _spelled(entries[-count:])),
+            )
 
 
 def _cut(entries: list[_Joined], characters: int) -> list[_Joined]:
@@ -192,6 +204,8 @@ def _outside_ascii(token: str) -> int:
 
 def _ends_reasoning(before: str) -> bool:
     """By a line break, or by a mark of any spelling."""
+    if ends_with_mark(before):
+        return True
     return "\n" in before[len(before.rstrip()) :] or not re.match(
         r"[\w.,;:!?'\"*(\u3002\uff0c\uff1a-]", before.rstrip()[-1]
     )

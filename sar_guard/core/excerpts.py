@@ -17,7 +17,9 @@ def excerpt(generation: Generation, part: str) -> tuple[Generation, int | None]:
         spelled = "".join(generation.tokens)
         first = start + (len(spelled) - len(spelled.lstrip())) - (len(text) - len(text.lstrip()))
         ends = list(accumulate(map(len, generation.tokens)))
-        inside = [at for at, end in enumerate(ends) if end > first and end - len(generation.tokens[at]) < first + len(part)]
+        inside = [
+            at for at, end in enumerate(ends) if end > first and end - len(generation.tokens[at]) < first + len(part)
+        ]
         cuts = [0, *(min(ends[at] - first, len(part)) for at in inside)]
         changes["tokens"] = [part[begin:end] for begin, end in zip(cuts, cuts[1:], strict=False)]
         changes["logprobs"] = [generation.logprobs[at] for at in inside]

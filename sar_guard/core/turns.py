@@ -16,7 +16,9 @@ def last_user_turn(turns: Sequence[Turn]) -> str:
 
 def as_messages(turns: Sequence[Turn]) -> list[dict[str, str]]:
     """As a trace has them, in OpenAI's form."""
-    return [{"role": {"human": "user", "ai": "assistant"}.get(turn.role, turn.role), "content": turn.text} for turn in turns]
+    return [
+        {"role": {"human": "user", "ai": "assistant"}.get(turn.role, turn.role), "content": turn.text} for turn in turns
+    ]
 
 
 def last_user_text(messages: Sequence[Any] | None) -> str | None:

@@ -9,10 +9,12 @@ from sar_guard.backends.client import Client
 from sar_guard.backends.draft_settings import Additions, DraftSettings
 from sar_guard.backends.faults import Fault, without_output
 from sar_guard.backends.live import LiveBackend
-from sar_guard.backends.reply import Reply, without_thoughts
+from sar_guard.backends.reply import Reply
 from sar_guard.backends.servers.base import Server
 from sar_guard.core.errors import ScoringError
+from sar_guard.core.reasoning import without_thoughts
 from sar_guard.core.records import Generation, Trace, whole_characters
+from sar_guard.core.turns import as_messages
 from sar_guard.core.waiting import Deadline, Steps, run
 from sar_guard.engine.engine import Engine, reason_for
 from sar_guard.engine.judge import judge, load_models
@@ -21,7 +23,6 @@ from sar_guard.engine.plan import Plan, Skip, plan
 from sar_guard.engine.question import ChainContext, documents_of, question_of
 from sar_guard.engine.settings import Settings
 from sar_guard.policy.actions import Raise
-from sar_guard.core.turns import as_messages
 from sar_guard.signals.signal import Input
 
 C = TypeVar("C", bound=Client)
@@ -203,7 +204,11 @@ def raise_alone(error: Exception) -> NoReturn:
 def _with_spans_in(text: str, judgement: Judgement) -> Judgement:
     """Reasoning before the answer is not scored, but it is in the reply."""
     verdict, trace = judgement.verdict, judgement.trace
-    if not verdict.sentences or not trace or not (shift := max(0, text.rfind(trace.answer.extra("content") or trace.answer.text))):
+    if (
+        not verdict.sentences
+        or not trace
+        or not (shift := max(0, text.rfind(trace.answer.extra("content") or trace.answer.text)))
+    ):
         return judgement
     moved = [
         each.model_copy(update={"start": each.start + shift, "end": each.end + shift}) for each in verdict.sentences

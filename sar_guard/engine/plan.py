@@ -134,7 +134,9 @@ def plan(settings: Settings, trace: Trace) -> Plan | Skip:
     """It reads the texts, the tool calls and the form that was asked for, and no token or sample."""
     policy, profile = _policy_of(settings), settings.profile
     is_wanted = _ask_when(settings, trace)
-    narrowed = trace.model_copy(update={"answer": judged_part(settings, trace.answer)[0]}) if is_wanted is not False else trace
+    narrowed = (
+        trace.model_copy(update={"answer": judged_part(settings, trace.answer)[0]}) if is_wanted is not False else trace
+    )
     kind = next(kind for kind in KINDS if kind.matches(narrowed))
     if is_wanted is False:
         return Skip("the when function chose not to judge it", kind)
@@ -143,7 +145,9 @@ def plan(settings: Settings, trace: Trace) -> Plan | Skip:
             policy = policy.judging_every_tool()
         if any(map(policy.for_tool, tools_to_run(trace))):
             holds = settings.is_auto and policy.tool_calls is True
-            return Plan(settings, kind, (kind.blend,), policy.with_answer_tools(answer_tools(trace)), profile if holds else None)
+            return Plan(
+                settings, kind, (kind.blend,), policy.with_answer_tools(answer_tools(trace)), profile if holds else None
+            )
         if not answer_tools(trace):
             why = "that has no threshold in tool_calls" if policy.tool_calls else "and tool_calls is not set"
             return Skip(f"the turn calls a tool, {why}, so it was not scored", kind)

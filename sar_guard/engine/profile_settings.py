@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from sar_guard.core.records import SCORING_RULES
-from sar_guard.scoring.blend import BLEND_VERSION
-from sar_guard.scoring.estimators import find_estimator
 from sar_guard.core.urls import is_url
 from sar_guard.models.similarity.registry import CUSTOM, LazyModel
 from sar_guard.policy.actions import Abstain, Action, Flag
 from sar_guard.policy.profile import Profile
+from sar_guard.scoring.blend import BLEND_VERSION
+from sar_guard.scoring.estimators import find_estimator
 
 
 def opened(profile: object) -> Profile:
@@ -30,7 +30,9 @@ def refuse_mismatch(profile: Profile, **given: object) -> None:
 def check_functions(profile: Profile, functions: list[str] | None) -> None:
     """Which replies are judged, and by which part, is what the promise is about."""
     if functions != profile.conditions.functions:
-        own, given = (" and ".join(names or ["neither when nor answer"]) for names in (profile.conditions.functions, functions))
+        own, given = (
+            " and ".join(names or ["neither when nor answer"]) for names in (profile.conditions.functions, functions)
+        )
         raise ValueError(f"the profile was calibrated with {own}, but the guard has {given}; give both the same")
 
 

@@ -1,8 +1,6 @@
 """Makes a better text out of an uncertain draft or its samples."""
 
 from sar_guard.core.reasoning import without_thoughts
-from sar_guard.scoring.kinds import SOLUTION
-from sar_guard.signals.text.claims import read
 from sar_guard.core.records import Sentence, Trace, Verdict
 from sar_guard.core.waiting import Steps
 from sar_guard.engine.engine import Engine
@@ -10,6 +8,8 @@ from sar_guard.engine.judgement import Judgement
 from sar_guard.policy.actions import Clarify, Mark, Rewrite, Trim
 from sar_guard.policy.distinct_answers import split_between, with_consensus
 from sar_guard.policy.sentence_edits import edited
+from sar_guard.scoring.kinds import SOLUTION
+from sar_guard.signals.text.claims import read
 from sar_guard.signals.text.sentence_spans import is_aside
 
 Rewritten = tuple[str, Verdict] | None
@@ -36,11 +36,15 @@ def _edited(action: Trim | Mark, verdict: Verdict, draft: str) -> Rewritten:
     # Reasoning may repeat a weak sentence, so it is not served.
     text = without_thoughts(draft)
     shift = draft.rfind(text)
-    given = [each.model_copy(update={"start": each.start - shift, "end": each.end - shift}) for each in verdict.sentences]
+    given = [
+        each.model_copy(update={"start": each.start - shift, "end": each.end - shift}) for each in verdict.sentences
+    ]
     served, sentences = edited(text, given or [Sentence(start=0, end=len(text.rstrip()), weak=True)], action)
     # A solution's working gives its result away.
     is_left = verdict.kind != SOLUTION.name and any(each.end > each.start for each in sentences)
-    answers = [piece for piece in read(served, "chat").claims if not is_aside(piece.plain) and not piece.plain.endswith(":")]
+    answers = [
+        piece for piece in read(served, "chat").claims if not is_aside(piece.plain) and not piece.plain.endswith(":")
+    ]
     if not text.strip() or (isinstance(action, Trim) and not (is_left and answers)):
         return None
     return served, verdict.model_copy(update={"sentences": sentences})

@@ -63,13 +63,18 @@ class SentenceGate:
             return None
         if verdict.action not in ("pass", "flag", "trim", "mark"):
             return f" {served}"
-        pieces = [each._replace(start=max(each.start, self._passed)) for each in pieces_of(draft) if each.end > self._passed]
+        pieces = [
+            each._replace(start=max(each.start, self._passed)) for each in pieces_of(draft) if each.end > self._passed
+        ]
         is_edited = verdict.action in ("trim", "mark")
         weak = weak_among(pieces, judged.sentences) if judged.sentences else [is_edited] * len(pieces)
         served, read_to = "", self._passed
         for piece, is_weak in zip(pieces, weak, strict=True):
             gap, own = draft[read_to : piece.start], draft[piece.start : piece.end]
-            served, read_to = served + self._editor.add(gap, own, piece.form, is_weak=is_weak and is_edited)[0], piece.end
+            served, read_to = (
+                served + self._editor.add(gap, own, piece.form, is_weak=is_weak and is_edited)[0],
+                piece.end,
+            )
         return served if is_edited else served + draft[read_to:]
 
     def _release(self, text: str, pieces: list[Piece], weak: list[bool]) -> str:

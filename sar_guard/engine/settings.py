@@ -8,12 +8,12 @@ from typing import Any
 
 from sar_guard.core.limits import MAX_SAMPLES, MAX_TEXT_TOKENS, MIN_SAMPLES, check_count
 from sar_guard.core.records import Trace
-from sar_guard.scoring.blend import AUTO
-from sar_guard.signals.signal import Input
 from sar_guard.policy.bands import Policy
 from sar_guard.policy.profile import Profile
+from sar_guard.scoring.blend import AUTO
 from sar_guard.scoring.combiner import Combiner
 from sar_guard.scoring.estimators import find_estimator
+from sar_guard.signals.signal import Input
 
 CALL_KEYS = ("sar_threshold", "sar_estimator", "sar_samples")
 
@@ -65,7 +65,9 @@ class Settings:
         if type(count) is not int or count != 0:
             check_count(name, count, MIN_SAMPLES, MAX_SAMPLES)
         elif needing:
-            raise ValueError(f"{name} must be from {MIN_SAMPLES} to {MAX_SAMPLES}, not 0, since {needing[0]} needs them")
+            raise ValueError(
+                f"{name} must be from {MIN_SAMPLES} to {MAX_SAMPLES}, not 0, since {needing[0]} needs them"
+            )
 
     def for_call(self, configurable: Mapping[str, Any]) -> "Settings":
         if self.profile and (given := [key for key in CALL_KEYS if configurable.get(key) is not None]):

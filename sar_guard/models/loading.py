@@ -37,7 +37,9 @@ def file_of(name: str, file: str) -> Path:
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
     try:
-        return Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file, revision=revision_of(name)))
+        return (
+            Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file, revision=revision_of(name)))
+        )
     except RemoteEntryNotFoundError:
         raise FileNotFoundError(f"it has no {file}") from None
 

@@ -68,10 +68,16 @@ def edited(text: str, sentences: Sequence[Sentence], action: Trim | Mark) -> tup
         served.append(part)
     moved = []
     for sentence in sentences:
-        first = max((at for at in starts if at <= sentence.start), default=0) if sentence.start not in starts else sentence.start
+        first = (
+            max((at for at in starts if at <= sentence.start), default=0)
+            if sentence.start not in starts
+            else sentence.start
+        )
         start, is_kept = starts.get(first, (0, False))
         start += (sentence.start - first) * is_kept
-        moved.append(sentence.model_copy(update={"start": start, "end": start + (sentence.end - sentence.start) * is_kept}))
+        moved.append(
+            sentence.model_copy(update={"start": start, "end": start + (sentence.end - sentence.start) * is_kept})
+        )
     return "".join(served), moved
 
 
@@ -86,7 +92,10 @@ def weak_among(pieces: Sequence[Piece], sentences: Sequence[Sentence]) -> list[b
 
 def _with_their_lead_ins(text: str, pieces: Sequence[Piece], weak: list[bool]) -> list[bool]:
     """A line that only announces a block of code goes with it."""
-    following = [*(piece.form == "code" and is_weak for piece, is_weak in zip(pieces[1:], weak[1:], strict=True)), False]
+    following = [
+        *(piece.form == "code" and is_weak for piece, is_weak in zip(pieces[1:], weak[1:], strict=True)),
+        False,
+    ]
     return [
         is_weak or (loses_its_code and bool(_LEAD_IN.search(text[piece.start : piece.end])))
         for piece, is_weak, loses_its_code in zip(pieces, weak, following, strict=False)
@@ -115,7 +124,9 @@ def _marks(action: Mark, own: str, form: str) -> tuple[str, str]:
         return "", f"\n\n{action.before}{action.after}".rstrip().replace("\n ", "\n")
     fence = own[: len(own) - len(own.lstrip(own[0]))]
     closing = "" if own[len(fence) :].endswith(fence) else f"\n{fence}"
-    return f"{action.before.strip()}\n" * bool(action.before.strip()), closing + f"\n{action.after.strip()}" * bool(action.after.strip())
+    return f"{action.before.strip()}\n" * bool(action.before.strip()), closing + f"\n{action.after.strip()}" * bool(
+        action.after.strip()
+    )
 
 
 def _marked(own: str, form: str, before: str, after: str) -> str:

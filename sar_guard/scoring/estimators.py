@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 from sar_guard.core.evidence import Evidence
 from sar_guard.scoring import formulas
-from sar_guard.scoring.combiner import Combiner, Formula
 from sar_guard.scoring.blend import AUTO, blend_of
+from sar_guard.scoring.combiner import Combiner, Formula
 from sar_guard.signals.registry import SIGNALS
 
 

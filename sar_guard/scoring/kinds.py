@@ -57,7 +57,9 @@ def _is_solution(trace: Trace) -> bool:
 _BY_CLAIMS = blend_of("claims")
 TOOL_CALL = Kind("tool_call", lambda trace: bool(tools_to_run(trace)), blend_of("tool_calls"), is_prose=False)
 STRUCTURE = Kind("structure", lambda trace: is_structure(trace.answer), blend_of("fields"), is_prose=False)
-OPEN_ENDED = Kind("open_ended", _is_open_ended, _BY_CLAIMS, why_skipped="the reply is open-ended work, which has no right answer")
+OPEN_ENDED = Kind(
+    "open_ended", _is_open_ended, _BY_CLAIMS, why_skipped="the reply is open-ended work, which has no right answer"
+)
 SMALL_TALK = Kind("small_talk", _is_small_talk, _BY_CLAIMS, why_skipped="the reply claims nothing")
 SOLUTION = Kind("solution", _is_solution, blend_of("final_answer"))
 CODE = Kind("code", _has_code, _BY_CLAIMS)

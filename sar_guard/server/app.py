@@ -81,7 +81,7 @@ class Service:
         self._engine = replace(engine, reporter=reporter)
         self._server = Link(options.base_url, options.upstream_timeout) if options.base_url else None
         self._upstream_key = os.environ.get("OPENAI_API_KEY", "").strip()
-        self._pairs = PairService(self._engine.models.similarity, options.timeout, options.max_body)
+        self._pairs = PairService(self._engine.models.similarity, engine.settings.timeout, options.max_body)
         self._probe: asyncio.Task[bool] | None = None
         guard.warm_up()
         if self._server is None:
@@ -126,7 +126,7 @@ class Service:
             trace = Trace.model_validate(body)
         except ValidationError as error:
             raise RequestError(422, describe_invalid(error)) from None
-        engine, deadline = replace(self._engine, origin=Origin()), Deadline(self._options.timeout, "scoring")
+        engine, deadline = replace(self._engine, origin=Origin()), Deadline(self._engine.settings.timeout, "scoring")
         verdict = (await arun(engine.judge_trace(trace, deadline.start()))).verdict
         await arun(engine.report(verdict))
         return json_reply(verdict.model_dump(mode="json"), headers=headers_of(verdict))

@@ -36,7 +36,9 @@ def _listed(value: object) -> object:
 
 
 def _by_tool(value: object) -> object:
-    """From `name=0.8`, as flags and variables spell it."""
+    """From `name=0.8`, as flags and variables spell it. `none` judges no call."""
+    if _listed(value) == ["none"]:
+        return False
     if not isinstance(entries := _listed(value), list):
         return value
     if not all(isinstance(entry, str) and "=" in entry for entry in entries):
@@ -74,15 +76,15 @@ class Options(BaseModel):
     max_sample_tokens: _Count | None = None
     similarity: str | None = None
     entailment: str | None = None
-    timeout: _Number = 60
+    timeout: _Number | None = None
     server: str | None = None
     device: str = "auto"
     precision: str = "auto"
     explain: bool = False
     adaptive: bool | None = None
-    tool_calls: Annotated[dict[str, _Number] | None, BeforeValidator(_by_tool)] = None
+    tool_calls: Annotated[dict[str, _Number] | Literal[False] | None, BeforeValidator(_by_tool)] = None
     grounding_threshold: _Number | None = None
-    refusals: bool = False
+    refusals: bool | None = None
 
     @model_validator(mode="after")
     def _is_safe(self) -> Self:
@@ -98,7 +100,7 @@ class Options(BaseModel):
             **{name: getattr(self, name) for name in _OF_THE_GUARD},
             on_uncertain=actions[self.on_uncertain],
             on_error=actions.get(self.on_error),
-            tool_calls=self.tool_calls or False,
+            tool_calls=self.tool_calls,
             max_in_flight=self.max_concurrent,
             sinks=[*sinks, *([JsonLinesSink(self.log)] if self.log else [])],
         )

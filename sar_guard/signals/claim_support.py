@@ -71,7 +71,9 @@ class Samples:
             held = np.array([[word in sample.words for sample in self._samples] for word in details or [""]])
             steadiness = float(standing.mean()) * (1.0 if self._steadiness is None else self._steadiness)
             weakest = np.maximum(held * standing, restating).mean(axis=1).min()
-            return Support(float(meaning.mean()), float(np.mean(np.minimum(1, wording) * standing)), float(weakest), steadiness)
+            return Support(
+                float(meaning.mean()), float(np.mean(np.minimum(1, wording) * standing)), float(weakest), steadiness
+            )
 
         return read_all
 
@@ -104,7 +106,9 @@ class Samples:
 
 def _in_order(text: str) -> list[str]:
     """Small words count too: "to London" is not "from London"."""
-    return [term.text for term in terms_of(text) if term.text not in ("a", "an", "the") or not term.is_filler] or [text.strip()]
+    return [term.text for term in terms_of(text) if term.text not in ("a", "an", "the") or not term.is_filler] or [
+        text.strip()
+    ]
 
 
 def _is_detail(text: str, start: int) -> bool:

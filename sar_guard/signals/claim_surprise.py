@@ -45,13 +45,17 @@ class Surprises:
         # In a name every word matters, and a number does wherever it stands.
         is_weighable = claim.form != "code" and len(words) > _SHORT_CLAIM_WORDS
         pairs = [
-            self._without(source, term) if is_weighable and surprise >= _WORTH_WEIGHING and term.text.isalpha() else None
+            self._without(source, term)
+            if is_weighable and surprise >= _WORTH_WEIGHING and term.text.isalpha()
+            else None
             for term, surprise in hardest
         ]
 
         def read() -> Surprise:
             weights = [self._weight(pair) if pair else 1.0 for pair in pairs]
-            weighed = sorted((weight * surprise for weight, (_, surprise) in zip(weights, hardest, strict=True)), reverse=True)
+            weighed = sorted(
+                (weight * surprise for weight, (_, surprise) in zip(weights, hardest, strict=True)), reverse=True
+            )
             # Some word is hard in any long sentence, so beside the hardest the others count the less.
             others = sum(weighed[1:]) * min(1.0, _SHORT_CLAIM_WORDS / len(words))
             return Surprise(weighed[0] + others, any(pairs))
@@ -92,7 +96,9 @@ class Surprises:
 
     def _weight(self, pair: Pair) -> float:
         if (score := self._scores[pair]) is None:
-            pairs = sorted((each for each, known in self._scores.items() if known is None), key=lambda each: len(each[0]))
+            pairs = sorted(
+                (each for each, known in self._scores.items() if known is None), key=lambda each: len(each[0])
+            )
             self._scores |= zip(pairs, checked_scores(self._similarity()(pairs), len(pairs)).tolist(), strict=True)
             return self._weight(pair)
         return min(1.0, max(_LEAST_WEIGHT, (1 - abs(score) - _IRRELEVANT) / (_RELEVANT - _IRRELEVANT)))

@@ -20,7 +20,9 @@ def claims(trace: Trace, models: Models) -> list[Part]:
     return measured(found, trace.answer, [sample.text for sample in trace.samples], trace.question, models)
 
 
-def measured(found: Sequence[Piece], answer: Generation, texts: Sequence[str], question: str, models: Models) -> list[Part]:
+def measured(
+    found: Sequence[Piece], answer: Generation, texts: Sequence[str], question: str, models: Models
+) -> list[Part]:
     samples = Samples(texts, question, Stances(models.stance, question))
     surprises = Surprises(answer, question, models.similarity)
     asked = []

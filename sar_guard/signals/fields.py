@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from sar_guard.core.errors import ScoringError
 from sar_guard.core.evidence import Part, Support
 from sar_guard.core.excerpts import excerpt

@@ -6,10 +6,10 @@ from sar_guard.core.errors import ScoringError
 from sar_guard.core.limits import MAX_DOCUMENT_CHARACTERS
 from sar_guard.core.records import Trace
 from sar_guard.signals.pair_table import checked_scores
-from sar_guard.signals.text.markdown import pieces_of
-from sar_guard.signals.text.sentence_index import SentenceIndex, content_of
 from sar_guard.signals.signal import Input, Models, signal
+from sar_guard.signals.text.markdown import pieces_of
 from sar_guard.signals.text.pieces import Cutter
+from sar_guard.signals.text.sentence_index import SentenceIndex, content_of
 from sar_guard.signals.text.sentence_spans import Span, is_aside, sentences_of
 
 _PASSAGES = 3

@@ -43,6 +43,8 @@ class Stances:
     def _score(self, pair: Pair) -> float:
         if (score := self._scores[pair]) is not None:
             return score
-        pairs = sorted((each for each, score in self._scores.items() if score is None), key=lambda each: len("".join(each)))
+        pairs = sorted(
+            (each for each, score in self._scores.items() if score is None), key=lambda each: len("".join(each))
+        )
         self._scores |= zip(pairs, checked_scores(self._model()(pairs), len(pairs)).tolist(), strict=True)
         return self._score(pair)

@@ -48,7 +48,7 @@ class Log:
     in_shadow: int = 0
     reasons: Counter[str] = field(default_factory=Counter)
     sample: list[dict[str, Any]] = field(default_factory=list)
-    """A uniform one, of the records that were not skipped."""
+    """A uniform one, of the records that count in a promise."""
 
     def __post_init__(self) -> None:
         self._lowest: list[tuple[float, int, dict[str, Any]]] = []
@@ -82,7 +82,7 @@ class Log:
         if not math.isnan(confidence):
             push = heapq.heappush if len(self._lowest) < _LEAST_CONFIDENT else heapq.heappushpop
             push(self._lowest, (-confidence, row, record))
-        if self.sample_size and status != "skipped":
+        if self.sample_size and counts_in_the_promise(record):
             self._offer(record)
 
     def _group(self, kind: str, name: object, row: int) -> None:
@@ -100,6 +100,11 @@ class Log:
             if len(self.sample) < self.sample_size:
                 self.sample.append(self.sample[place] if place < len(self.sample) else record)
             self.sample[place] = record
+
+
+def counts_in_the_promise(record: Mapping[str, Any]) -> bool:
+    """A reply that was skipped for its kind was served, so it counts. A tool call that was skipped does not."""
+    return record.get("status") != "skipped" or record.get("kind") not in (None, "", "tool_call")
 
 
 def was_withheld(record: Mapping[str, Any]) -> bool:

@@ -15,7 +15,14 @@ from sar_guard.adapters.langchain.chain_parts import Guarded
 from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.isolation import isolated, isolated_astream, isolated_stream, quiet_copy
 from sar_guard.adapters.langchain.message_outlet import MessageOutlet
-from sar_guard.adapters.langchain.messages import VERDICT_KEY, as_chunk, get_verdict, verdict_chunk, with_verdict, without_metadata
+from sar_guard.adapters.langchain.messages import (
+    VERDICT_KEY,
+    as_chunk,
+    get_verdict,
+    verdict_chunk,
+    with_verdict,
+    without_metadata,
+)
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.reroute import PLAIN_TOOLS, STRUCTURED
 from sar_guard.core.waiting import Steps

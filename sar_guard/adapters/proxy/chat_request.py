@@ -60,7 +60,7 @@ def own_settings(asked: object, engine: Engine, *, allow_overrides: bool, max_sa
         return {}
     if not isinstance(asked, dict) or not set(asked) <= set(_OWN_SETTINGS):
         raise RequestError(422, f"sar must be an object with any of {', '.join(_OWN_SETTINGS)}")
-    if isinstance(count := asked.get("samples"), int) and not MIN_SAMPLES <= count <= max_samples:
+    if isinstance(count := asked.get("samples"), int) and count and not MIN_SAMPLES <= count <= max_samples:
         raise RequestError(422, f"sar.samples must be from {MIN_SAMPLES} to {max_samples}")
     configurable = {f"sar_{name}": value for name, value in asked.items()}
     try:

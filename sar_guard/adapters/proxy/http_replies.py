@@ -42,6 +42,6 @@ def json_object(body: bytes) -> dict[str, Any]:
 
 def headers_of(verdict: Verdict) -> dict[str, str]:
     """Numbers and fixed words only: no text of a user reaches a header."""
-    told = {"status": verdict.status, "action": verdict.action, "confidence": verdict.confidence}
+    told = {"status": verdict.status, "action": verdict.action, "kind": verdict.kind, "confidence": verdict.confidence}
     told |= {"threshold": verdict.threshold, "p-correct": verdict.p_correct}
     return {f"x-sar-{name}": str(value) for name, value in told.items() if value is not None}

@@ -61,4 +61,6 @@ def load(name: str, device: str, precision: str) -> PairModel | None:
 
 
 def _label(config: dict[str, Any], start: str) -> int | None:
-    return next((int(index) for index, name in config.get("id2label", {}).items() if name.casefold().startswith(start)), None)
+    return next(
+        (int(index) for index, name in config.get("id2label", {}).items() if name.casefold().startswith(start)), None
+    )

@@ -17,6 +17,7 @@ from sar_guard.offline.calibration.labelled_rows import Labelled, Source, read_l
 from sar_guard.offline.calibration.outcomes import Outcomes
 from sar_guard.offline.data_file import DataError
 from sar_guard.policy.profile import Profile
+from sar_guard.scoring import blend
 from sar_guard.scoring.estimators import find_estimator
 from sar_guard.signals.signal import Input
 from sar_guard.telemetry.drift import spread_of
@@ -24,7 +25,7 @@ from sar_guard.telemetry.drift import spread_of
 AUTO = "auto"
 
 # Each one that competes takes a part of the allowed risk, so the list is short.
-_COMPETITORS = ("sar_plus", "sar", "pe", "cocoa")
+_COMPETITORS = (blend.AUTO, "sar_plus", "sar", "pe", "cocoa")
 
 
 class Calibration(NamedTuple):
@@ -48,6 +49,8 @@ def calibrate(
     entailment: SimilaritySource | None = None,
     device: str = "auto",
     precision: str = "auto",
+    when: Callable[[Trace], bool | None] | None = None,
+    answer: Callable[[str], str | None] | None = None,
 ) -> Profile:
     """Find the threshold that meets one goal, for `SARGuard(profile=...)`.
 
@@ -63,8 +66,8 @@ def calibrate(
         costs: Of a `wrong` answer, to `abstain` and optionally to `reroute`, in any one unit. `reroute_fixes` is
             the share of wrong answers that the other model gets right, by default all.
         confidence_level: The chance that the promise holds.
-        estimator: One; or a list, or "auto", to choose the best. By default `sar`, or a log's own.
-        adaptive, samples, similarity, entailment, device, precision: As for `SARGuard`, which scores the traces.
+        estimator: One; or a list, or "auto", to choose the best. By default `sar_auto`, or a log's own.
+        adaptive, samples, similarity, entailment, device, precision, when, answer: As for `SARGuard`, which scores the traces.
 
     Raises:
         CannotCertifyError: The labels do not support the goal. It says what they do support.
@@ -74,7 +77,8 @@ def calibrate(
     is_one = isinstance(data, str | os.PathLike | Mapping | Trace)
     rows = read_labelled([data] if is_one else data)  # type: ignore[arg-type, list-item]
     settings = {"samples": samples, "similarity": similarity, "entailment": entailment}
-    return calibration(rows, goal, estimator, adaptive, settings, device=device, precision=precision).profile
+    others: dict[str, Any] = {"device": device, "precision": precision, "when": when, "answer": answer}
+    return calibration(rows, goal, estimator, adaptive, settings, **others).profile
 
 
 def calibration(
@@ -86,29 +90,29 @@ def calibration(
     *,
     track: replay.Track = iter,
     prepare: Callable[[Engine], Engine] = lambda engine: engine,
-    **placement: Any,
+    **others: Any,
 ) -> Calibration:
     names = list(dict.fromkeys([estimator] if isinstance(estimator, str) else estimator or ()))
     if len({isinstance(row.answer, Trace) for row in rows}) > 1:
         raise DataError("traces and logged verdicts cannot be calibrated together")
     if is_traces := isinstance(rows[0].answer, Trace):
-        competing = list(_COMPETITORS) if names == [AUTO] else names or ["sar"]
+        competing = list(_COMPETITORS) if names == [AUTO] else names or [blend.AUTO]
         for name in competing:  # Refuses what the guard would, before any work is done.
             SARGuard(estimator=name, adaptive=adaptive, threshold=0.5)
-        engine = prepare(engine_of(SARGuard(estimator=competing, **settings, **placement)))
+        engine = prepare(engine_of(SARGuard(estimator=competing, **settings, **others)))
         candidates, conditions = replay.from_traces(rows, engine, adaptive, track)
     elif adaptive:
         raise DataError("early stopping can be calibrated from traces only: a log does not hold each stage")
     else:
         candidates, conditions = replay.from_log(rows, names, choose=names == [AUTO])
-    if not (candidates := [each for each in candidates if (each.confidences >= 0).any()]):
+    if not (candidates := [each for each in candidates if ((each.confidences >= 0) & ~each.is_skipped).any()]):
         raise DataError("no answer could be scored")
 
     outcomes, threshold, promise, abstain_below = goal.choose(candidates)
     used = _conditions_that_matter(conditions if is_traces else _completed(conditions, settings), outcomes.estimator)
     _warn_of_gaps(conditions, used, settings)
     as_run = outcomes.as_run([threshold] if abstain_below is None else [threshold, abstain_below])
-    scored, passes = as_run >= 0, as_run >= threshold
+    scored, passes = (as_run >= 0) & ~outcomes.is_skipped, as_run >= threshold
     fit = p_correct_curve.fit(as_run[scored], outcomes.correct[scored])
     measured = {
         "error_of_all": float(np.mean(~outcomes.correct)),
@@ -116,7 +120,7 @@ def calibration(
         "error_of_passed": float(np.mean(~outcomes.correct[passes])) if passes.any() else None,
         "abstained": None if abstain_below is None else float(np.mean(as_run < abstain_below)),
         "calibration_error": fit.error,
-    }
+    } | ({"skipped": float(np.mean(outcomes.is_skipped))} if outcomes.is_skipped.any() else {})
     profile = Profile(
         threshold=float(threshold),
         estimator=outcomes.estimator,
@@ -152,6 +156,7 @@ def _warn_of_gaps(stated: Conditions, used: Conditions, settings: Mapping[str, A
 
 def _conditions_that_matter(conditions: Conditions, estimator: str) -> Conditions:
     inputs = find_estimator(estimator).inputs
-    matter = {"similarity": Input.SIMILARITY_MODEL in inputs, "entailment": Input.ENTAILMENT_MODEL in inputs}
+    matter = {"similarity": Input.SIMILARITY_MODEL in inputs, "blend": estimator == blend.AUTO}
+    matter["entailment"] = not inputs.isdisjoint({Input.ENTAILMENT_MODEL, Input.STANCE_MODEL})
     matter |= dict.fromkeys(("samples", "temperature", "max_sample_tokens"), Input.SAMPLES in inputs)
     return conditions.model_copy(update={name: None for name, does in matter.items() if not does})

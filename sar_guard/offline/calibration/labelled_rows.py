@@ -17,8 +17,7 @@ from sar_guard.core.errors import describe_invalid, logger
 from sar_guard.core.records import Conditions, Trace
 from sar_guard.offline.data_file import DataError, DataRow, NotUTF8Error, read_data
 from sar_guard.offline.evaluation.correctness_rules import Rule
-from sar_guard.policy.decision import CUT_OFF
-from sar_guard.telemetry.log_reader import was_withheld
+from sar_guard.telemetry.log_reader import counts_in_the_promise, was_withheld
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | BaseModel
 
@@ -39,7 +38,9 @@ class Logged:
     scores: Mapping[str, float]
     samples: int
     stopped_early: bool
-    was_cut_off: bool
+    status: str
+    reason: str | None
+    is_a_tool_call: bool
     conditions: Conditions
     is_withheld: bool
     is_rerouted: bool
@@ -64,7 +65,7 @@ def read_labelled(sources: Iterable[Source]) -> list[Labelled]:
     rows = []
     for place, fields in _rows(sources):
         try:
-            if fields.get("status") != "skipped":
+            if counts_in_the_promise(fields):
                 rows.append(_labelled(place, fields))
         except ValidationError as error:
             raise DataError(f"{place}: {describe_invalid(error)}") from None
@@ -135,11 +136,13 @@ def _logged(fields: dict[str, Any], is_exported: bool) -> Logged:
     scores = fields.get("scores")
     return Logged(
         estimator=str(fields.get("estimator") or "").strip() or None,
-        confidence=_confidence(fields["confidence"], may_lack=fields.get("status") == "failed"),
+        confidence=_confidence(fields["confidence"], may_lack=fields.get("status") in ("failed", "skipped")),
         scores={name: float(score) for name, score in scores.items()} if isinstance(scores, dict) else {},
         samples=int(fields.get("samples") or 0),
         stopped_early=bool(_label(fields.get("stopped_early"))),
-        was_cut_off=fields.get("reason") == CUT_OFF,
+        status=str(fields.get("status")),
+        reason=fields.get("reason"),
+        is_a_tool_call=fields.get("kind") == "tool_call" or str(fields.get("estimator")).startswith("tool_calls"),
         conditions=Conditions.model_validate(conditions),
         is_withheld=was_withheld(fields),
         is_rerouted=fields.get("action") == "reroute",

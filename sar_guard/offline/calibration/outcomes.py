@@ -11,6 +11,8 @@ from sar_guard.scoring.early_stopping import settles
 
 UNSCORED = -1.0
 """In place of the confidence of an answer that could not be scored, which passes no threshold."""
+SKIPPED = 1.0
+"""In place of the confidence of a reply that is served unjudged, at any threshold."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Outcomes:
     confidences: Floats
     guesses: Sequence[Floats] = ()
     """For each stage of early stopping, rows of confidence, low and high. NaN where it makes no forecast."""
+
+    is_skipped: NDArray[np.bool_] | np.bool_ = np.False_
 
     def as_run(self, thresholds: Sequence[float]) -> Floats:
         """The confidences that a guard with these thresholds gives."""

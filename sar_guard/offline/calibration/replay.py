@@ -12,17 +12,17 @@ from sar_guard.core.waiting import run
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.judgement import Judgement
 from sar_guard.offline.calibration.labelled_rows import Labelled, Logged
-from sar_guard.offline.calibration.outcomes import UNSCORED, Outcomes
+from sar_guard.offline.calibration.outcomes import SKIPPED, UNSCORED, Outcomes
 from sar_guard.offline.data_file import DataError
-from sar_guard.policy.decision import CUT_OFF
+from sar_guard.policy.decision import CUT_OFF, REFUSED
 from sar_guard.policy.profile import made_under
-from sar_guard.scoring.early_stopping import Guess
-from sar_guard.scoring.estimators import find_estimator, scores_tool_calls
+from sar_guard.scoring.blend import AUTO, BLEND_VERSION
+from sar_guard.scoring.early_stopping import NO_GUESS
+from sar_guard.scoring.estimators import find_estimator
+from sar_guard.scoring.kinds import TOOL_CALL
 from sar_guard.signals.signal import Input
 
 Track = Callable[[Sequence[Labelled]], Iterable[Labelled]]
-
-_NO_GUESS = Guess(np.nan, np.nan, np.nan)
 
 
 class Replayed(NamedTuple):
@@ -39,17 +39,15 @@ def from_traces(rows: Sequence[Labelled], engine: Engine, adaptive: bool, track:
     traces = {row.place: row.answer for row in rows if isinstance(row.answer, Trace)}
     shared = _shared((place, made_under(trace)) for place, trace in traces.items())
     most = max(len(trace.samples) for trace in traces.values())
-    if most < settings.samples and Input.SAMPLES in engine.text_plan.required:
+    if most < settings.samples and Input.SAMPLES in engine.text_plan.wanted:
         raise DataError(f"the traces have {most} samples, not {settings.samples}; say so with the samples setting")
     engine.warm_up()
-    engines = [
-        engine.with_settings(estimators=(each,), adaptive=adaptive, is_pinned=True) for each in settings.estimators
-    ]
+    engines = [engine.with_settings(estimators=(each,), adaptive=adaptive) for each in settings.estimators]
     kept: list[Labelled] = []
     found: list[list[Judgement]] = []
     for row in track(rows):
         judged = [run(each.judge_trace(traces[row.place]))._replace(trace=None) for each in engines]
-        if all(each.verdict.status != "skipped" for each in judged):
+        if not any(_has_its_own_threshold(each.verdict.kind, each.verdict.status) for each in judged):
             kept.append(row)
             found.append(judged)
     _check_some_are_left(kept, rows)
@@ -60,24 +58,33 @@ def from_traces(rows: Sequence[Labelled], engine: Engine, adaptive: bool, track:
 
 
 def _outcomes(estimator: str, rows: Sequence[Labelled], judged: Sequence[Judgement]) -> Outcomes:
-    confidences = [
-        UNSCORED if verdict.confidence is None or verdict.reason == CUT_OFF else verdict.confidence
-        for verdict, *_ in judged
-    ]
+    verdicts = [each.verdict for each in judged]
+    confidences = [_as_it_counts(each.status, each.reason, each.confidence) for each in verdicts]
     stages = [
         np.array(
             [
-                each.stages[stage] if stage < len(each.stages) and each.verdict.reason != CUT_OFF else _NO_GUESS
+                each.stages[stage] if stage < len(each.stages) and each.verdict.reason != CUT_OFF else NO_GUESS
                 for each in judged
             ]
         )
         for stage in range(max(len(each.stages) for each in judged))
     ]
-    return Outcomes(estimator, _labels(rows), np.array(confidences), stages)
+    is_skipped = np.array([each.status == "skipped" for each in verdicts])
+    return Outcomes(estimator, _labels(rows), np.array(confidences), stages, is_skipped)
+
+
+def _as_it_counts(status: str, reason: str | None, confidence: float | None) -> float:
+    if status == "skipped":
+        return SKIPPED
+    return UNSCORED if confidence is None or reason in (CUT_OFF, REFUSED) else confidence
+
+
+def _has_its_own_threshold(kind: str | None, status: str) -> bool:
+    return kind == TOOL_CALL.name and status == "skipped"
 
 
 def _warn_of_failures(rows: Sequence[Labelled], found: Sequence[Sequence[Judgement]]) -> None:
-    reasons = ([each.verdict.reason for each in judged if each.verdict.confidence is None] for judged in found)
+    reasons = ([each.verdict.reason for each in judged if each.verdict.status == "failed"] for judged in found)
     if failures := [(row.place, why[0]) for row, why in zip(rows, reasons, strict=True) if why]:
         logger.warning(
             "sar-guard: %d answers could not be scored, and pass no threshold; %s: %s", len(failures), *failures[0]
@@ -86,7 +93,7 @@ def _warn_of_failures(rows: Sequence[Labelled], found: Sequence[Sequence[Judgeme
 
 def _check_some_are_left(kept: Sequence[Labelled], rows: Sequence[Labelled]) -> None:
     if not kept:
-        raise DataError("every answer calls a tool; to calibrate those, name the estimator tool_calls alone")
+        raise DataError("every answer calls a tool; to calibrate those, name no estimator")
     if left_out := len(rows) - len(kept):
         logger.warning(
             "sar-guard: %d answers call a tool, which the promise does not cover, and are left out", left_out
@@ -95,7 +102,7 @@ def _check_some_are_left(kept: Sequence[Labelled], rows: Sequence[Labelled]) -> 
 
 def from_log(rows: Sequence[Labelled], estimators: Sequence[str] | None, *, choose: bool) -> Replayed:
     """With no estimator named, the one that decided; or to `choose`, all that were logged."""
-    rows = _without_tool_calls(rows, [] if choose else estimators or [])
+    rows = _without_tool_calls(rows)
     logged = {row.place: row.answer for row in rows if isinstance(row.answer, Logged)}
     for place, each in logged.items():
         if each.stopped_early:
@@ -106,6 +113,9 @@ def from_log(rows: Sequence[Labelled], estimators: Sequence[str] | None, *, choo
     conditions = Conditions(**_shared((place, dict(each.conditions)) for place, each in logged.items()))
     if conditions.scoring_rules != SCORING_RULES:
         raise DataError(f"the log's scoring rules are version {conditions.scoring_rules}, not {SCORING_RULES}")
+    if conditions.blend not in (None, BLEND_VERSION):
+        raise DataError(f"the log was scored by version {conditions.blend} of {AUTO}, not {BLEND_VERSION}")
+    is_skipped = np.array([each.status == "skipped" for each in logged.values()])
     scored = [each for each in logged.values() if each.confidence is not None]
     if conditions.samples is None and (counts := Counter(each.samples for each in scored if each.samples)):
         conditions = conditions.model_copy(update={"samples": counts.most_common(1)[0][0]})
@@ -118,23 +128,29 @@ def from_log(rows: Sequence[Labelled], estimators: Sequence[str] | None, *, choo
     if len(estimators) > 1 and any(each.estimator is None for each in scored):
         raise DataError("the rows hold one confidence each, so only one estimator can be named")
     candidates = [
-        Outcomes(name, _labels(rows), np.array([_logged_confidence(*item, name) for item in logged.items()]))
+        Outcomes(
+            name, _labels(rows), np.array([_logged_confidence(*item, name) for item in logged.items()]), (), is_skipped
+        )
         for name in estimators
     ]
     return Replayed(candidates, conditions.model_copy(update={"adaptive": False}))
 
 
-def _without_tool_calls(rows: Sequence[Labelled], named: Sequence[str]) -> Sequence[Labelled]:
-    """They have thresholds of their own, unless they are what is to be calibrated."""
-    kept = [row for row in rows if not (isinstance(row.answer, Logged) and scores_tool_calls(row.answer.estimator))]
-    if all(map(scores_tool_calls, named)) if named else not kept:
-        return rows
+def _without_tool_calls(rows: Sequence[Labelled]) -> Sequence[Labelled]:
+    """Beside another estimator, they were judged on another scale."""
+    logged = [row.answer for row in rows if isinstance(row.answer, Logged)]
+    is_auto = all(each.estimator == AUTO for each in logged)
+    kept = [
+        row
+        for row, each in zip(rows, logged, strict=True)
+        if not each.is_a_tool_call or (is_auto and each.status != "skipped")
+    ]
     _check_some_are_left(kept, rows)
     return kept
 
 
 def _deciding_estimator(logged: Mapping[str, Logged]) -> str:
-    """Where fields decided some rows, the one that scored all. Under its profile it decides those too."""
+    """Where several decided, the one that scored all."""
     scored = {place: each for place, each in logged.items() if each.confidence is not None} or logged
     deciders = {each.estimator for each in scored.values() if each.estimator}
     of_all = [
@@ -149,10 +165,11 @@ def _deciding_estimator(logged: Mapping[str, Logged]) -> str:
 
 def _logged_confidence(place: str, logged: Logged, name: str) -> float:
     estimator = find_estimator(name)
-    if logged.confidence is None or logged.was_cut_off:
-        return UNSCORED
-    is_by_tool = scores_tool_calls(name) and name in logged.scores  # Then its confidence depends on the thresholds.
-    if logged.estimator in (name, None) and not is_by_tool:
+    if logged.confidence is None or logged.reason in (CUT_OFF, REFUSED):
+        if logged.status == "skipped" and logged.estimator != name:
+            raise DataError(f"{place}: it was skipped, so it has no score of {name}; calibrate from traces")
+        return _as_it_counts(logged.status, logged.reason, None)
+    if logged.estimator in (name, None):
         return logged.confidence
     if name not in logged.scores:
         raise DataError(f"{place}: it has no score of {name}, only of {', '.join(logged.scores) or logged.estimator}")

@@ -15,10 +15,11 @@ from sar_guard.models.similarity.registry import LazyModel
 from sar_guard.offline.evaluation.correctness import Label
 from sar_guard.offline.evaluation.results import Cost
 from sar_guard.offline.pair_cache import Meter
+from sar_guard.policy.decision import REFUSED
 from sar_guard.scoring import formulas
 from sar_guard.scoring.combiner import Combiner, Formula
 from sar_guard.scoring.explanation import explain
-from sar_guard.scoring.kinds import was_asked_for_a_structure
+from sar_guard.scoring.kinds import TOOL_CALL
 from sar_guard.signals.registry import measure
 from sar_guard.signals.signal import Input
 
@@ -38,7 +39,7 @@ class Measured:
     """Without the prompt and the samples' tokens, which would fill the memory."""
     label: Label
     verdict: Verdict
-    """That of a guard with the first estimator. For a structure, another score than that one's may decide."""
+    """That of a guard with the first estimator."""
     confidences: Confidences = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
@@ -68,17 +69,16 @@ class Measurer:
         self._keep(trace, first, row.verdict, row)
         for estimator in others:
             self._keep(trace, estimator, self._metered(trace, estimator), row)
-        if was_asked_for_a_structure(trace):
-            row.verdict = self._judge(trace, estimators=(first,), is_pinned=False)
-        working = [estimator for estimator in settings.estimators if estimator.name not in row.failures]
+        working = [estimator for estimator in settings.estimators if estimator.name in row.scores]
+        served = {name: value for name, value in row.confidences.items() if name not in row.scores}
         counts = [count for count in _SAMPLE_COUNTS if count < settings.samples]
         sampling = [estimator for estimator in working if Input.SAMPLES in estimator.inputs]
-        steady = {each.name: row.confidences[each.name] for each in working if each not in sampling}
+        steady = served | {each.name: row.confidences[each.name] for each in working if each not in sampling}
         row.varied["samples"] = {count: steady | self._confidences(trace, sampling, samples=count) for count in counts}
         row.varied["samples"][settings.samples] = row.confidences
         comparing = [estimator for estimator in working if Input.SIMILARITY_MODEL in estimator.inputs]
         row.varied["similarity"] = {
-            name: self._with(model)._confidences(trace, comparing) for name, model in self.similarities.items()
+            name: served | self._with(model)._confidences(trace, comparing) for name, model in self.similarities.items()
         }
         if shifted := [estimator for estimator in working if estimator.name in _SHIFTED]:
             self._study_evidence(trace, shifted, row)
@@ -102,19 +102,20 @@ class Measurer:
     def _with(self, similarity: LazyModel) -> "Measurer":
         return replace(self, engine=replace(self.engine, models=self.engine.models._replace(similarity=similarity)))
 
-    def _judge(self, trace: Trace, *, explain: bool = False, is_pinned: bool = True, **changes: Any) -> Verdict:
-        """Pinned, so that each estimator gives its own score of any answer, as it would under its profile."""
-        return run(
-            self.engine.with_settings(explain=explain, is_pinned=is_pinned, **changes).judge_trace(trace)
-        ).verdict
+    def _judge(self, trace: Trace, *, explain: bool = False, **changes: Any) -> Verdict:
+        return run(self.engine.with_settings(explain=explain, **changes).judge_trace(trace)).verdict
 
     def _metered(self, trace: Trace, estimator: Combiner) -> Verdict:
         self.meter.reset()
         return self._judge(trace, estimators=(estimator,))
 
     def _keep(self, trace: Trace, estimator: Combiner, verdict: Verdict, row: Measured) -> None:
-        if verdict.status == "skipped":  # It would be served, so it must not count as withheld.
-            raise ScoringError(verdict.reason)
+        if verdict.status == "skipped" and verdict.kind == TOOL_CALL.name:
+            if verdict is row.verdict:
+                raise ScoringError(verdict.reason)
+        elif verdict.status == "skipped" or verdict.reason == REFUSED:  # Served at any threshold, or at none.
+            row.confidences[estimator.name] = float(verdict.status == "skipped")
+            return
         row.warnings = row.warnings or verdict.warnings
         if verdict.score is None or verdict.confidence is None:
             row.failures[estimator.name] = verdict.reason or ""
@@ -136,7 +137,7 @@ class Measurer:
         }
 
     def _study_evidence(self, trace: Trace, shifted: list[Combiner], row: Measured) -> None:
-        judging = self.engine.with_settings(estimators=(shifted[0],), explain=False, is_pinned=True)
+        judging = self.engine.with_settings(estimators=(shifted[0],), explain=False)
         usable = run(judging.judge_trace(trace)).trace or trace
         needs = frozenset(need for estimator in shifted for need in estimator.needs)
         evidence = measure(usable, self.engine.models, needs)

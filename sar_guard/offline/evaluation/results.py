@@ -65,6 +65,18 @@ class AtThreshold:
 
 
 @dataclass
+class OfKind:
+    """The rows of one kind of reply, under the first estimator."""
+
+    rows: int
+    right: int
+    skipped: int
+    mean_confidence: float | None
+    auroc: float | None
+    auroc_interval: Interval | None
+
+
+@dataclass
 class SetResult:
     name: str
     models: list[str]
@@ -76,6 +88,7 @@ class SetResult:
     message: str | None
     estimators: dict[str, Quality]
     at_threshold: AtThreshold | None = None
+    kinds: dict[str, OfKind] = field(default_factory=dict)
     studies: dict[str, Study] = field(default_factory=dict)
     relevance: dict[str, RelevanceBins] = field(default_factory=dict)
     confident_wrong: list[Example] = field(default_factory=list)

@@ -14,9 +14,10 @@ from sar_guard.engine.settings import Settings
 from sar_guard.offline.evaluation import metrics, studies
 from sar_guard.offline.evaluation.measurer import Measured
 from sar_guard.offline.evaluation.metrics import Flags
-from sar_guard.offline.evaluation.results import AtThreshold, Cost, Example, Quality, SetResult
+from sar_guard.offline.evaluation.results import AtThreshold, Cost, Example, OfKind, Quality, SetResult
 from sar_guard.policy.bands import Policy
 from sar_guard.scoring.explanation import word_doubts
+from sar_guard.scoring.kinds import KINDS
 
 _BASELINE = "sar"
 _CURVE_POINTS = 100
@@ -42,7 +43,7 @@ def summarise(
     confidences = {
         each: np.array([row.confidences.get(each, 0.0) for row in rows])
         for each in names
-        if any(each in r.scores for r in rows)
+        if any(each in r.confidences for r in rows)
     }
     resampled = metrics.resampled_aurocs(confidences, correct, seed) if metrics.has_both(correct) else {}
     result = SetResult(
@@ -52,7 +53,8 @@ def summarise(
         right=int(correct.sum()),
         correctness=dict(Counter(str(row.label.rule) for row in rows)),
         left_out=left_out,
-        warnings=_warnings(rows, names[0]),
+        warnings=_warnings(rows),
+        kinds=_by_kind(rows, names[0], seed),
         message=_caution(correct),
         estimators={each: _cost_and_failures(each, rows) for each in names},
         relevance=studies.relevance_bins(rows),
@@ -103,10 +105,30 @@ def _add_intervals(qualities: Mapping[str, Quality], resampled: Mapping[str, Flo
             quality.difference_interval = metrics.interval(values - resampled[_BASELINE])
 
 
-def _warnings(rows: Sequence[Measured], first: str) -> dict[str, int]:
+def _by_kind(rows: Sequence[Measured], first: str, seed: int) -> dict[str, OfKind]:
+    found = {}
+    for kind in KINDS:
+        if not (own := [row for row in rows if row.verdict.kind == kind.name]):
+            continue
+        judged = [row for row in own if row.verdict.status != "skipped"]
+        correct = np.array([row.label.correct for row in judged], dtype=bool)
+        confidences = np.array([row.confidences.get(first, 0.0) for row in judged])
+        can_rank = metrics.has_both(correct)
+        found[kind.name] = OfKind(
+            rows=len(own),
+            right=sum(row.label.correct for row in own),
+            skipped=len(own) - len(judged),
+            mean_confidence=float(confidences.mean()) if judged else None,
+            auroc=metrics.auroc(confidences, correct) if can_rank else None,
+            auroc_interval=metrics.interval(metrics.resampled_aurocs({first: confidences}, correct, seed)[first])
+            if can_rank
+            else None,
+        )
+    return found
+
+
+def _warnings(rows: Sequence[Measured]) -> dict[str, int]:
     counts = Counter(re.sub(r"^\d+ of \d+", "some", warning) for row in rows for warning in row.warnings)
-    others = (row.verdict.estimator for row in rows if row.verdict.estimator != first)
-    counts += Counter(f"with no profile, {name} decides this structure, and not {first}" for name in others)
     repeats = len(rows) - len({row.trace.id for row in rows})
     return dict(counts + Counter({"the id is that of an earlier row; repeats make the intervals too narrow": repeats}))
 
@@ -142,7 +164,7 @@ def _curve(risks: Floats) -> dict[str, list[float]]:
 def _at_threshold(policy: Policy, rows: Sequence[Measured], correct: Flags) -> AtThreshold | None:
     if (threshold := policy.threshold) is None:
         return None
-    passes = np.array([row.verdict.status == "confident" for row in rows])
+    passes = np.array([row.verdict.status in ("confident", "skipped") for row in rows])
     return AtThreshold(threshold, float(passes.mean()), float((~correct[passes]).mean()) if passes.any() else None)
 
 
@@ -152,6 +174,7 @@ def _listed(row: Measured) -> dict[str, Any]:
         "correct": row.label.correct,
         "status": row.verdict.status,
         "estimator": row.verdict.estimator,
+        "kind": row.verdict.kind,
         "confidence": row.verdict.confidence,
         "scores": row.scores,
         "confidences": row.confidences,

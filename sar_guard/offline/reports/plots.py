@@ -105,7 +105,7 @@ class Plotter:
 
     def _look(self, name: str, marker_size: int = 4) -> dict[str, Any]:
         index = self._names.index(name) % len(COLOURS)
-        width = 2.2 if name in ("sar", "sar_plus") else 1.1
+        width = 2.2 if name in ("sar_auto", "sar", "sar_plus") else 1.1
         return {
             "label": name,
             "color": COLOURS[index],

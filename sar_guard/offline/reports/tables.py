@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from sar_guard.offline.evaluation.results import Quality, SetResult
 
 HEADINGS = ("Estimator", "AUROC (95%)", "Against sar (95%)", "PRR", "Pairs", "ms")
+KIND_HEADINGS = ("Kind", "Rows", "Right", "Skipped", "Mean confidence", "AUROC (95%)")
 
 _RULES = {
     "label": "their own label",
@@ -30,6 +31,24 @@ def cells(name: str, quality: Quality) -> list[str]:
         f"{cost.pairs:.1f}" if cost else "",
         f"{cost.milliseconds:,.{1 if cost.milliseconds < 10 else 0}f}" if cost else "",
     ]
+
+
+def kind_rows(result: SetResult) -> list[list[str]]:
+    return [
+        [
+            name,
+            f"{kind.rows:,}",
+            f"{kind.right / kind.rows:.0%}",
+            f"{kind.skipped:,}",
+            "" if kind.mean_confidence is None else f"{kind.mean_confidence:.2f}",
+            _with_interval(kind.auroc, kind.auroc_interval, ".3f"),
+        ]
+        for name, kind in result.kinds.items()
+    ]
+
+
+def describe_kinds(result: SetResult) -> str:
+    return f"By kind of reply, under {next(iter(result.estimators))}"
 
 
 def describe(result: SetResult) -> str:

@@ -41,7 +41,10 @@ def are_free_text(first: Value, second: Value) -> bool:
         return False
     own, other = _words(first.value), _words(second.value)
     has_same_numbers = not any(any(map(str.isdigit, word)) for word in set(own) ^ set(other))
-    lengths = [len(text.split()) if text.isascii() else len(words) for text, words in ((first.value, own), (second.value, other))]
+    lengths = [
+        len(text.split()) if text.isascii() else len(words)
+        for text, words in ((first.value, own), (second.value, other))
+    ]
     return has_same_numbers and min(lengths) > 1 and max(lengths) > 2
 
 

@@ -55,7 +55,9 @@ def _role(text: str, piece: Piece, *, is_last: bool) -> Role | str:
     if piece.form in ("code", "row"):
         return "claim"
     source = text[piece.start : piece.end]
-    is_on_its_own_line = text[piece.end : piece.end + 1] in "\r\n" and text[max(0, piece.start - 1) : piece.start] in "\r\n"
+    is_on_its_own_line = (
+        text[piece.end : piece.end + 1] in "\r\n" and text[max(0, piece.start - 1) : piece.start] in "\r\n"
+    )
     is_title = piece.form == "heading" or (not is_last and is_on_its_own_line and _BOLD_TITLE.fullmatch(source))
     has_numbers = any(map(str.isdigit, _NUMBERED_TITLE.sub("", piece.plain)))
     role = role_of(piece.plain)

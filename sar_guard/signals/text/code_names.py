@@ -11,7 +11,9 @@ _DEFINED = re.compile(
     re.MULTILINE,
 )
 # A call, an attribute, an import or a command's flag.
-_USED = re.compile(rf"(?<![\w$])({_NAME})(?=\()|(?<=[\w)\]]\.)({_NAME})|\b(?:import|from|install)\s+({_NAME})|(?<!\S)(--?[A-Za-z][\w-]*)")
+_USED = re.compile(
+    rf"(?<![\w$])({_NAME})(?=\()|(?<=[\w)\]]\.)({_NAME})|\b(?:import|from|install)\s+({_NAME})|(?<!\S)(--?[A-Za-z][\w-]*)"
+)
 _ANY = re.compile(rf"({_NAME}|\d+)")
 _INCIDENTAL = frozenset({"print", "log", "input", "println", "printf", "if", "while", "for", "return", "import"})
 

@@ -21,8 +21,7 @@ class _TextOnlyClient(ModelClient):
             )
 
     def with_additions(self, call: ModelCall, additions: Additions, server: Server | None) -> ModelCall:
-        return (call
-            )
+        return call
 
 
 class _HuggingFaceClient(ModelClient):
