@@ -74,7 +74,7 @@ class RawValues:
             "reads_tool_calls": reads_tool_calls,
             "with_alternatives": "top_logprobs" not in batch.left_out,
         }
-        read = partial(self._read, name=name, server=server, **settings)
+        read: Callable[[Reply], Generation] = partial(self._read, name=name, server=server, **settings)
         sample = read(reply)
         if sample.why_unread and self._client.stops():
             sample = _without_a_lost_mark(reply, read) or sample

@@ -1,6 +1,6 @@
 """Narrows a generation to a part of its text, with the tokens that spell that part."""
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 from sar_guard.core.records import Generation
@@ -21,7 +21,7 @@ def excerpt(generation: Generation, part: str) -> tuple[Generation, int | None]:
             at for at, end in enumerate(ends) if end > first and end - len(generation.tokens[at]) < first + len(part)
         ]
         cuts = [0, *(min(ends[at] - first, len(part)) for at in inside)]
-        changes["tokens"] = [part[begin:end] for begin, end in zip(cuts, cuts[1:], strict=False)]
+        changes["tokens"] = [part[begin:end] for begin, end in pairwise(cuts)]
         changes["logprobs"] = [generation.logprobs[at] for at in inside]
         earlier, before = generation.extra("reasoning") or {}, slice(inside[0] if inside else 0)
         if isinstance(earlier, dict) and before.stop:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Generic, NoReturn, Self, TypeVar
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from sar_guard.backends.client import Client
 from sar_guard.backends.draft_settings import Additions, DraftSettings
@@ -143,7 +143,8 @@ class LiveCall(Generic[C]):
 
     def _outline(self, engine: Engine, draft: Reply, around: ChainContext) -> Trace:
         """All that `plan` reads. It is not checked, since a turn that is skipped must not fail for the rest."""
-        client, said = self.client, {"finish_reason": draft.finish_reason, "tool_calls": list(draft.tool_calls)}
+        client = self.client
+        said: dict[str, Any] = {"finish_reason": draft.finish_reason, "tool_calls": list(draft.tool_calls)}
         engine.origin.question = question = whole_characters(question_of(engine, client, around))
         return Trace.model_construct(
             question=question,

@@ -103,7 +103,7 @@ def _with_their_lead_ins(text: str, pieces: Sequence[Piece], weak: list[bool]) -
 
 
 def _joined(held: str, gap: str) -> str:
-    """Of the gaps around a dropped piece the widest stays, so that paragraphs do; and the marks of the line that goes on."""
+    """Of the gaps around a dropped piece the widest stays, so that paragraphs do, with the next line's marks."""
     if "\n" not in gap:
         return held
     earlier, later = held.rpartition("\n"), gap.rpartition("\n")

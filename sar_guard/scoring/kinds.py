@@ -33,7 +33,7 @@ def was_asked_for_a_structure(trace: Trace) -> bool:
 
 
 def _is_free_text(trace: Trace) -> bool:
-    """Skipping serves a reply unjudged, so it is not for an empty one, a refusal, or one in a form that was asked for."""
+    """Skipping serves a reply unjudged, so it is not for an empty one, a refusal, or one in a forced form."""
     is_forced = was_asked_for_a_structure(trace) or trace.extra("tool_choice") not in (None, "auto", "none")
     return bool(trace.answer.text.strip()) and not is_forced and not reading_of(trace).refuses
 

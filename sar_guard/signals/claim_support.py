@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from sar_guard.core.evidence import Support
-from sar_guard.signals.stances import Later, Stances
+from sar_guard.signals.stances import Later, Stances, is_fragment
 from sar_guard.signals.text.claims import claims_or_all, read
 from sar_guard.signals.text.code_names import names_in, words_in
 from sar_guard.signals.text.equal_answers import is_value, same_answer
@@ -16,6 +16,7 @@ from sar_guard.signals.text.roles import clauses_of, role_of
 from sar_guard.signals.text.sentence_index import SentenceIndex, content_of
 from sar_guard.signals.text.terms import NOT, asked_words, terms_of
 
+_NEGATED = 0.1
 _SHORT_SAMPLE = 160  # In characters. Up to this the whole sample is read, as its closest sentence may share no word.
 
 
@@ -85,8 +86,20 @@ class Samples:
             return lambda: 1.0
         if is_value(claim) and is_value(said) and (is_same := same_answer(claim, said)) is not None:
             return lambda: float(is_same)
+        own, theirs = frozenset(term.key for term in content_of(claim)), sample.index.words[at]
+        added = own - self._asked
+        if (
+            is_fragment(said) != is_fragment(claim)
+            and added
+            and added == theirs - self._asked
+            and NOT not in own ^ theirs
+        ):
+            return lambda: 1.0  # A bare answer, and the same in the question's own words.
         whole = " ".join(sample.sentences[:8])
-        return self._stances.agreement(whole if len(whole) <= _SHORT_SAMPLE else said, claim)
+        agreement = self._stances.agreement(whole if len(whole) <= _SHORT_SAMPLE else said, claim)
+        # The model misses a negation now and then, and more often outside English.
+        is_negated = NOT in own ^ theirs and max(len(own - theirs - {NOT}), len(theirs - own - {NOT})) <= (len(own) > 3)
+        return (lambda: min(agreement(), _NEGATED)) if is_negated and own & theirs else agreement
 
     def _vote(self, sample: _Sample, says_yes: bool) -> Later:
         if sample.refuses or sample.says_yes is not None:

@@ -19,8 +19,8 @@ def final_answer(trace: Trace, models: Models) -> list[Part]:
     stances = Stances(models.stance, question)
     votes = [_vote(text[final.start : final.end], sample, question, stances) for sample in trace.samples]
     surprise = Surprises(trace.answer, question, models.similarity).of_span(final.start, final.end)
-    around = [piece for piece in pieces_of(text) if piece.start < final.end and final.start < piece.end] or [final]
-    span = (around[0].start, around[-1].end)
+    around = [piece for piece in pieces_of(text) if piece.start < final.end and final.start < piece.end]
+    span = (around[0].start, around[-1].end) if around else (final.start, final.end)
     return [Part(Support.of_votes([vote() for vote in votes]), surprise, span)]
 
 

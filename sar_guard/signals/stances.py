@@ -5,12 +5,18 @@ from collections.abc import Callable
 from sar_guard.models.similarity.protocol import Pair, word_starts
 from sar_guard.models.similarity.registry import LazyModel
 from sar_guard.signals.pair_table import checked_scores
+from sar_guard.signals.text.terms import terms_of
 
 _QUESTION_WORDS = 24
-_FRAGMENT_WORDS = 4
+_FRAGMENT_WORDS = 3
 
 Later = Callable[[], float]
 """A share of agreement from 0 to 1, to be read once all pairs are there."""
+
+
+def is_fragment(text: str) -> bool:
+    """Whether it is too short to be a sentence, and so says nothing without the question."""
+    return len(terms_of(text[:200])) <= _FRAGMENT_WORDS
 
 
 class Stances:
@@ -25,8 +31,8 @@ class Stances:
         if self._model.is_a_function:  # As a similarity is promised its pairs.
             return self._later((f"{self.question} {said}", f"{self.question} {claim}"))
         # Between two sentences the question only misleads the model: it takes what is asked for given.
-        is_fragment = min(len(word_starts(text.rstrip(".\u3002"))) for text in (said, claim)) <= _FRAGMENT_WORDS
-        return self._later((f"{self.question} {said}".strip() if is_fragment else said, claim))
+        needs_question = is_fragment(said) or is_fragment(claim)
+        return self._later((f"{self.question} {said}".strip() if needs_question else said, claim))
 
     def between(self, said: str, claim: str) -> Later:
         """With no question."""

@@ -74,7 +74,7 @@ class _Layer:
         """`first_only` gives the first token of each text alone, which is all that the classifier reads."""
         rows = slice(1 if first_only else None)
         attended = torch.cat([self._attend(text, rows) for text in self._project(states).split(lengths)])
-        states = torch.stack([text[0] for text in states.split(lengths)]) if first_only else states
+        states = torch.stack([text[0] for text in torch.split(states, lengths)]) if first_only else states
         states = self._norms[0](self._merge(attended).add_(states))
         outputs: Tensor = self._norms[1](self._narrow(gelu(self._widen(states))).add_(states))
         return outputs
@@ -90,7 +90,7 @@ class _Layer:
         return (weights @ values).transpose(0, 1).flatten(1)
 
     def _by_head(self, projected: Tensor) -> tuple[Tensor, ...]:
-        return projected.unflatten(1, (3, self._heads, -1)).permute(1, 2, 0, 3).unbind()
+        return torch.unflatten(projected, 1, (3, self._heads, -1)).permute(1, 2, 0, 3).unbind()
 
 
 @lru_cache(maxsize=128)

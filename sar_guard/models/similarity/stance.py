@@ -44,7 +44,7 @@ class DebertaStance(PairModel):
         if not logits.isfinite().all():
             raise ScoringError("the entailment model overflows in half precision; try precision='float32'")
         entailed, denied = logits.softmax(dim=1)[:, self._labels].T
-        return (entailed - denied).tolist()
+        return list(map(float, entailed - denied))
 
 
 def load(name: str, device: str, precision: str) -> PairModel | None:

@@ -67,7 +67,7 @@ def calibrate(
             the share of wrong answers that the other model gets right, by default all.
         confidence_level: The chance that the promise holds.
         estimator: One; or a list, or "auto", to choose the best. By default `sar_auto`, or a log's own.
-        adaptive, samples, similarity, entailment, device, precision, when, answer: As for `SARGuard`, which scores the traces.
+        adaptive, samples, similarity, entailment, device, precision, when, answer: As for `SARGuard`.
 
     Raises:
         CannotCertifyError: The labels do not support the goal. It says what they do support.

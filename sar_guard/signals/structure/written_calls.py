@@ -95,8 +95,8 @@ def _search(given: Any, text: str, start: int, depth: int, key: str | None = Non
         found, end = {}, start
         for name, item in given.items():  # Where no key is written, the values come in order.
             is_named = _key_pattern(str(name)).search(text, start)
-            found[str(name)], at = _search(item, text, start if is_named else end, depth + 1, str(name))
-            end = max(end, at)
+            found[str(name)], behind = _search(item, text, start if is_named else end, depth + 1, str(name))
+            end = max(end, behind)
         return found, end
     if isinstance(given, list):
         items = []

@@ -40,7 +40,8 @@ def pieces_of(text: str) -> tuple[Piece, ...]:
         return tuple(_sentences(text, 0))
     lines = _LINE.findall(text)
     starts = [0, *accumulate(map(len, lines))]
-    tokens, pieces = _BLOCKS.parse(text), []
+    tokens = _BLOCKS.parse(text)
+    pieces: list[Piece] = []
     for before, token in zip([None, *tokens], tokens, strict=False):
         if token.map:
             first, last = starts[token.map[0]], starts[min(token.map[1], len(lines))]
@@ -81,7 +82,7 @@ def _sentences(line: str, offset: int) -> Iterator[Piece]:
 def _plain(text: str) -> str:
     if len(text) > _LONGEST_PARSED or not _HAS_INLINE_MARKS.search(text):
         return text
-    parts = []
+    parts: list[str] = []
     for token in _INLINE.parseInline(text)[0].children or ():
         is_operator = token.markup == "*" and parts and parts[-1][-1:].isalnum() and token.nesting > 0
         if is_operator:  # As in 2*3*4.

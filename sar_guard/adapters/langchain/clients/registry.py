@@ -16,8 +16,8 @@ class _TextOnlyClient(ModelClient):
     def check(self, *, logprobs: bool) -> None:
         if logprobs:
             raise ValueError(
-                f"{type(self.call.model).__name__} returns no log-probabilities; use the default estimator with samples,"
-                " or a self-hosted model"
+                f"{type(self.call.model).__name__} returns no log-probabilities;"
+                " use the default estimator with samples, or a self-hosted model"
             )
 
     def with_additions(self, call: ModelCall, additions: Additions, server: Server | None) -> ModelCall:

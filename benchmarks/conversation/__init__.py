@@ -1,0 +1,1 @@
+"""How well the default estimator judges each kind of reply."""
