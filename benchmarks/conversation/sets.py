@@ -1,7 +1,6 @@
 """The labelled sets, each in two halves: the even rows for design and fitting, and the odd ones for the report."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.conversation.rewording import reworded
@@ -39,7 +38,7 @@ def cached_engine(**settings):
 
 
 def judged(engine, row):
-    return run(replace(engine).judge_trace(row))
+    return run(engine.judge_trace(row))
 
 
 def labelled_sentences(row, parts, span_of):
