@@ -70,7 +70,8 @@ def variants_of(written: str) -> list[str]:
     count = max([min(int(np.prod([len(options) for options in choices])), MAX_VARIANTS), *map(len, choices)])
     columns = [rng.sample((options * count)[:count], count) for options in choices]
     form = CHOICE.sub("{}", written)
-    return sorted({" ".join(form.format(*(column[row] for column in columns)).split()) for row in range(count)})
+    texts = (form.format(*(column[row] for column in columns)) for row in range(count))
+    return sorted({re.sub(r" (?=[ ,'])", "", text).strip() for text in texts})
 
 
 def joined(first: Example, second: Example, label: str, rng: random.Random) -> Example:
