@@ -4,15 +4,20 @@
     python benchmarks/kinds/fit.py --no-check  # only write the weights
 
 A file of examples is named `<language>-<batch>.txt`. A line `[label]` starts a section, ` | ` separates examples on a
-line, and `{a/b/}` stands for a, b or nothing. Besides the roles and the requests there is the label `background`: what
-a user writes or pastes around the instruction. The figures come from leaving out one batch at a time.
+line, `{a/b/}` stands for a, b or nothing, and `<slot>` for any entry of that file's section `[<slot>]`. Besides the
+roles and the requests there is the label `background`: what a user writes or pastes around the instruction.
+
+The figures come from leaving out one batch at a time. They are harsh, since each batch was written to hold what the
+others lack. A language with only one batch is then "untaught", which shows how unknown languages fare.
 """
 
 from __future__ import annotations
 
 import argparse
+import math
 import random
 import re
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -31,6 +36,7 @@ EXAMPLES = Path(__file__).with_name("examples")
 WEIGHTS = Path(roles.__file__).parent
 ROLES, REQUESTS = get_args(roles.Role), get_args(roles.Request)
 CHOICE = re.compile(r"\{([^{}]*)\}")
+SLOT = re.compile(r"<[a-z]+>")
 ENDINGS = ".!?:\u3002\uff01\uff1f\uff1a\u061f"
 UNSPACED = {"zh", "ja"}
 MAX_VARIANTS = 8
@@ -39,6 +45,8 @@ MAX_VARIANTS = 8
 @dataclass(frozen=True)
 class Example:
     text: str
+    frame: str
+    """The text without what was put in its slots."""
     label: str
     language: str
     batch: str
@@ -50,28 +58,37 @@ def read_examples() -> list[Example]:
     examples, source = [], 0
     for path in sorted(EXAMPLES.glob("*.txt")):
         language, batch = path.stem.split("-")
-        label = ""
+        sections, label = defaultdict(list), ""
         for line in filter(None, path.read_text(encoding="utf-8").splitlines()):
             if line.startswith("["):
-                label = line.strip("[]")
-                if label not in {*ROLES, *REQUESTS, "background"}:
-                    raise ValueError(f"{path.name} has the unknown label {label!r}.")
-                continue
-            for written in line.split(" | "):
+                label = line[1:-1]
+            else:
+                sections[label] += line.split(" | ")
+        slots = {label: sections.pop(label) for label in list(sections) if SLOT.fullmatch(label)}
+        for label, written in sections.items():
+            if label not in {*ROLES, *REQUESTS, "background"}:
+                raise ValueError(f"{path.name} has the unknown label {label!r}.")
+            for template in written:
                 source += 1
-                examples += [Example(text, label, language, batch, (source,)) for text in variants_of(written)]
+                for text, frame in variants_of(template, slots):
+                    examples.append(Example(text, frame, label, language, batch, (source,)))
     return examples
 
 
-def variants_of(written: str) -> list[str]:
-    """Fill in the choices, so that each is used at least once."""
-    rng = random.Random(written)
-    choices = [found.split("/") for found in CHOICE.findall(written)]
-    count = max([min(int(np.prod([len(options) for options in choices])), MAX_VARIANTS), *map(len, choices)])
+def variants_of(template: str, slots: dict[str, list[str]]) -> list[tuple[str, str]]:
+    """Fill in a template, so that each choice is used. Each text comes with its frame, which lacks the slots."""
+    rng = random.Random(template)
+    choices = [found.split("/") for found in CHOICE.findall(template)]
+    count = max([min(math.prod(map(len, choices)), MAX_VARIANTS), *map(len, choices)])
+    count = max(count, sum(len(slots[name]) for name in SLOT.findall(template)))
     columns = [rng.sample((options * count)[:count], count) for options in choices]
-    form = CHOICE.sub("{}", written)
-    texts = (form.format(*(column[row] for column in columns)) for row in range(count))
-    return sorted({re.sub(r" (?=[ ,'])", "", text).strip() for text in texts})
+    form = CHOICE.sub("{}", template)
+    variants = {}
+    for row in range(count):
+        frame = form.format(*(column[row] for column in columns))
+        text = SLOT.sub(lambda name: rng.choice(slots[name[0]]), frame)
+        variants[re.sub(r" (?=[ ,'])", "", text).strip()] = SLOT.sub(" ", frame)
+    return sorted(variants.items())
 
 
 def joined(first: Example, second: Example, label: str, rng: random.Random) -> Example:
@@ -122,6 +139,13 @@ def role_examples(examples: list[Example]) -> list[Example]:
             made.append(replace(example, text=" ".join(words[-rng.randint(1, 3) :])))  # Like a bare answer.
         if rng.random() < 0.15:
             made.append(replace(example, text=example.text.rstrip(ENDINGS).lower()))
+    # "Trouble" or "Patience" alone is an answer, although only courtesies have these words.
+    alone = {e.text.casefold().strip(f" {ENDINGS}\u00a1") for e in written + made if e.label != "claim"}
+    for example in written:
+        words = [word for word in re.findall(r"\w{4,}", example.frame) if word.casefold() not in alone]
+        if words and example.label != "claim" and example.language not in UNSPACED:
+            alone.add((word := rng.choice(words)).casefold())
+            made.append(replace(example, text=word.capitalize() + rng.choice(["", "."]), label="claim"))
     return written + made
 
 
@@ -146,10 +170,9 @@ def fit(examples: list[Example], *, plain: set[str], strength: float) -> NgramMo
     """Fit one model. `plain` are the labels whose words count as familiar."""
     features = [features_of(example.text) for example in examples]
     users = defaultdict(set)
-    for example, found in zip(examples, features, strict=True):
-        if example.label in plain and len(example.sources) == 1:
-            for word in found.words.tolist():
-                users[word].update(example.sources)
+    for frame, sources in {(e.frame, e.sources) for e in examples if e.label in plain and len(e.sources) == 1}:
+        for word in features_of(frame).words.tolist():
+            users[word].update(sources)
     # An example does not make its own words familiar: a new text has no such help.
     novelty = [
         novelty_of(np.array([not users.get(word, set()) <= set(e.sources) for word in found.words.tolist()], bool))
@@ -163,6 +186,13 @@ def fit(examples: list[Example], *, plain: set[str], strength: float) -> NgramMo
     # Pairs of words that only a join of two examples has are noise, and would double the size.
     ngrams = np.unique(hashes[np.array([len(example.sources) == 1 for example in examples])[rows]])
     places, seen = find(ngrams, hashes)
+    # Most examples of the classes that are judged lose the n-grams that only they have. Else the model would know
+    # them by heart, and learn nothing about new text.
+    origins = np.array([example.sources[-1] for example in examples])[rows]
+    pairs = np.unique(places[seen] * (origins.max() + 1) + origins[seen])
+    shared = np.bincount(pairs // (origins.max() + 1), minlength=len(ngrams)) > 1
+    masked = np.array([e.label in {"claim", "ask", "background"} and zlib.crc32(e.text.encode()) % 5 < 3 for e in examples])
+    seen &= shared[places] | ~masked[rows]
     counts = sparse.csr_matrix((values[seen], (rows[seen], places[seen])), shape=(len(examples), len(ngrams)))
 
     with threadpool_limits(1):
@@ -177,11 +207,11 @@ def fit(examples: list[Example], *, plain: set[str], strength: float) -> NgramMo
 
 
 def fit_roles(examples: list[Example]) -> NgramModel:
-    return fit(role_examples(examples), plain=set(ROLES) - {"claim"}, strength=20)
+    return fit(role_examples(examples), plain=set(ROLES) - {"claim"}, strength=5)
 
 
 def fit_requests(examples: list[Example]) -> NgramModel:
-    return fit(request_examples(examples), plain={"chat"}, strength=20)
+    return fit(request_examples(examples), plain={"chat"}, strength=5)
 
 
 def print_held_out(
@@ -193,11 +223,11 @@ def print_held_out(
     answers = defaultdict(Counter)
     for batch in sorted({example.batch for example in examples}):
         model = fit_model([example for example in examples if example.batch != batch])
+        taught = {example.language for example in examples if example.batch != batch}
         held_out = {e.sources: e for e in examples if e.batch == batch and e.label in labels}  # One variant of each.
         for example in held_out.values():
-            answers["English" if example.language == "en" else "others", example.label][
-                decide(model, example.text)
-            ] += 1
+            group = "English" if example.language == "en" else "others" if example.language in taught else "untaught"
+            answers[group, example.label][decide(model, example.text)] += 1
     print(f"\n{'Held out by batch':<22}{'count':>6}" + "".join(f"{label:>11}" for label in labels))
     for (language, label), given in sorted(answers.items()):
         shares = "".join(f"{given[other] / given.total():>11.1%}" for other in labels)

@@ -78,8 +78,8 @@ def find(known: Hashes, hashes: Hashes) -> tuple[NDArray[np.intp], NDArray[np.bo
 
 
 def scale_of(hashes: Hashes) -> float:
-    """The value of each n-gram in a text. Unseen ones count too, so that a strange text gets a weak opinion."""
-    return float(max(len(hashes), 1) ** -0.5)
+    """The value of each n-gram in a text. It falls slowly with length, so that one telling word is not drowned."""
+    return float(max(len(hashes), 1) ** -0.25)
 
 
 def novelty_of(familiar: NDArray[np.bool_]) -> list[float]:

@@ -24,14 +24,15 @@ _CLAUSE_CLAIM = 0.9
 
 _END_LENGTH = 600
 _PIECE_LENGTH = 200
-_FIRST_PIECES, _LAST_PIECES = 4, 2
-_SURE_CHAT = 0.65
+_FIRST_PIECES, _LAST_PIECES = 4, 3
+_SURE_CHAT = 0.75
 _SURE_OPEN = 0.55
 _SURE_ASK = 0.7
 
 _CLAUSE_BREAK = regex.compile(r"[,;:.!?\u060c]\s+|\s[-\u2013]\s|[\u2014\uff0c\uff1b\uff1a\u3001]|\s(?=but\s)")
 _PIECE_BREAK = regex.compile(r"(?<=[.!?:\u061f])[ \t]+(?=\S)|(?<=[\u3002\uff01\uff1f\uff1a])(?=\S)|(?<=\n)(?=[^\n])")
-_OPENS_PASTE = regex.compile(r"(?:[:\uff1a]\s*|\n)$")
+_OPENS_PASTE = regex.compile(r"[:\uff1a]\s*$|\n\n")
+_HEADING = regex.compile(r"[^:\uff1a]{1,20}[:\uff1a]\s*")
 _WORD = regex.compile(r"[^\W_]")
 _FRIENDLY_EMOJI = regex.compile(r"[\s\ufe0f\u2728\u2764\U0001f44b\U0001f600-\U0001f60a\U0001f642\U0001f64f\U0001f917]+")
 
@@ -84,18 +85,22 @@ def request_by(model: NgramModel, turn: str) -> Request:
     """`request_of`, by another model than the shipped one."""
     if len(turn) > 2 * _END_LENGTH:
         turn = f"{turn[:_END_LENGTH]}\n{turn[-_END_LENGTH:]}"
-    pieces = pieces_of(turn)
+    pieces = pieces_of(turn.replace("\r\n", "\n"))
     whole = len(pieces) <= _FIRST_PIECES + _LAST_PIECES
     if not whole:
         pieces = pieces[:_FIRST_PIECES] + pieces[-_LAST_PIECES:]
 
     only_chat, open_ended = whole and bool(pieces), False
+    first_line, pasted = True, False
     for piece in pieces:
+        # A question in the text to be rewritten is not put to the assistant, unless a heading says "Question:".
+        if pasted and not _HEADING.fullmatch(piece):
+            continue
         chances = model.chances(piece[:_PIECE_LENGTH])
         if chances.get("ask", 0.0) >= _SURE_ASK:
             return "ask"
         only_chat &= len(piece) <= _PIECE_LENGTH and chances.get("chat", 0.0) >= _SURE_CHAT
         open_ended |= chances.get("open_ended", 0.0) >= _SURE_OPEN
-        if open_ended and _OPENS_PASTE.search(piece):
-            break  # A question in the text to be rewritten is not put to the assistant.
+        pasted |= open_ended and first_line and bool(_OPENS_PASTE.search(piece))
+        first_line &= only_chat or "\n" not in piece
     return "open_ended" if open_ended else "chat" if only_chat else "ask"
