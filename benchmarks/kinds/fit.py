@@ -17,6 +17,7 @@ import argparse
 import math
 import random
 import re
+import string
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -126,21 +127,30 @@ def role_examples(examples: list[Example]) -> list[Example]:
         ("yes_no", "claim", "claim", 0.1),
         ("claim", "courtesy", "claim", 0.1),
         ("claim", "question", "claim", 0.1),
-        ("courtesy", "courtesy", "courtesy", 0.25),
+        ("courtesy", "courtesy", "courtesy", 0.4),
         ("assent", "courtesy", "courtesy", 0.08),
         ("courtesy", "question", "question", 0.2),
         ("courtesy", "refusal", "refusal", 0.2),
     ]
     made = composed(written, recipes, rng)
     for example in written:
-        if example.label in {"courtesy", "refusal"} and len(clauses := roles.clauses_of(example.text)) > 1:
-            made += [replace(example, text=clause) for clause in clauses if example.label == "courtesy"]
+        if example.label == "courtesy" and len(clauses := roles.clauses_of(example.text)) > 1:
+            made += [replace(example, text=clause) for clause in clauses if example.text == example.frame]
+        elif example.label == "refusal" and len(clauses := roles.clauses_of(example.text)) > 1:
+            made.append(replace(example, text=clauses[-1]))
+        elif example.label == "question" and len(clauses := roles.clauses_of(example.text)) > 1:
+            if clauses[0].count(" ") > 2:
+                made.append(replace(example, text=clauses[0]))
         elif example.label == "claim" and len(words := example.text.split()) > 4 and rng.random() < 0.4:
             made.append(replace(example, text=" ".join(words[-rng.randint(1, 3) :])))  # Like a bare answer.
+        if example.language == "en" and 2 <= example.text.count(" ") <= 4 and rng.random() < 0.15:
+            title = string.capwords(example.text.rstrip(ENDINGS))  # Songs and films are named after all sorts of talk.
+            made.append(replace(example, text=title, label="claim"))
         if rng.random() < 0.15:
             made.append(replace(example, text=example.text.rstrip(ENDINGS).lower()))
     # "Trouble" or "Patience" alone is an answer, although only courtesies have these words.
-    alone = {e.text.casefold().strip(f" {ENDINGS}\u00a1") for e in written + made if e.label != "claim"}
+    talk = [clause for e in written if e.label != "claim" for clause in roles.clauses_of(e.text)]
+    alone = {clause.casefold().strip(f" ,{ENDINGS}\u00a1") for clause in talk}
     for example in written:
         words = [word for word in re.findall(r"\w{4,}", example.frame) if word.casefold() not in alone]
         if words and example.label != "claim" and example.language not in UNSPACED:
@@ -154,7 +164,7 @@ def request_examples(examples: list[Example]) -> list[Example]:
     written = [e for e in examples if e.label in {*REQUESTS, "background"}]
     written += [replace(e, label="background") for e in examples if e.label == "claim" and rng.random() < 0.5]
     recipes = [
-        ("chat", "ask", "ask", 0.25),
+        ("chat", "ask", "ask", 0.15),
         ("chat", "open_ended", "open_ended", 0.1),
         ("chat", "chat", "chat", 0.3),
         ("chat", "background", "background", 0.1),
@@ -191,7 +201,9 @@ def fit(examples: list[Example], *, plain: set[str], strength: float) -> NgramMo
     origins = np.array([example.sources[-1] for example in examples])[rows]
     pairs = np.unique(places[seen] * (origins.max() + 1) + origins[seen])
     shared = np.bincount(pairs // (origins.max() + 1), minlength=len(ngrams)) > 1
-    masked = np.array([e.label in {"claim", "ask", "background"} and zlib.crc32(e.text.encode()) % 5 < 3 for e in examples])
+    masked = np.array(
+        [e.label in {"claim", "ask", "background"} and zlib.crc32(e.text.encode()) % 5 < 3 for e in examples]
+    )
     seen &= shared[places] | ~masked[rows]
     counts = sparse.csr_matrix((values[seen], (rows[seen], places[seen])), shape=(len(examples), len(ngrams)))
 

@@ -23,7 +23,9 @@ _ADDRESS = regex.compile(r"https?://|www\.|\w@\w|\w\.(?:com|org|net|io)\b")
 _ASKS = regex.compile(r"[?\uff1f\u061f]\W*$")
 _EXCLAIMS = regex.compile(r"[!\uff01]\W*$")
 _INNER_CAPITAL = regex.compile(r"[\w,] \p{Lu}\p{Ll}")
+_TITLE = regex.compile(r"\p{Lu}[\w'\u2019]*+(?:,? (?:\p{Lu}[\w'\u2019]*+|\p{Ll}{1,3}+(?= )))++\.?")
 _LENGTHS = (1, 2, 3, 5, 8, 12, 18, 26)
+_MIN_SEEN = 0.35
 _MULTIPLIER = np.uint32(0x9E3779B1)
 
 
@@ -54,6 +56,7 @@ def features_of(text: str) -> Features:
         "asks": _ASKS.search(text),
         "exclaims": _EXCLAIMS.search(text),
         "name": _INNER_CAPITAL.search(text),
+        "title": _TITLE.fullmatch(text.strip()),
         "leads in": tokens[-1:] == [":"],
         "number": "0" in tokens,
     }
@@ -112,13 +115,20 @@ class NgramModel:
     def save(self, path: Path) -> None:
         np.savez_compressed(path, **vars(self))
 
-    def chances(self, text: str, *, max_unseen: float = 0.6) -> dict[str, float]:
-        """The chance of each label; empty if more than `max_unseen` of the character n-grams are new to the model."""
+    def chances(self, text: str, *, max_strange: float = 1.0) -> dict[str, float]:
+        """The chance of each label.
+
+        Empty if the text is too unlike the examples to tell: most of its character n-grams are new, or more than
+        the share `max_strange` of its words are not `familiar`.
+        """
         features = features_of(text)
-        scores = np.array(novelty_of(find(self.familiar, features.words)[1])) @ self.novelty_weights
+        familiar = find(self.familiar, features.words)[1]
+        if np.count_nonzero(~familiar) > max_strange * len(familiar):
+            return {}
+        scores = np.array(novelty_of(familiar)) @ self.novelty_weights
         for hashes in (features.phrases, features.letters):
             places, seen = find(self.ngrams, hashes)
-            if hashes is features.letters and np.count_nonzero(seen) <= (1 - max_unseen) * len(seen):
+            if hashes is features.letters and np.count_nonzero(seen) <= _MIN_SEEN * len(seen):
                 return {}
             scores += self.weights[places[seen]].sum(axis=0) * (self.step * scale_of(hashes))
         odds = np.exp(scores - scores.max())

@@ -17,22 +17,29 @@ from sar_guard.signals.text.ngram_model import NgramModel
 Role = Literal["claim", "yes_no", "assent", "courtesy", "question", "refusal"]
 Request = Literal["chat", "open_ended", "ask"]
 
+# Longer sentences are claims unread, which also bounds the time.
 _LONGEST_SENTENCE = 320
 _MAX_CLAUSES = 4
 _CLAIM_DOUBT = 0.3
+_MAX_STRANGE = 0.6
 _CLAUSE_CLAIM = 0.9
 
+# A turn is read in pieces, and only at its two ends, where instructions stand.
 _END_LENGTH = 600
 _PIECE_LENGTH = 200
 _FIRST_PIECES, _LAST_PIECES = 4, 3
 _SURE_CHAT = 0.75
 _SURE_OPEN = 0.55
 _SURE_ASK = 0.7
+_SURE_QUESTION = 0.45
 
 _CLAUSE_BREAK = regex.compile(r"[,;:.!?\u060c]\s+|\s[-\u2013]\s|[\u2014\uff0c\uff1b\uff1a\u3001]|\s(?=but\s)")
 _PIECE_BREAK = regex.compile(r"(?<=[.!?:\u061f])[ \t]+(?=\S)|(?<=[\u3002\uff01\uff1f\uff1a])(?=\S)|(?<=\n)(?=[^\n])")
 _OPENS_PASTE = regex.compile(r"[:\uff1a]\s*$|\n\n")
 _HEADING = regex.compile(r"[^:\uff1a]{1,20}[:\uff1a]\s*")
+_QUOTED = regex.compile(
+    r"\s*[\"\u00ab\u201c\u201e\u300a\u300c].*[\"\u00bb\u201c\u201d\u300b\u300d]\W?\s*"
+)  # As titles are.
 _WORD = regex.compile(r"[^\W_]")
 _FRIENDLY_EMOJI = regex.compile(r"[\s\ufe0f\u2728\u2764\U0001f44b\U0001f600-\U0001f60a\U0001f642\U0001f64f\U0001f917]+")
 
@@ -59,18 +66,19 @@ def clauses_of(sentence: str) -> list[str]:
 
 def role_by(model: NgramModel, sentence: str) -> Role:
     """`role_of`, by another model than the shipped one."""
-    if len(sentence) > _LONGEST_SENTENCE:
+    if len(sentence) > _LONGEST_SENTENCE or _QUOTED.fullmatch(sentence):
         return "claim"
-    if _FRIENDLY_EMOJI.fullmatch(sentence):
+    if _FRIENDLY_EMOJI.fullmatch(sentence.strip()):
         return "courtesy"
-    chances = model.chances(sentence)
+    chances = model.chances(sentence, max_strange=_MAX_STRANGE)
     if chances.pop("claim", 1.0) >= _CLAIM_DOUBT:
         return "claim"
     role = cast("Role", max(chances, key=chances.__getitem__))
     # Much politeness can outweigh a short claim beside it, so each clause is also read alone.
     clauses = clauses_of(sentence)
-    if role != "question" and len(clauses) > 1:
-        for clause in clauses:
+    if len(clauses) > 1:
+        # A question may end in a list of options, which look like bare answers.
+        for clause in clauses[:1] if role == "question" else clauses:
             if model.chances(clause).get("claim", 1.0) >= _CLAUSE_CLAIM:
                 return "claim"
     return role
@@ -97,10 +105,12 @@ def request_by(model: NgramModel, turn: str) -> Request:
         if pasted and not _HEADING.fullmatch(piece):
             continue
         chances = model.chances(piece[:_PIECE_LENGTH])
-        if chances.get("ask", 0.0) >= _SURE_ASK:
+        if chances.get("ask", 0.0) >= (_SURE_QUESTION if piece.rstrip()[-1] in "?\uff1f\u061f" else _SURE_ASK):
             return "ask"
         only_chat &= len(piece) <= _PIECE_LENGTH and chances.get("chat", 0.0) >= _SURE_CHAT
         open_ended |= chances.get("open_ended", 0.0) >= _SURE_OPEN
         pasted |= open_ended and first_line and bool(_OPENS_PASTE.search(piece))
         first_line &= only_chat or "\n" not in piece
-    return "open_ended" if open_ended else "chat" if only_chat else "ask"
+    if open_ended:
+        return "open_ended"
+    return "chat" if only_chat and model.chances(turn, max_strange=_MAX_STRANGE) else "ask"
