@@ -148,6 +148,8 @@ def role_examples(examples: list[Example]) -> list[Example]:
             made.append(replace(example, text=title, label="claim"))
         if rng.random() < 0.15:
             made.append(replace(example, text=example.text.rstrip(ENDINGS).lower()))
+        if rng.random() < 0.15:
+            made.append(replace(example, text=f"{example.text.rstrip(ENDINGS)},"))  # As a clause.
     # "Trouble" or "Patience" alone is an answer, although only courtesies have these words.
     talk = [clause for e in written if e.label != "claim" for clause in roles.clauses_of(e.text)]
     alone = {clause.casefold().strip(f" ,{ENDINGS}\u00a1") for clause in talk}

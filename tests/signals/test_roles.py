@@ -35,7 +35,7 @@ ROLES = {
         "Acabo de tramitar su devolución.",
         "感谢您的耐心，师傅周四上门。",
     ],
-    "yes_no": ["Yes, they do.", "No, it doesn't, sorry.", "Nein, leider."],
+    "yes_no": ["Yes, she does.", "No, it doesn't, sorry.", "Nein, leider."],
     "assent": ["Oh, certainly!", "Aber klar!"],
     "courtesy": [
         "You're welcome, I'm glad I was able to help!",

@@ -33,7 +33,7 @@ _SURE_OPEN = 0.55
 _SURE_ASK = 0.7
 _SURE_QUESTION = 0.45
 
-_CLAUSE_BREAK = regex.compile(r"[,;:.!?\u060c]\s+|\s[-\u2013]\s|[\u2014\uff0c\uff1b\uff1a\u3001]|\s(?=but\s)")
+_CLAUSE_BREAK = regex.compile(r"(?<=,)\s+|[;:.!?\u060c]\s+|\s[-\u2013]\s|[\u2014\uff0c\uff1b\uff1a\u3001]|\s(?=but\s)")
 _PIECE_BREAK = regex.compile(r"(?<=[.!?:\u061f])[ \t]+(?=\S)|(?<=[\u3002\uff01\uff1f\uff1a])(?=\S)|(?<=\n)(?=[^\n])")
 _OPENS_PASTE = regex.compile(r"[:\uff1a]\s*$|\n\n")
 _HEADING = regex.compile(r"[^:\uff1a]{1,20}[:\uff1a]\s*")
@@ -60,7 +60,7 @@ def _model(name: str) -> NgramModel:
 
 
 def clauses_of(sentence: str) -> list[str]:
-    """The parts of a sentence between its commas, colons and dashes."""
+    """The parts of a sentence between its commas, colons and dashes. A comma stays, as in "Hi Anna,"."""
     return [clause for clause in _CLAUSE_BREAK.split(sentence, maxsplit=_MAX_CLAUSES - 1) if _WORD.search(clause)]
 
 
