@@ -1,7 +1,7 @@
 """`judge` is the only loop from a plan to a verdict: check the answer, draw samples, measure, combine, decide."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from sar_guard.scoring import early_stopping
 from sar_guard.scoring.blend import WEIGHTS
 from sar_guard.scoring.early_stopping import FIRST_SAMPLES, NO_GUESS, Guess
 from sar_guard.scoring.explanation import explain
-from sar_guard.scoring.kinds import SOLUTION, was_asked_for_a_structure
+from sar_guard.scoring.kinds import SOLUTION, TOOL_CALL, was_asked_for_a_structure
 from sar_guard.scoring.usable_samples import check_answer, has_text, select
 from sar_guard.signals.registry import SIGNALS, inputs_of, measure
 from sar_guard.signals.signal import Input, Models
@@ -128,6 +128,7 @@ class _Judge:
         """The blend itself, of less evidence. After working or reasoning, an answer's own words say too little."""
         plan, answer, before = self._plan, self._trace.answer, self.found.warnings
         is_telling = answer.logprobs and plan.kind is not SOLUTION and not answer.extra("reasoning")
+        has_one_threshold = plan.kind is not TOOL_CALL or not isinstance(plan.policy.tool_calls, Mapping)
         for count, stage in ((0, "alone"), (FIRST_SAMPLES, "with_two")):
             if count >= plan.request.count or (not count and not is_telling):
                 self.found.stages = [*self.found.stages, NO_GUESS]
@@ -136,7 +137,7 @@ class _Judge:
             if sum(has_text(sample, is_prose=plan.is_prose) for sample in first) < count:
                 break
             guess = early_stopping.around((yield from self._score(first, count)), WEIGHTS["stopping"][stage])
-            if self._settles(guess) and isinstance(plan.policy.tool_calls, bool | None) | plan.is_prose:
+            if self._settles(guess) and has_one_threshold:
                 return guess
             self.found.warnings = before
         return None

@@ -7,10 +7,8 @@ from sar_guard.engine.engine import Engine
 from sar_guard.engine.judgement import Judgement
 from sar_guard.policy.actions import Clarify, Mark, Rewrite, Trim
 from sar_guard.policy.distinct_answers import split_between, with_consensus
-from sar_guard.policy.sentence_edits import edited
+from sar_guard.policy.sentence_edits import edited, has_an_answer
 from sar_guard.scoring.kinds import SOLUTION
-from sar_guard.signals.text.claims import read
-from sar_guard.signals.text.sentence_spans import is_aside
 
 Rewritten = tuple[str, Verdict] | None
 
@@ -42,10 +40,7 @@ def _edited(action: Trim | Mark, verdict: Verdict, draft: str) -> Rewritten:
     served, sentences = edited(text, given or [Sentence(start=0, end=len(text.rstrip()), weak=True)], action)
     # A solution's working gives its result away.
     is_left = verdict.kind != SOLUTION.name and any(each.end > each.start for each in sentences)
-    answers = [
-        piece for piece in read(served, "chat").claims if not is_aside(piece.plain) and not piece.plain.endswith(":")
-    ]
-    if not text.strip() or (isinstance(action, Trim) and not (is_left and answers)):
+    if not text.strip() or (isinstance(action, Trim) and not (is_left and has_an_answer(served))):
         return None
     return served, verdict.model_copy(update={"sentences": sentences})
 

@@ -1,6 +1,7 @@
 """Lets the sentences of a streamed draft out one by one, each once it has been judged."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,14 +11,15 @@ from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import Steps
 from sar_guard.engine.live_call import LiveCall
 from sar_guard.policy.actions import Mark, Trim
-from sar_guard.policy.sentence_edits import Editor, weak_among
+from sar_guard.policy.sentence_edits import Editor, announces, has_an_answer, weak_among, with_dependents
 from sar_guard.signals.text.claims import read
 from sar_guard.signals.text.markdown import Piece, pieces_of
 from sar_guard.signals.text.sentence_spans import sentences_of
 
 _LOOK_BACK = 48  # Characters that can bear on whether a new sentence begins.
 # Reasoning, a calculation, code, a table and a structure can only be judged whole.
-_JUDGED_WHOLE = re.compile(r"think>|THINK]|\d\s?=|```|~~~|\n(?: {4}|\t| *\|)|\\boxed")
+_JUDGED_WHOLE = re.compile(r"think>|THINK]|\d\s?=|```|~~~|\n(?: {4}|\t)|\||\\boxed")
+_NEW_BLOCK = re.compile(r"\n(?:[ \t\r]*\n|(?=[-+*#\d]))((?:[-+*#\d][^\n]*)?)\Z")
 
 
 class SentenceGate:
@@ -32,7 +34,9 @@ class SentenceGate:
         self._passed = 0
         """How much of the draft has been dealt with."""
         self._passed_of_pending = 0
-        self._opening = self._tail = ""
+        self._block = ""
+        """The end of what has been dealt with, as far back as bears on how the rest is parsed."""
+        self._ready = self._opening = self._tail = ""
         self._is_open = not call.engine.settings.answer
         self._has_released = False
 
@@ -44,15 +48,19 @@ class SentenceGate:
         if not self._begins_a_sentence(chunk.text):
             return ""
         rest = "".join(each.text for each in self._pending)[self._passed_of_pending :]
-        whole = list(pieces_of(rest)[:-1])
+        whole = _from(len(self._block), pieces_of(self._block + rest))[:-1]
         # What claims nothing waits for what follows it, which may be a refusal, or the code that it announces.
-        if not whole or not read(done := rest[: whole[-1].end], "chat").claims or whole[-1].plain.endswith(":"):
+        if not whole or not read(done := rest[: whole[-1].end], "chat").claims or announces(done):
+            return ""
+        if _is_inside_marks(done) and "\n" not in rest[len(done) :]:
             return ""
 
         entries = [entry for each in self._pending for entry in each.entries]
         part = replace(chunk, text=rest, entries=entries, finish_reason=None, is_unfinished=False, output_tokens=None)
         verdict = (yield from self._call.judge_part(part)).verdict
-        if read(done, "chat").refuses or not (verdict.sentences or verdict.status == "skipped"):
+        # The user's `when` may skip a part, and yet have the whole judged.
+        is_skipped = verdict.status == "skipped" and not self._call.engine.settings.when
+        if read(done, "chat").refuses or not (verdict.sentences or is_skipped):
             self._is_open = False
             return ""
         return self._release(rest, whole, weak_among(whole, verdict.sentences))
@@ -63,31 +71,37 @@ class SentenceGate:
             return None
         if verdict.action not in ("pass", "flag", "trim", "mark"):
             return f" {served}"
-        pieces = [
-            each._replace(start=max(each.start, self._passed)) for each in pieces_of(draft) if each.end > self._passed
-        ]
-        is_edited = verdict.action in ("trim", "mark")
-        weak = weak_among(pieces, judged.sentences) if judged.sentences else [is_edited] * len(pieces)
-        served, read_to = "", self._passed
-        for piece, is_weak in zip(pieces, weak, strict=True):
-            gap, own = draft[read_to : piece.start], draft[piece.start : piece.end]
-            served, read_to = (
-                served + self._editor.add(gap, own, piece.form, is_weak=is_weak and is_edited)[0],
-                piece.end,
-            )
-        return served if is_edited else served + draft[read_to:]
+        text, pieces = draft[self._passed :], _from(self._passed, pieces_of(draft))
+        weak = [False] * len(pieces)
+        if verdict.action in ("trim", "mark"):
+            found = weak_among([each for each in pieces_of(draft) if each.end > self._passed], judged.sentences)
+            weak = found if judged.sentences else [True] * len(pieces)
+        weak = with_dependents(text, pieces, weak) if verdict.action == "trim" else weak
+        return self._edit(text, pieces, weak) + self._editor.end(text[pieces[-1].end if pieces else 0 :])
 
     def _release(self, text: str, pieces: list[Piece], weak: list[bool]) -> str:
-        released, read_to = "", 0
-        for piece, is_weak in zip(pieces, weak, strict=True):
-            if is_weak and not self._goes_on:
-                self._is_open = False
-                break
-            gap, own = text[read_to : piece.start], text[piece.start : piece.end]
-            released, read_to = released + self._editor.add(gap, own, piece.form, is_weak=is_weak)[0], piece.end
-        self._forget(read_to)
-        self._has_released |= bool(released)
+        if any(weak) and not self._goes_on:
+            self._is_open, pieces = False, pieces[: weak.index(True)]
+        self._ready += self._edit(text, pieces, weak)
+        self._forget(pieces[-1].end if pieces else 0)
+        # "Sure!" must not go out if nothing is left to follow it.
+        self._has_released = self._has_released or has_an_answer(self._ready)
+        if not self._has_released:
+            return ""
+        released, self._ready = self._ready, ""
         return released
+
+    def _edit(self, text: str, pieces: list[Piece], weak: list[bool]) -> str:
+        served, read_to = "", 0
+        for piece, is_weak in zip(pieces, weak, strict=False):
+            gap, own, read_to = text[read_to : piece.start], text[piece.start : piece.end], piece.end
+            served += self._editor.add(gap, own, piece, is_weak=is_weak).text
+            if new := _NEW_BLOCK.search(gap):
+                self._block = new[1] + own
+            else:
+                is_plain = not gap.strip() and self._block[:1].isalpha() and own[:1].isalpha()
+                self._block = own if is_plain else self._block + gap + own
+        return served
 
     def _begins_a_sentence(self, text: str) -> bool:
         """Only the end is split again, or a long line would cost the square of its length."""
@@ -107,3 +121,16 @@ class SentenceGate:
             self._passed_of_pending -= len(self._pending[gone].text)
             gone += 1
         del self._pending[:gone]
+
+
+def _from(offset: int, pieces: Sequence[Piece]) -> list[Piece]:
+    """Their spans in the text that begins there."""
+    return [
+        each._replace(start=max(0, each.start - offset), end=each.end - offset) for each in pieces if each.end > offset
+    ]
+
+
+def _is_inside_marks(text: str) -> bool:
+    """Sentences that share bold type, inline code or a link are one piece, once the closing mark has come."""
+    line = text.rpartition("\n")[2]
+    return any(line.count(mark) % 2 for mark in ("**", "__", "`")) or line.count("[") > line.count("]")

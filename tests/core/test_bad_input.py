@@ -43,10 +43,9 @@ def test_a_bad_sample_fails_the_verdict_by_name(sample, reason):
     [
         (trace(answer=" \n"), "the answer is empty"),
         (trace(answer=generation("Paris", math.nan)), "answer.logprobs[0]"),
-        (trace("Paris"), "2 usable samples are needed; found 1"),
         (trace("Paris", "", " "), "found 1, and 2 empty"),
         (trace("Paris", "", "", "", "", "Paris"), "found 1"),
-        (trace() | {"samples": []}, "found 0"),
+        (trace(answer={"text": "Paris"}) | {"samples": []}, "the answer needs log-probabilities"),
         (trace(question=None), "question"),
         (trace(id=[1]), "id"),
         ({}, "question: Field required"),
@@ -63,9 +62,9 @@ def test_a_bad_trace_fails(row, reason):
 def test_the_answers_logprobs_matter_only_to_estimators_that_read_them():
     row = trace(answer={"text": "Paris"})
 
-    assert make_guard().score(row).status == "scored"
+    assert make_guard(estimator="sar").score(row).status == "scored"
     assert "answer.logprobs" in make_guard(estimator="cocoa").score(row).reason
-    explained = make_guard(explain=True).score(row)
+    explained = make_guard(estimator="sar", explain=True).score(row)
     assert (explained.status, explained.explanation.tokens, len(explained.warnings)) == ("scored", [], 1)
 
 
@@ -88,7 +87,7 @@ def test_a_logprob_rounded_just_above_zero_is_zero():
 def test_an_empty_token_adds_its_logprob_to_the_character_that_it_begins():
     split = {"text": "a 鱻", "tokens": ["a", "", " 鱻"], "logprobs": [-0.1, -2.0, -0.5]}
     whole = generation("a 鱻", [-0.1, -2.5])
-    assert make_guard().score(trace(split, split)).score == make_guard().score(trace(whole, whole)).score
+    assert make_guard(estimator="sar").score(trace(split, split)).score == make_guard(estimator="sar").score(trace(whole, whole)).score
 
 
 def quoting(pairs):
@@ -104,13 +103,14 @@ def broken(pairs):
     [
         (lambda pairs: [math.nan] * len(pairs), "NaN"),
         (lambda pairs: [4.2] * len(pairs), "sigmoid"),
-        (lambda pairs: [], "0 scores for 1 pairs"),
+        (lambda pairs: [], "0 scores for"),
         (quoting, "RuntimeError"),
         (broken, "RuntimeError: out of memory"),
     ],
 )
-def test_a_faulty_similarity_fails_the_verdict_without_quoting_the_answer(similarity, reason):
-    verdict = SARGuard(threshold=0.1, similarity=similarity).score(trace())
+@pytest.mark.parametrize("estimator", ["sar", "sar_auto"])
+def test_a_faulty_similarity_fails_the_verdict_without_quoting_the_answer(estimator, similarity, reason):
+    verdict = SARGuard(threshold=0.1, estimator=estimator, similarity=similarity).score(trace("Lyon", "Lyon", answer="Paris"))
 
     assert verdict.status == "failed"
     assert reason in verdict.reason
@@ -187,7 +187,7 @@ def test_a_version_1_verdict_opens_whole():
     "bad", [GOOD | {"logprobs": None}, GOOD | {"tokens": [], "logprobs": []}, {"text": "in Paris"}]
 )
 def test_samples_without_logprobs_are_left_out_while_most_have_them(bad):
-    few, many = (make_guard(samples=4).score(trace(GOOD, bad, GOOD, last)) for last in (GOOD, bad))
+    few, many = (make_guard(estimator="sar", samples=4).score(trace(GOOD, bad, GOOD, last)) for last in (GOOD, bad))
 
     assert (few.status, few.samples, many.status) == ("scored", 3, "failed")
     assert "samples[1].logprobs: the sample has no log-probabilities" in few.warnings[0]
@@ -197,3 +197,11 @@ def test_samples_without_logprobs_are_left_out_while_most_have_them(bad):
 def test_half_a_surrogate_pair_in_the_question_changes_nothing():
     cut, whole = (make_guard().score(trace(GOOD, GOOD) | {"question": text}) for text in ("Where? \ud83d", "Where?"))
     assert (cut.status, cut.confidence) == ("scored", whole.confidence)
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_a_named_estimator_needs_two_samples_and_the_default_takes_what_there_is(count):
+    row = trace() | {"samples": [GOOD] * count}
+
+    assert f"2 usable samples are needed; found {count}" in make_guard(estimator="sar").score(row).reason
+    assert make_guard().score(row).warnings == [f"only {count} of 5 samples are there"]

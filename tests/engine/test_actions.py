@@ -1,7 +1,5 @@
 """Actions, bands, a call's own settings and sinks, through both wrappers."""
 
-import math
-
 import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import StrOutputParser
@@ -19,15 +17,21 @@ from tests.support.apps import (
     sure,
     sync_and_async,
 )
-from tests.support.traces import trace
+from tests.support.traces import generation, trace
 from tests.support.ways_in import City, through_chain, through_model, weather
 from tests.support.wire import FakeOllama, FakeOpenAI
 
 both_wrappers = pytest.mark.parametrize("guarded", [through_model, through_chain])
 
 
-def with_confidence(confidence, answer="Paris"):
-    return sure(answer, logprob=math.log(confidence))
+def with_confidence(confidence):
+    """Its samples agree, and its one word is as hard as gives this confidence."""
+    low, high = -100.0, 0.0
+    for _ in range(40):
+        middle = (low + high) / 2
+        is_below = make_guard().score(trace(*[generation("Paris", middle)] * 5)).confidence < confidence
+        low, high = (middle, high) if is_below else (low, middle)
+    return sure("Paris", logprob=low)
 
 
 def rerouting(llm, target, guarded=through_model, **settings):
@@ -84,15 +88,15 @@ def test_a_function_around_a_model_must_serve_a_message():
 @both_wrappers
 @pytest.mark.parametrize(
     ("confidence", "text", "threshold"),
-    [(0.2, ABSTENTION, 0.3), (0.5, "Rome", 0.6), (0.7, "Paris", 0.8), (0.9, "Paris", 0.8)],
+    [(0.2, ABSTENTION, 0.3), (0.4, "Rome", 0.5), (0.6, "Paris", 0.7), (0.75, "Paris", 0.7)],
 )
 def test_the_lowest_band_that_the_answer_is_below_acts(guarded, confidence, text, threshold):
-    verdicts, bands = [], {0.8: Flag(), 0.3: Abstain(), 0.6: Reroute(sure("Rome"))}
+    verdicts, bands = [], {0.7: Flag(), 0.3: Abstain(), 0.5: Reroute(sure("Rome"))}
 
     message = guarded(with_confidence(confidence), bands=bands, sinks=[verdicts.append]).invoke("Capital?")
 
     assert (message.text, verdicts[0].threshold) == (text, threshold)
-    assert verdicts[0].status == ("confident" if confidence > 0.8 else "uncertain")
+    assert verdicts[0].status == ("confident" if confidence > 0.7 else "uncertain")
 
 
 def test_a_confidence_equal_to_the_threshold_passes():
@@ -111,7 +115,7 @@ def test_a_confidence_equal_to_the_threshold_passes():
     ],
 )
 def test_an_answer_that_could_not_be_scored(guarded, settings, text, action):
-    message = guarded(sure("Paris", logprob=math.nan), **settings).invoke("Capital?")
+    message = guarded(sure("Paris", samples=[""]), **settings).invoke("Capital?")
     assert (message.text, get_verdict(message).status, get_verdict(message).action) == (text, "failed", action)
 
 
@@ -121,11 +125,11 @@ def test_settings_for_one_call(guarded, call):
     llm = with_confidence(0.7)
     app = guarded(llm, threshold=0.6, on_uncertain=Abstain())
 
-    strict = call(app, "Capital?", {"configurable": {"sar_threshold": 0.8, "sar_estimator": "pe", "sar_samples": 3}})
+    strict = call(app, "Capital?", {"configurable": {"sar_threshold": 1, "sar_estimator": "pe", "sar_samples": 3}})
     usual = call(app, "Capital?")
 
     verdict = get_verdict(strict)
-    assert (strict.text, verdict.threshold, verdict.estimator, verdict.samples) == (ABSTENTION, 0.8, "pe", 3)
+    assert (strict.text, verdict.threshold, verdict.estimator, verdict.samples) == (ABSTENTION, 1, "pe", 3)
     assert (usual.text, get_verdict(usual).samples) == ("Paris", 5)
     assert not any(key.startswith("sar_") for sent in llm.calls for key in sent)
 

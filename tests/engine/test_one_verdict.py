@@ -2,7 +2,7 @@
 
 import json
 import re
-from itertools import count
+from itertools import count, product
 
 import httpx2
 import pytest
@@ -29,7 +29,15 @@ register_similarity("one-verdict", ScriptedSimilarity())
 register_estimator("worst_token", lambda evidence: -evidence.answer_logprobs.min(), needs=["answer_logprobs"])
 
 MODELS = {"similarity": "one-verdict", "entailment": "one-verdict"}
-BY_PARTS = ("fields", "fields:lexical_similarity", "tool_calls", "sentences", "sentence_nll")
+WORDINGS = {
+    "text": "{}",
+    "small talk": "You're welcome! Have a nice day!",
+    "open-ended": "The sea sings of {}.",
+    "refusal": "I don't know.",
+    "prose": "Thanks for asking! It is in {}.\n\n1. It has 3 ports.\n2. It lies in Peru.",
+    "solution": "3 * 4 = 12. Then 12 + 5 = 17. The answer is {}.",
+    "code": "Call this:\n\n```\nvisit_city('{}')\n```",
+}
 KINDS = ("text", "structure", "tool call")
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 TOOL = {"type": "function", "function": {"name": "visit", "parameters": SCHEMA}}
@@ -39,7 +47,9 @@ OF_THE_CALL = {"id", "timings", "usage", "server"}
 
 
 def generation(kind, city, logprob):
-    text = {"text": city, "structure": json.dumps({"city": city})}.get(kind, f"visit({json.dumps({'city': city})})")
+    arguments = json.dumps({"city": city})
+    text = {"structure": arguments, "tool call": f"visit({arguments})"}.get(kind)
+    text = text or WORDINGS[kind].format(len(city) if kind == "solution" else city)
     tokens = re.findall(r"\s*(?:\w+|\S)", text)
     written = {
         "text": text,
@@ -50,9 +60,10 @@ def generation(kind, city, logprob):
 
 
 def trace_of(kind, answer, samples):
-    asked = {"text": {}, "structure": {"schema": SCHEMA}, "tool call": {"tools": [TOOL]}}[kind]
+    asked = {"structure": {"schema": SCHEMA}, "tool call": {"tools": [TOOL]}}.get(kind, {})
+    question = "Write a poem about the sea." if kind == "open-ended" else QUESTION
     made_under = {"model": "small", "answer_temperature": 0, "temperature": 0.5}
-    return {"question": QUESTION, "answer": answer, "samples": samples, "correct": True, **asked, **made_under}
+    return {"question": question, "answer": answer, "samples": samples, "correct": True, **asked, **made_under}
 
 
 @st.composite
@@ -114,10 +125,10 @@ def by_every_way_in(trace, server, folder, **chosen):
     llm = chat_openai(
         lambda sent: httpx2.Response(200, json=server.completion(json.loads(sent.content))), temperature=0
     )
-    live = guard.wrap(llm).invoke(QUESTION, **asked if "tools" in asked else {"extra_body": asked})
+    live = guard.wrap(llm).invoke(trace["question"], **asked if "tools" in asked else {"extra_body": asked})
     found = {"live": get_verdict(live), "guard.score": guard.score(trace)}
     with TestClient(create_app({"base_url": server.url, **MODELS, **chosen})) as client:
-        body = {"model": "small", "temperature": 0, "messages": [{"role": "user", "content": QUESTION}], **asked}
+        body = {"model": "small", "temperature": 0, "messages": [{"role": "user", "content": trace["question"]}], **asked}
         found["proxy"] = Verdict(**client.post("/v1/chat/completions", json=body).json()["sar"])
         found["/v1/score"] = Verdict(**client.post("/v1/score", json=trace).json())
     if "tool_calls" not in chosen and chosen.get("estimator") != "semantic_entropy":  # It has no flag for those.
@@ -142,43 +153,56 @@ def evaluated(trace, folder, estimator, threshold):
     return result["answers"][0], result["at_threshold"] and result["at_threshold"]["coverage"]
 
 
+def is_left_out(verdict):
+    return (verdict.status, verdict.kind) == ("skipped", "tool_call")
+
+
 def calibrated(trace, estimator, adaptive, threshold):
     """A profile with this threshold, and the confidence that calibration expects of the trace, if it counts it."""
-    kind = {"fields": "structure", "tool_calls": "tool call"}.get(estimator.partition(":")[0], "text")
-    others = [trace_of(kind, said, [said] * 5) for said in (generation(kind, "Lima", -0.1 * n) for n in range(1, 9))]
+    others = [trace_of("text", said, [said] * 5) for said in (generation("text", "Lima", -0.1 * n) for n in range(1, 9))]
     found = calibration(read_labelled([*others, trace]), Goal(coverage=0.1), estimator, adaptive, MODELS)
     [outcomes] = found.candidates
     return found.profile.model_copy(update={"threshold": threshold}), outcomes.as_run([threshold])[len(others) :]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("estimator", [*FORMULA_NAMES, *BY_PARTS, "worst_token"])
+@pytest.mark.parametrize(
+    ("estimator", "kind"),
+    [
+        *product([*FORMULA_NAMES, "worst_token"], KINDS),
+        *product(["sar_auto"], [*WORDINGS, *KINDS[1:]]),
+        *product(["pe"], ["small talk", "refusal"]),
+    ],
+)
 @settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_one_trace_gets_one_verdict(kind, estimator, data, server, tmp_path, monkeypatch):
     monkeypatch.setattr("sar_guard.offline.reports.evaluation.render", lambda results: "")
     trace, threshold = data.draw(traces(kind)), data.draw(st.sampled_from([0.5, 0.15, 0.8]))
-    adaptive = estimator in FORMULA_NAMES and data.draw(st.booleans())
+    adaptive = estimator != "worst_token" and data.draw(st.booleans())
     by_tool = data.draw(st.sampled_from([{}, {"tool_calls": {"*": 0.4}}, {"tool_calls": {"pay": 0.4}}]))
 
     chosen = {"estimator": estimator, "threshold": threshold, "adaptive": adaptive, **by_tool}
     verdict = the_one(by_every_way_in(trace, server, tmp_path, **chosen))
     row, passing = evaluated(trace, tmp_path, estimator, threshold)
     if not by_tool and not verdict.stopped_early:  # `eval` has neither setting.
-        assert (row is None) == (verdict.status == "skipped")
+        assert (row is None) == is_left_out(verdict)
+        assert not row or row["kind"] == verdict.kind
         assert not row or [row[key] for key in ("status", "estimator", "confidence")] == [
             verdict.status, verdict.estimator, pytest.approx(verdict.confidence)
         ]  # fmt: skip
-        assert passing in (None, verdict.status == "confident")
+        assert passing in (None, verdict.status in ("confident", "skipped"))
 
     profile, expected = calibrated(trace, estimator, adaptive, threshold)
     profile.save(path := tmp_path / "profile.json")
     certified = the_one(by_every_way_in(trace, server, tmp_path, profile=path, estimator=estimator))
-    if certified.status == "skipped":
+    if is_left_out(certified):
         assert (list(expected), row) == ([], None)
+        return
+    if certified.status == "skipped":
+        assert list(expected) == [1]
         return
     assert (certified.estimator, list(expected)) == (
         estimator,
-        [pytest.approx(-1 if certified.confidence is None else certified.confidence)],
+        [pytest.approx(-1 if certified.confidence is None or certified.reason else certified.confidence)],
     )
     assert certified.stopped_early or row["confidences"].get(estimator) == pytest.approx(certified.confidence)

@@ -16,18 +16,21 @@ from sar_guard import (
     UncertainAnswerError,
     calibrate,
     register_estimator,
+    register_similarity,
 )
-from sar_guard.testing import ScriptedChatModel
+from sar_guard.testing import ScriptedChatModel, ScriptedSimilarity
 from tests.released.release import STORED
 from tests.support.apps import ABSTENTION, guessing, make_guard
 from tests.support.evaluating import evaluate, write
 from tests.support.traces import generation, trace, written
 
+register_similarity("for-plans", ScriptedSimilarity())
+
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 
 
 def labelled(count, seed=0, calls=False, **keys):
-    """Most tokens are certain, so `ln_pe` runs far higher than `fields`."""
+    """Most tokens are certain, so `ln_pe` runs far higher than the default."""
     chance = random.Random(seed)
 
     def reply(city, surprise):
@@ -52,14 +55,14 @@ def error_among_those_that_pass(profile, rows):
     return 1 - sum(passed) / len(passed)
 
 
-@pytest.mark.parametrize("estimator", ["ln_pe", "fields", "sentence_nll"])
+@pytest.mark.parametrize("estimator", ["ln_pe", "sar_auto"])
 def test_a_profile_from_structures_keeps_its_promise(estimator):
-    profile = calibrate(labelled(300, schema=SCHEMA), max_error=0.15, estimator=estimator)
+    profile = calibrate(labelled(300, schema=SCHEMA), max_error=0.15, estimator=estimator, similarity="for-plans")
     assert error_among_those_that_pass(profile, labelled(300, seed=1, schema=SCHEMA)) < 0.15
 
 
 def test_a_profile_from_tool_calls_judges_them_and_keeps_its_promise():
-    profile = calibrate(labelled(300, calls=True), max_error=0.15, estimator="tool_calls")
+    profile = calibrate(labelled(300, calls=True), max_error=0.15, similarity="for-plans")
     assert error_among_those_that_pass(profile, labelled(300, seed=1, calls=True)) < 0.15
 
 
@@ -79,10 +82,9 @@ def test_a_profile_of_the_first_release_vouches_for_no_structure(path, answer, t
         guard.wrap(ScriptedChatModel(answer=answer)).invoke("?", response_format={"type": "json_object"})
 
 
-@pytest.mark.parametrize("estimator", ["fields", "own"])
-def test_such_a_profile_still_holds_where_its_own_estimator_always_decided(estimator):
+def test_such_a_profile_still_holds_where_its_own_estimator_always_decided():
     register_estimator("own", lambda evidence: 0.0, needs=["samples"])
-    profile = Profile.load(STORED / "profile_of_structures.json").model_copy(update={"estimator": estimator})
+    profile = Profile.load(STORED / "profile_of_structures.json").model_copy(update={"estimator": "own"})
     assert SARGuard(profile=profile).score(next(labelled(1, schema=SCHEMA))).status == "confident"
 
 
@@ -106,30 +108,30 @@ def test_a_log_of_every_kind_is_calibrated_on_the_estimator_that_scored_all_answ
     assert caplog.text.count("30 answers call a tool") == 2
 
 
-def test_naming_tool_calls_too_does_not_count_served_calls_against_another_estimator(tmp_path):
+def test_naming_the_default_too_does_not_count_served_calls_against_another_estimator(tmp_path):
     rows = [*labelled(40), *labelled(40, calls=True)]
-    path, both = write(tmp_path / "t.jsonl", rows), ["--estimator", "pe", "--estimator", "tool_calls"]
+    path, both = write(tmp_path / "t.jsonl", rows), ["--estimator", "pe", "--estimator", "sar_auto"]
 
     alone, beside = (evaluate(tmp_path, path, *flags)[1]["sets"][0]["estimators"]["pe"] for flags in (both[:2], both))
 
     assert alone["auroc"] == beside["auroc"]
-    assert calibrate(rows, coverage=0.4, estimator=["pe", "tool_calls"]).measured["labels"] == 40
+    assert calibrate(rows, coverage=0.4, estimator=["pe", "sar_auto"], similarity="for-plans").measured["labels"] == 40
 
 
-def test_json_that_fields_judges_is_no_prose_even_without_a_schema():
-    guard = SARGuard(estimator="fields", threshold=0.5, refusals=["I don't know"])
+def test_json_is_no_prose_even_without_a_schema():
+    guard = make_guard(threshold=0.5, refusals=["I don't know"])
     assert guard.score(trace(*['{"a": "I don\'t know"}'] * 5)).status == "confident"
 
 
 def test_eval_reports_each_estimators_own_score_of_a_structure(tmp_path):
     def evaluated(**keys):
-        flags = ["--estimator", "pe", "--estimator", "ln_pe", "--estimator", "sentences"]
+        flags = ["--estimator", "pe", "--estimator", "ln_pe"]
         return evaluate(tmp_path, write(tmp_path / "t.jsonl", labelled(20, **keys)), *flags)[1]["sets"][0]
 
     plain, structured = evaluated(), evaluated(schema=SCHEMA)
 
     assert [row["scores"] for row in structured["answers"]] == [row["scores"] for row in plain["answers"]]
-    assert structured["warnings"]["with no profile, fields decides this structure, and not pe"] == 20
+    assert {row["estimator"] for row in structured["answers"]} == {"pe"}
 
 
 def test_an_estimator_that_is_only_reported_does_not_move_the_one_that_decides():
@@ -142,8 +144,8 @@ def test_an_estimator_that_is_only_reported_does_not_move_the_one_that_decides()
     ("settings", "estimator", "complaint"),
     [
         ({"on_uncertain": Clarify()}, "answer_nll", "needs all the samples"),
-        ({"on_uncertain": Trim(), "estimator": "sentences"}, "pe", "needs estimator="),
-        ({"on_uncertain": Abstain(), "estimator": "sentences", "stream_sentences": True}, "pe", "stream_sentences"),
+        ({"on_uncertain": Trim()}, "pe", "needs the default estimator"),
+        ({"on_uncertain": Abstain(), "stream_sentences": True}, "pe", "stream_sentences"),
     ],
 )
 def test_a_call_is_refused_what_the_constructor_would_be(settings, estimator, complaint):
@@ -160,7 +162,7 @@ def test_a_stored_call_to_a_tool_with_no_threshold_is_skipped(tool_calls):
 
 def test_a_stored_call_that_stands_for_the_answer_is_a_structure():
     row = next(labelled(1, calls=True, answer_tools=["visit"]))
-    assert list(SARGuard(estimator="pe").score(row).fields) == ["city"]
+    assert list(make_guard().score(row).fields) == ["city"]
 
 
 @pytest.mark.parametrize("tool_calls", [False, True])

@@ -25,7 +25,7 @@ STORED = Path(__file__).parent / "stored"
 MODULES = ["sar_guard", "sar_guard.questions", "sar_guard.server", "sar_guard.testing"]
 ESTIMATORS = [
     *("sar", "sar_plus", "sent_sar", "token_sar", "pe", "ln_pe", "lexical_similarity", "semantic_entropy"),
-    *("answer_nll", "cocoa", "sentences", "sentence_nll"),
+    *("answer_nll", "cocoa"),
 ]
 SCRIPTED = ("--similarity", "released", "--entailment", "released")
 EVAL = ("eval", "traces.jsonl", *SCRIPTED, "--threshold", 0.5, "--limit", 12)

@@ -15,7 +15,7 @@ from tests.support.wire import FakeOpenAI
 
 
 def adaptive(threshold=0.6, **settings):
-    return make_guard(threshold=threshold, adaptive=True, **settings)
+    return make_guard(threshold=threshold, adaptive=True, **{"estimator": "sar"} | settings)
 
 
 # With three tokens of this log-probability and samples that agree: the samples that are used, and the status.
@@ -81,7 +81,7 @@ def test_every_band_counts():
     row = trace(*[generation("It is Paris", -1.2)] * 5)
 
     assert adaptive(0.8).score(row).samples == 0
-    assert make_guard(bands={0.27: Abstain(), 0.8: Flag()}, adaptive=True).score(row).samples == 5
+    assert make_guard(estimator="sar", bands={0.27: Abstain(), 0.8: Flag()}, adaptive=True).score(row).samples == 5
 
 
 @pytest.mark.parametrize(
@@ -148,3 +148,36 @@ def test_one_lost_sample_of_the_first_two_is_made_up_for():
     verdict = get_verdict(adaptive(server="tgi").wrap(fake.model(temperature=0)).invoke("Capital?"))
 
     assert (verdict.status, verdict.samples) == ("confident", 4)
+
+
+def by_default(llm, threshold, **settings):
+    return get_verdict(make_guard(threshold=threshold, adaptive=True, **settings).wrap(llm).invoke("Capital?"))
+
+
+@pytest.mark.parametrize(
+    ("llm", "threshold", "status"), [(sure, 0.05, "confident"), (lambda: guessing(logprob=-9), 0.9, "uncertain")]
+)
+def test_the_default_draws_no_samples_far_from_the_threshold(llm, threshold, status):
+    verdict = by_default(llm := llm(), threshold)
+
+    assert (verdict.status, verdict.stopped_early, sample_calls(llm)) == (status, True, [])
+    assert (verdict.kind, verdict.evidence, verdict.warnings) == ("fact", ["logprobs"], [])
+
+
+def test_near_the_threshold_the_default_gives_the_verdict_of_all_samples():
+    whole = get_verdict(make_guard().wrap(sure(logprob=-1.0)).invoke("Capital?"))
+
+    verdict = by_default(llm := sure(logprob=-1.0), whole.confidence)
+
+    assert (verdict.confidence, verdict.stopped_early, verdict.samples) == (whole.confidence, False, 5)
+    assert [request["n"] for request in sample_calls(llm)] == [2, 3]
+
+
+@pytest.mark.parametrize("answer", ["3 * 4 = 12. Then 12 + 5 = 17. The answer is 17.", "<think>Lyon?</think> Lyon"])
+def test_a_result_that_is_only_copied_from_the_working_is_not_passed_on_its_own_words(answer):
+    assert by_default(sure(answer, logprob=0.0), 0.05).samples >= 2
+
+
+def test_without_logprobs_the_default_can_stop_after_two_samples():
+    verdict = make_guard(threshold=0.05, adaptive=True).score(trace(answer={"text": "Paris"}))
+    assert (verdict.status, verdict.samples, len(verdict.warnings)) == ("confident", 2, 1)

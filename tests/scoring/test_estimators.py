@@ -97,7 +97,7 @@ def test_a_guess_is_less_confident_than_a_sure_answer(estimator):
 
 
 def test_confidence_keeps_its_scale_across_k():
-    verdicts = [make_guard(samples=k).score(trace(*["Paris"] * 10)) for k in (2, 5, 10)]
+    verdicts = [make_guard(estimator="sar", samples=k).score(trace(*["Paris"] * 10)) for k in (2, 5, 10)]
 
     assert [verdict.samples for verdict in verdicts] == [2, 5, 10]
     assert [verdict.confidence for verdict in verdicts] == pytest.approx([math.exp(-0.1)] * 3)
@@ -111,7 +111,7 @@ def test_tokens_with_no_relevance_weigh_the_same():
 
 def test_a_negative_similarity_gives_no_support():
     row = trace(generation("yes", -1.0), generation("no", -2.0))
-    assert SARGuard(similarity=lambda pairs: [-0.4] * len(pairs)).score(row).score == pytest.approx(1.5)
+    assert SARGuard(estimator="sar", similarity=lambda pairs: [-0.4] * len(pairs)).score(row).score == pytest.approx(1.5)
 
 
 def test_probabilities_that_underflow_keep_their_score():

@@ -135,7 +135,7 @@ def test_a_live_guard_withholds_an_answer_that_its_samples_do_not_support():
     assert guard.wrap(ScriptedChatModel(answer="Paris")).invoke("Where?").text == "Paris"
 
 
-@pytest.mark.parametrize("name", ["sar_plus", "fields", "sentence_nll", "tool_calls:pe"])
+@pytest.mark.parametrize("name", ["sar_plus", "sar_auto", "fields", "sentence_nll", "tool_calls:pe"])
 def test_no_built_in_name_can_be_taken(name):
     with pytest.raises(ValueError, match="built-in estimator"):
         register_estimator(name, lambda evidence: len(evidence.samples), needs=["samples"])

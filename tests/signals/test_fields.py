@@ -7,19 +7,33 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from sar_guard import Abstain, Flag, SARGuard, UncertainAnswerError, calibrate, get_verdict, register_estimator
+from sar_guard import Abstain, Flag, UncertainAnswerError, calibrate, get_verdict, register_estimator
+from sar_guard.testing import ScriptedSimilarity
 from tests.support.apps import every_way, leaks, make_guard
 from tests.support.traces import written
 from tests.support.wire import FakeOpenAI
 
 
-def verdict_of(answer, *samples, surprises=None, threshold=0.6, **keys):
+def verdict_of(answer, *samples, surprises=None, threshold=0.5, **keys):
     trace = {"question": "?", "answer": written(answer, surprises), "samples": [written(s, surprises) for s in samples]}
-    return SARGuard(estimator="fields", threshold=threshold, samples=len(samples)).score(trace | keys)
+    return make_guard(threshold=threshold, samples=len(samples), similarity=unrelated).score(trace | keys)
+
+
+def unrelated(pairs):
+    return [0.0] * len(pairs)
+
+
+def with_votes(agreeing, of, surprise=0.0):
+    """The confidence of a value that so many samples have."""
+    samples = [{"v": "x"}] * agreeing + [{"v": "y"}] * (of - agreeing)
+    return verdict_of({"v": "x"}, *samples, surprises={"x": surprise}).confidence
 
 
 def agreement(own, other, **keys):
-    return verdict_of({"v": own}, {"v": other}, {"v": other}, **keys).fields["v"] * 1.5 - 0.5
+    """Of ten samples, the share that would have to be the same for this confidence."""
+    found = verdict_of({"v": own}, *[{"v": other}] * 10, **keys).fields["v"]
+    [votes] = [votes for votes in range(11) if with_votes(votes, 10) == pytest.approx(found)]
+    return votes / 10
 
 
 class Item(BaseModel):
@@ -38,17 +52,37 @@ def order(count=2, customer="DRAFTWORD", speed="fast"):
 
 
 def test_each_field_has_its_path_and_the_weakest_is_the_whole():
-    verdict = verdict_of(order(), order(), order(3), order(4), surprises={"rug": 0.1})
+    verdict = verdict_of(order(), order(), order(3), order(4), order(5), order(6), surprises={"rug": 0.1})
 
     assert verdict.fields == pytest.approx(
-        {"customer": 1, "items": 1, "items[0].count": 0.5, "items[0].product": math.exp(-0.1), "speed": 1}
+        dict.fromkeys(("customer", "items", "speed"), with_votes(5, 5))
+        | {"items[0].count": with_votes(1, 5), "items[0].product": with_votes(5, 5, 0.1)}
     )
-    assert (verdict.status, verdict.weak_fields, verdict.confidence) == ("uncertain", ["items[0].count"], 0.5)
+    assert (verdict.kind, verdict.status, verdict.weak_fields) == ("structure", "uncertain", ["items[0].count"])
+    assert verdict.confidence == pytest.approx(with_votes(1, 5))
+    assert with_votes(1, 5) < with_votes(4, 5, 0.1) < with_votes(5, 5, 0.1) < with_votes(5, 5)
+
+
+def test_free_text_may_agree_by_its_meaning_but_not_with_other_numbers():
+    def found(own, other, alike):
+        row = {"question": "?", "answer": written({"v": own}), "samples": [written({"v": other})] * 5}
+        return make_guard(threshold=0.5, similarity=lambda pairs: [alike] * len(pairs)).score(row).status
+
+    assert found("the parcel is late", "delivery was delayed", 1.0) == "confident"
+    assert found("the parcel is late", "delivery was delayed", 0.0) == "uncertain"
+    assert found("late by 2 days", "late by 3 days", 1.0) == "uncertain"
+
+
+@pytest.mark.parametrize(("other", "weak"), [(order(), []), (order(3), ["items[0].count"])])
+def test_a_structure_with_no_logprobs_is_judged_by_its_samples(other, weak):
+    row = {"question": "?", "answer": {"text": json.dumps(order())}, "samples": [{"text": json.dumps(other)}] * 5}
+    verdict = make_guard(threshold=0.5).score(row)
+    assert (verdict.weak_fields, verdict.evidence) == (weak, ["samples"])
 
 
 def test_braces_quotes_and_keys_do_not_count():
     forced = dict.fromkeys([*'{}[]":,', "customer", "items", "count"], 13.0)
-    assert verdict_of(order(), order(), order(), surprises=forced).confidence == 1
+    assert verdict_of(order(), order(), order(), surprises=forced).confidence == with_votes(2, 2)
 
 
 _VALUES = st.recursive(
@@ -63,13 +97,13 @@ def test_key_order_and_layout_change_nothing(answer, other):
     sample = {**answer, "other": other}
     respelled = [json.dumps(each, sort_keys=True, indent=1, ensure_ascii=False) for each in (answer, sample)]
 
-    assert verdict_of(answer, respelled[0], respelled[0]).confidence == 1
+    assert verdict_of(answer, respelled[0], respelled[0]).confidence == with_votes(2, 2)
     assert verdict_of(answer, answer, sample).fields == verdict_of(respelled[0], *respelled).fields != {}
 
 
 @given(st.text(alphabet='{}[]":,\\ a1-e.tru', max_size=30))
 def test_any_junk_in_a_sample_is_only_disagreement(junk):
-    assert verdict_of({"key": "value"}, "{" + junk, "[" + junk).confidence == pytest.approx(1 / 3)
+    assert verdict_of({"key": "value"}, "{" + junk, "[" + junk).confidence == with_votes(0, 2)
 
 
 @pytest.mark.parametrize(
@@ -106,28 +140,28 @@ def test_what_a_grammar_forces_within_a_value_does_not_count():
 
     verdict = verdict_of(same, same, same, surprises={"in": 0.1, "stock": 9, "v1": 9, "true": 9}, schema=schema)
 
-    assert verdict.fields == pytest.approx({"a": math.exp(-0.1), "b": 1, "c": 0.5})
+    surprises = {"a": 0.1, "b": 0.0, "c": math.log(2)}
+    assert verdict.fields == pytest.approx({name: with_votes(2, 2, each) for name, each in surprises.items()})
 
 
 def test_what_the_answer_leaves_out_is_a_weak_field():
     fuller = {"tags": ["x", "y"], "note": "late", "none": None}
-    assert verdict_of({"tags": ["x"]}, fuller, fuller).weak_fields == ["note", "tags"]
+    assert verdict_of({"tags": ["x"]}, *[fuller] * 5).weak_fields == ["note", "tags"]
 
 
 def test_items_are_matched_and_one_that_moved_agrees_by_half():
-    assert verdict_of(["x", "y"], ["y", "x"], ["y", "x"]).fields["[0]"] == pytest.approx(2 / 3)
-    assert verdict_of(["w", "x", "y"], ["x", "y"], ["x", "y"]).weak_fields == ["[0]"]
+    assert verdict_of(["x", "y"], ["y", "x"], ["y", "x"]).fields["[0]"] == pytest.approx(with_votes(1, 2))
+    assert verdict_of(["w", "x", "y"], *[["x", "y"]] * 5).weak_fields == ["[0]"]
 
 
 def test_a_sample_that_was_cut_off_supports_what_it_reached():
     cut = '{"a": "x", "b": "y'
-    assert verdict_of({"a": "x", "b": "y"}, cut, cut).weak_fields == ["b"]
+    assert verdict_of({"a": "x", "b": "y"}, *[cut] * 5).weak_fields == ["b"]
 
 
-@pytest.mark.parametrize(("answer", "reason"), [("Paris", "not a JSON"), ("[" * 99 + "]" * 99, "nested over 64")])
-def test_what_cannot_be_read_fails(answer, reason):
-    verdict = verdict_of(answer, answer, answer)
-    assert (verdict.status, reason in verdict.reason) == ("failed", True)
+def test_what_cannot_be_read_fails():
+    verdict = verdict_of(*["[" * 99 + "]" * 99] * 3)
+    assert (verdict.status, "nested over 64" in verdict.reason) == ("failed", True)
 
 
 def server_of(method, answer, *samples):
@@ -165,22 +199,18 @@ def test_a_key_that_the_model_made_up_is_not_named():
         assert list(live_verdict(server_of("json", prices, prices), prompt, response_format).fields) == ["prices.#1"]
 
 
-@pytest.mark.parametrize(
-    ("estimator", "decider", "samples"),
-    [
-        ("sar", "fields", 5),
-        ("lexical_similarity", "fields:lexical_similarity", 5),
-        ("answer_nll", "fields:answer_nll", 5),
-    ],
-)
-def test_fields_decide_on_what_the_estimator_draws_and_it_is_still_reported(estimator, decider, samples):
+@pytest.mark.parametrize(("estimator", "samples"), [("sar", 5), ("lexical_similarity", 5), ("answer_nll", 0)])
+def test_a_named_estimator_decides_a_structure_and_has_no_fields(estimator, samples):
     verdict = live_verdict(server_of("json", order(), order()), estimator=estimator)
-    assert (verdict.estimator, list(verdict.scores), verdict.samples) == (decider, [decider, estimator], samples)
+
+    assert (verdict.estimator, list(verdict.scores), verdict.samples) == (estimator, [estimator], samples)
+    assert (verdict.kind, verdict.fields) == ("structure", {})
+    assert any("a schema forces tokens" in warning for warning in verdict.warnings)
 
 
-def test_early_stopping_leaves_a_structure_all_its_samples():
-    verdict = live_verdict(server_of("json", order(), order(3)), adaptive=True, threshold=0.5)
-    assert (verdict.samples, verdict.weak_fields) == (5, ["items[0].count"])
+def test_early_stopping_keeps_the_weak_fields():
+    verdict = live_verdict(server_of("json", order(), order(3)), adaptive=True, threshold=0.7)
+    assert (verdict.samples >= 2, verdict.weak_fields[0]) == (True, "items[0].count")
 
 
 def test_an_estimator_of_ones_own_or_of_a_profile_still_decides():
@@ -195,13 +225,16 @@ def test_an_estimator_of_ones_own_or_of_a_profile_still_decides():
         ("always_sure", "confident"),
         ("pe", "confident"),
     ]
-    assert own.fields["items[0].count"] == pytest.approx(1 / 6)
+    assert own.fields == profiled.fields == {}
 
 
-def test_a_log_of_fields_can_be_calibrated():
-    rows = [{"confidence": n / 100, "estimator": "fields", "correct": n > 30} for n in range(100)]
-    verdict = live_verdict(server_of("json", order(), order(3)), profile=calibrate(rows, coverage=0.5))
-    assert (verdict.estimator, verdict.weak_fields, verdict.p_correct < 0.5) == ("fields", ["items[0].count"], True)
+def test_a_log_of_the_default_can_be_calibrated_for_structures():
+    rows = [{"confidence": n / 100, "estimator": "sar_auto", "correct": n > 30} for n in range(100)]
+    profile = calibrate(rows, coverage=0.5, similarity=ScriptedSimilarity())
+
+    verdict = live_verdict(server_of("json", order(), order(3)), profile=profile)
+
+    assert (verdict.estimator, verdict.weak_fields, verdict.p_correct < 0.5) == ("sar_auto", ["items[0].count"], True)
 
 
 @pytest.mark.parametrize(
@@ -213,11 +246,11 @@ def test_names_that_differ_a_little_do_not_agree_in_full(own, other, share):
 
 
 def test_values_behind_a_nan_are_read():
-    assert "c" in verdict_of('{"b": NaN, "c": "Lyon"}', *['{"b": NaN, "c": "Nice"}'] * 2).weak_fields
+    assert "c" in verdict_of('{"b": NaN, "c": "Lyon"}', *['{"b": NaN, "c": "Nice"}'] * 5).weak_fields
 
 
 def test_a_stored_trace_with_a_schema_is_judged_as_the_live_call_is():
     trace = {"question": "?", "answer": written(order()), "samples": [written(order(3))] * 5}
     guard = make_guard(threshold=0.5)
     assert guard.score(trace | {"schema": Order.model_json_schema()}).weak_fields == ["items[0].count"]
-    assert guard.score(trace).estimator == "sar"
+    assert guard.score(trace).weak_fields == ["items[0].count"]

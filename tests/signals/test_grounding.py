@@ -7,7 +7,7 @@ from langchain_core.runnables import RunnablePassthrough
 
 from sar_guard import Abstain, Raise, SARGuard, Trim, UncertainAnswerError, get_verdict, questions
 from sar_guard.guard import engine_of
-from tests.support.apps import every_way, make_guard, sample_calls, sure
+from tests.support.apps import every_way, make_guard, sample_calls, sure, total
 
 FACTS = "The Skarv lighthouse was built in 1871 by Edda Holm. It is made of granite. Its lamp burned whale oil."
 TEMPLATE = ChatPromptTemplate([("system", "The lighthouse is pink."), ("user", "{context}\nQuestion: {question}")])
@@ -195,7 +195,7 @@ def test_a_follow_up_gets_the_exchange_before_it():
         ("user", f"Q: Who built it?\n{FACTS}"),
         ("ai", "Edda Holm."),
     ]
-    guard = make_guard(question=questions.with_history)
+    guard = make_guard(estimator="sar", question=questions.with_history)
 
     guard.wrap(sure("In 1871")).invoke([*chat, ("user", "And when?")])
 
@@ -216,3 +216,20 @@ def test_what_a_question_takes_for_granted_is_no_evidence():
 )
 def test_a_bare_yes_needs_a_supported_sentence_beside_it(draft, served):
     assert grounded(on_uncertain=Trim()).wrap(rag(draft)).invoke("Is it?").text == served
+
+
+@pytest.mark.parametrize("stream_sentences", [False, True])
+def test_under_the_default_trim_drops_what_the_documents_lack_and_keeps_the_courtesy(stream_sentences):
+    guard = make_guard(
+        threshold=0.5,
+        on_uncertain=Trim(),
+        grounding_threshold=0.5,
+        entailment=quoting,
+        stream_sentences=stream_sentences,
+    )
+    llm = sure("It is made of granite. It is haunted by a monk. You're welcome!")
+
+    message = total(guard.wrap(llm).stream([("system", FACTS), ("user", "What of it?")]))
+
+    assert message.text == "It is made of granite. You're welcome!"
+    assert get_verdict(message).reason == "the documents do not support the answer"

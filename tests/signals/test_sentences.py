@@ -1,13 +1,12 @@
 import asyncio
-import math
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain.agents import create_agent
 from langchain_core.output_parsers import StrOutputParser
 
-from sar_guard import Abstain, Flag, Mark, Raise, Reroute, SARGuard, Trim, UncertainAnswerError, get_verdict
+from sar_guard import Abstain, Flag, Mark, Raise, Reroute, Trim, UncertainAnswerError, get_verdict
 from sar_guard.signals.text.sentence_spans import sentences_of
 from sar_guard.testing import ScriptedChatModel
 from tests.support.apps import ABSTENTION, PROMPT, collect, every_way, leaks, make_guard, sample_calls, sure, total
@@ -15,7 +14,7 @@ from tests.support.wire import FakeOpenAI
 
 STORY = "Ada was born in London. She died in {}.\n\nHer father was Byron."
 DRAFT = STORY.format("DRAFTWORD")
-SAMPLES = [STORY.format("Rome"), "Her father was Byron. In London, Ada was born. She died in SAMPLEWORD."]
+SAMPLES = [STORY.replace("She died in {}", "Cancer killed her young"), "Her father was Byron. In London, Ada was born. SAMPLEWORD has her grave."]
 TRIMMED = "Ada was born in London.\n\nHer father was Byron."
 
 
@@ -24,7 +23,7 @@ def writer(answer=DRAFT, samples=SAMPLES, **settings):
 
 
 def by_sentence(action=None, **settings):
-    return SARGuard(**{"estimator": "sentences", "threshold": 0.5, "on_uncertain": action} | settings)
+    return make_guard(**{"threshold": 0.5, "on_uncertain": action} | settings)
 
 
 def spans(message):
@@ -75,20 +74,27 @@ def test_each_sentence_has_a_span_and_the_weakest_is_the_whole():
 
 
 def test_a_sentences_own_tokens_count():
-    llm = writer(samples=None, logprob=lambda token: -3.0 if "Byron" in token else -0.01)
-    for estimator, requests in (("sentence_nll", 0), ("sentences", 1)):
-        message = by_sentence(estimator=estimator).wrap(llm).invoke("Who was Ada?")
+    llm = writer(samples=None, logprob=lambda token: -6.0 if "Byron" in token else -0.01)
+    for samples, requests in ((0, 0), (5, 1)):
+        message = by_sentence(samples=samples).wrap(llm).invoke("Who was Ada?")
         assert ([weak for _, weak in spans(message)], len(sample_calls(llm))) == ([False, False, True], requests)
 
 
-def test_stored_samples_do_not_change_an_estimator_that_draws_none():
+def test_length_alone_does_not_lower_the_confidence():
+    one, twelve = (" ".join(f"Bridge {n} opened in {1900 + n}." for n in range(count)) for count in (1, 12))
+    short, long = (get_verdict(by_sentence().wrap(writer(text, None)).invoke("When?")) for text in (one, twelve))
+
+    assert (short.kind, long.kind, len(long.sentences)) == ("fact", "prose", 12)
+    assert long.confidence == pytest.approx(short.confidence)
+
+
+def test_stored_samples_do_not_change_a_guard_that_draws_none():
     reply = {"text": "In Rome.", "tokens": ["In", " Rome."], "logprobs": [-0.1, -0.1]}
-    trace = {"question": "Where?", "answer": reply, "samples": [{"text": "In Oslo."}] * 5}
+    alone = {"question": "Where?", "answer": reply, "samples": []}
 
-    verdict = SARGuard(estimator=["sentence_nll", "sentences"]).score(trace)
+    beside = make_guard(samples=0).score(alone | {"samples": [{"text": "In Oslo."}] * 5})
 
-    assert verdict.confidence == verdict.sentences[0].confidence == pytest.approx(math.exp(-0.2 / math.sqrt(2)))
-    assert verdict.scores["sentences"] == pytest.approx(verdict.score + math.log(6))
+    assert (beside.confidence, beside.evidence) == (make_guard(samples=0).score(alone).confidence, ["logprobs"])
 
 
 @pytest.mark.parametrize(
@@ -101,8 +107,7 @@ def test_stored_samples_do_not_change_an_estimator_that_draws_none():
     ],
 )
 def test_a_sample_that_differs_in_one_fact_gives_little_support(answer, sample):
-    llm = writer(answer, [sample], logprob=lambda token: -0.3 if token.endswith(".") else -0.001)
-    assert get_verdict(by_sentence().wrap(llm).invoke("Tell me.")).status == "uncertain"
+    assert get_verdict(by_sentence().wrap(writer(answer, [sample])).invoke("Tell me.")).status == "uncertain"
 
 
 def test_spans_skip_the_reasoning_and_trimming_drops_it():
@@ -132,7 +137,7 @@ def test_mark_in_a_chain(call):
 
 @pytest.mark.parametrize(
     ("action", "served"),
-    [(Trim(), ABSTENTION), (Trim(otherwise=Abstain("Ask me.")), "Ask me."), (Mark(), f"{DRAFT} [unsure]")],
+    [(Trim(), ABSTENTION), (Trim(otherwise=Abstain("Ask me.")), "Ask me."), (Mark(), DRAFT.replace(".", ". [unsure]"))],
 )
 def test_an_answer_that_could_not_be_scored_is_weak_throughout(action, served):
     assert by_sentence(action).wrap(writer(samples=[""])).invoke("Who?").text == served
@@ -144,9 +149,9 @@ def test_with_nothing_left_or_a_reshaped_output_it_abstains():
     assert (nothing_left.text, get_verdict(nothing_left).action, reshaped) == (ABSTENTION, "abstain", ABSTENTION)
 
 
-def test_samples_of_a_long_answer_may_be_long():
-    by_sentence().wrap(llm := writer()).invoke("Who?")
-    assert sample_calls(llm)[0]["max_tokens"] == 1024
+def test_the_samples_of_a_stream_may_be_long_as_its_length_is_not_known():
+    list(by_sentence(Trim(), stream_sentences=True).wrap(llm := writer()).stream("Who?"))
+    assert [request["max_tokens"] for request in sample_calls(llm)] == [1024]
 
 
 @pytest.mark.parametrize(
@@ -202,27 +207,48 @@ def test_an_agents_stream_and_history_hold_the_same_text():
     assert not leaks(events)
 
 
-@given(
-    st.lists(
-        st.sampled_from(["Sure one.", "Odd two!", "Dr. Sure", "\n", "\n\n", " ", "1.", "---"]), min_size=1, max_size=8
-    )
-)
-def test_a_stream_adds_up_to_what_invoke_gives(pieces):
-    llm = writer(" ".join(pieces), ["Sure one. Dr. Sure"])
+_PARTS = ["Ada was born in 1815.", "Oslo has 9 canals!", "Dr. Holm built 3 ships", "You're welcome!", "Steps:"]
+_PARTS += ["\n", "\n\n", "\r\n", "\n1.", "\n2.", "\n-", "\n   -", "\n>", "\n#", "\n\n---\n\n"]
+_PARTS += ["**Ada was born in 1815. Oslo has 9 canals!**", "\n```\nfetch_rows(7)\n```\n", "\n```\nmystery(1)\n```\n"]
+_PARTS += ["\n\n| Name | Year |\n|---|---|\n| Ada | 1815 |\n| Odin | 77 |\n\n"]
+_AGREED = "Ada was born in 1815. Dr. Holm built 3 ships\n\n```\nfetch_rows(7)\n```\n\n| Name | Year |\n|-|-|\n| Ada | 1815 |"
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(_PARTS), min_size=1, max_size=10))
+def test_a_stream_adds_up_to_what_invoke_gives(parts):
+    llm = writer(" ".join(parts).replace("\n ", "\n").replace("\n  -", "\n   -"), [_AGREED])
     for action in (Trim(), Mark()):
         guarded = by_sentence(action, stream_sentences=True).wrap(llm)
         streamed, whole = total(guarded.stream("Who?")), guarded.invoke("Who?")
         assert (streamed.text, spans(streamed)) == (whole.text, spans(whole))
 
 
+@pytest.mark.parametrize("action", [Trim(), Abstain()])
+def test_a_courtesy_does_not_go_out_before_an_abstention(action):
+    llm = writer("Thanks for asking! She died in DRAFTWORD. She had 7 cats.", ["Cancer killed her young."])
+    assert total(by_sentence(action, stream_sentences=True).wrap(llm).stream("Who?")).text == ABSTENTION
+
+
+def test_a_part_that_when_would_skip_waits_for_the_whole():
+    llm = writer("She died in DRAFTWORD. Her father was Byron. It cost $5.", ["Her father was Byron. It cost $5."])
+    guard = by_sentence(Trim(), stream_sentences=True, when=lambda trace: "$" in trace.answer.text)
+    assert total(guard.wrap(llm).stream("Who?")).text == "Her father was Byron. It cost $5."
+
+
+def test_open_ended_work_streams_unjudged():
+    llm = writer(samples=["Other."])
+    chunks = list(by_sentence(Trim(), stream_sentences=True).wrap(llm).stream("Write a poem about the sea."))
+    assert (total(chunks).text, len(chunks), sample_calls(llm)) == (DRAFT, 3, [])
+
+
 @pytest.mark.parametrize(
     ("settings", "problem"),
     [
-        ({"on_uncertain": Trim(), "estimator": "sar"}, 'needs estimator="sentences"'),
-        ({"stream_sentences": True, "estimator": "sar"}, "stream_sentences needs estimator"),
+        ({"on_uncertain": Trim(), "estimator": "sar"}, "needs the default estimator"),
+        ({"stream_sentences": True, "estimator": "sar"}, "stream_sentences needs the default"),
         ({"stream_sentences": True, "on_uncertain": Reroute(writer())}, "half answer"),
         ({"stream_sentences": True, "threshold": None, "bands": {0.2: Abstain(), 0.5: Flag()}}, "one threshold"),
-        ({"adaptive": True}, "adaptive"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(settings, problem):
@@ -235,7 +261,7 @@ def test_a_long_line_is_not_split_again_for_each_token(monkeypatch):
     monkeypatch.setattr(
         "sar_guard.engine.sentence_gate.sentences_of", lambda text: split.append(text) or sentences_of(text)
     )
-    guard = make_guard(estimator="sentence_nll", threshold=0.01, on_uncertain=Trim(), stream_sentences=True)
+    guard = make_guard(samples=0, threshold=0.01, on_uncertain=Trim(), stream_sentences=True)
 
     list(guard.wrap(sure("Dr. A has 12.5," * 300, logprob=0.0)).stream("List them."))
 

@@ -1,5 +1,4 @@
 import json
-import math
 
 import pytest
 from langchain.agents import create_agent
@@ -16,6 +15,7 @@ from sar_guard import (
     Reroute,
     Review,
     SARGuard,
+    Trim,
     UncertainAnswerError,
     calibrate,
     get_verdict,
@@ -77,7 +77,7 @@ def unsure():
 
 
 def holding(action=None, tool_calls=None, **settings):
-    return make_guard(on_uncertain=action or Abstain(), tool_calls=tool_calls or {"pay": 0.7}, **settings)
+    return make_guard(on_uncertain=action or Abstain(), tool_calls=tool_calls or {"pay": 0.6}, **settings)
 
 
 @every_way
@@ -90,8 +90,8 @@ def test_a_sure_call_keeps_its_id_and_arguments(call, tools):
         {"name": "pay", "args": {"to": "Ada", "amount": 5}, "id": "call_1", "type": "tool_call"}
     ]
     verdict = get_verdict(message)
-    assert (verdict.status, verdict.estimator, verdict.threshold) == ("confident", "tool_calls", 0.7)
-    assert verdict.fields == pytest.approx(dict.fromkeys(["pay", "pay.amount", "pay.to"], math.exp(-0.01)))
+    assert (verdict.status, verdict.estimator, verdict.threshold) == ("confident", "sar_auto", 0.6)
+    assert (verdict.kind, list(verdict.fields)) == ("tool_call", ["pay", "pay.amount", "pay.to"])
     assert route_by_verdict([message]) == "tools"
     assert server.sample_requests[0]["tools"] == server.drafts[0]["tools"]
 
@@ -120,7 +120,7 @@ def judged(llm, tools, guard=None):
 
 @pytest.mark.parametrize("sample", [calling(("search", {"query": "x"})), AIMessage("Whom shall I pay?")])
 def test_samples_that_do_something_else_weaken_the_choice_of_the_tool(sample, tools):
-    assert judged(model(calling(pay(1)), sample), tools).fields["pay"] < 0.17
+    assert judged(model(calling(pay(1)), sample), tools).fields["pay"] < 0.25
 
 
 def test_an_argument_agrees_only_if_it_is_spelled_alike(tools):
@@ -130,9 +130,9 @@ def test_an_argument_agrees_only_if_it_is_spelled_alike(tools):
 @pytest.mark.parametrize(
     ("thresholds", "status"),
     [
-        ({"pay": 0.1}, "confident"),
+        ({"pay": 1e-7}, "confident"),
         ({"*": 0.7}, "uncertain"),
-        ({"*": 0.7, "pay": 0.1}, "confident"),
+        ({"*": 0.7, "pay": 1e-7}, "confident"),
         ({"search": 0.7}, "skipped"),
         ({"*": 0.7, "pay": None}, "skipped"),
         (True, "uncertain"),
@@ -154,7 +154,7 @@ def test_calls_made_together_have_no_order_and_one_unsure_call_holds_them_all(to
 
     assert list(judged(llm, tools).fields) == ["pay", "pay.amount", "pay.to", "pay[1]", "pay[1].amount", "pay[1].to"]
     assert judged(llm, tools).status == "confident"
-    verdict = judged(llm, tools, holding(tool_calls={"pay": 0.9, "search": 0.3}))
+    verdict = judged(llm, tools, holding(tool_calls={"pay": 0.6, "search": 0.3}))
     assert (verdict.action, verdict.threshold, verdict.weak_fields) == ("abstain", 0.3, ["search.query"])
 
 
@@ -171,7 +171,7 @@ def test_a_rerouted_call_is_the_other_models(tools):
 
 
 def test_an_action_for_prose_withholds_a_call(tools):
-    guard = holding(Mark(), estimator="sentences")
+    guard = holding(Mark())
     assert guard.wrap(unsure()).bind_tools(tools).invoke("Pay").text == ABSTENTION
 
 
@@ -179,7 +179,7 @@ def test_a_profile_says_nothing_of_tool_calls(tools):
     rows = [{"confidence": n / 100, "estimator": "pe", "correct": n > 30} for n in range(100)]
     profile = calibrate(rows, coverage=0.5)
 
-    verdict = judged(unsure(), tools, SARGuard(profile=profile, tool_calls={"*": 0.9}))
+    verdict = judged(unsure(), tools, make_guard(profile=profile, tool_calls={"*": 0.9}))
 
     assert (verdict.threshold, verdict.p_correct) == (0.9, None)
     with pytest.raises(ValueError, match="no threshold for tool calls"):
@@ -197,9 +197,9 @@ def test_a_profile_says_nothing_of_tool_calls(tools):
 def test_values_are_found_in_any_markup(markup):
     reply = written(markup, {"12": 1.0, "amount": 9, "<": 9}, tool_calls=[{"name": "pay", "args": pay(12, "Ada")[1]}])
 
-    verdict = SARGuard(tool_calls=True, samples=2).score({"question": "?", "answer": reply, "samples": [reply] * 2})
+    verdict = make_guard(samples=2).score({"question": "?", "answer": reply, "samples": [reply] * 2})
 
-    assert verdict.fields == pytest.approx({"pay": 1, "pay.amount": math.exp(-1), "pay.to": 1})
+    assert verdict.fields["pay"] == verdict.fields["pay.to"] > verdict.fields["pay.amount"]
 
 
 @pytest.mark.parametrize("thresholds", [{}, ["pay"], {"pay": 2}, {"pay": "high"}, 0.5])
@@ -241,7 +241,7 @@ def test_a_reviewed_call_runs_as_the_person_decided(call, decision, expected, to
 )
 def test_a_call_that_no_sample_makes_is_unsure(tools, estimator, draft, sample):
     guarded = make_guard(estimator=estimator, tool_calls={"*": 0.5}).wrap(model(draft, sample)).bind_tools(tools)
-    assert get_verdict(guarded.invoke("Go")).confidence < 0.2
+    assert get_verdict(guarded.invoke("Go")).confidence < 0.25
 
 
 def test_a_structure_is_judged_and_not_the_tool_that_is_called_beside_it(tools):
@@ -249,7 +249,7 @@ def test_a_structure_is_judged_and_not_the_tool_that_is_called_beside_it(tools):
         city: str
 
     turns = [calling(("search", {"query": "a"}), ("Place", {"city": city})) for city in ("Lyon", "Nice")]
-    middleware = make_guard(threshold=0.8, on_uncertain=Abstain()).middleware()
+    middleware = make_guard(threshold=0.5, on_uncertain=Abstain()).middleware()
     agent = create_agent(model(*turns), tools, response_format=ToolStrategy(Place), middleware=[middleware])
     with pytest.raises(UncertainAnswerError, match="weak fields: city"):
         agent.invoke({"messages": "Where?"})
@@ -265,3 +265,40 @@ def test_a_tool_keeps_its_threshold_beside_a_response_format(tools):
     guarded = make_guard(tool_calls={"search": 0.9}, on_uncertain=Abstain()).wrap(fake.model())
     with pytest.raises(UncertainAnswerError, match=r"search\.query"):
         guarded.with_structured_output(Place, tools=tools, strict=True, include_raw=True).invoke("Where?")
+
+
+@pytest.mark.parametrize(
+    ("settings", "status"),
+    [
+        ({}, "uncertain"),
+        ({"tool_calls": False}, "skipped"),
+        ({"estimator": "pe"}, "skipped"),
+        ({"estimator": "pe", "tool_calls": True}, "uncertain"),
+        ({"estimator": "pe", "when": lambda trace: True}, "uncertain"),
+    ],
+)
+def test_calls_are_judged_by_default_and_under_a_named_estimator_on_request(settings, status, tools):
+    verdict = judged(unsure(), tools, make_guard(threshold=0.5, **settings))
+
+    assert (verdict.kind, verdict.status) == ("tool_call", status)
+    assert status == "skipped" or verdict.estimator == "sar_auto"
+
+
+def test_a_whole_call_is_less_sure_than_each_of_its_unsure_values(tools):
+    verdict = judged(ScriptedChatModel(answer=calling(pay(1)), logprob=-0.5), tools)
+    assert verdict.confidence < min(verdict.fields.values())
+
+
+@every_way
+@pytest.mark.parametrize("action", [Abstain(), Trim(), Mark()])
+def test_a_guess_beside_a_sure_call_holds_it(call, action, tools):
+    def beside(text):
+        return calling(pay(1, "Ada")).model_copy(update={"content": text})
+
+    guard, draft = make_guard(threshold=0.5, on_uncertain=action), beside("DRAFTWORD owes 40 euros.")
+
+    held = call(guard.wrap(model(draft, beside("It costs 9 dollars."))).bind_tools(tools), "Pay")
+    passed = call(guard.wrap(model(draft)).bind_tools(tools), "Pay")
+
+    assert (held.text, held.tool_calls, leaks(held), get_verdict(held).weak_fields) == (ABSTENTION, [], False, [])
+    assert passed.tool_calls == draft.tool_calls

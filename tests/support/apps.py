@@ -12,7 +12,7 @@ from sar_guard import SARGuard
 from sar_guard.testing import ScriptedChatModel, ScriptedSimilarity
 
 # Marker words, to search for in whatever an application can see.
-DRAFT = "DRAFTWORD stands here"
+DRAFT = "DRAFTWORD founded Rome"
 SAMPLES = ["SAMPLEWORD one", "SAMPLEWORD two", "SAMPLEWORD three"]
 ABSTENTION = "I don't know."
 

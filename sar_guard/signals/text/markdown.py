@@ -18,6 +18,7 @@ _BLOCKS = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["in
 _INLINE = MarkdownIt("commonmark", {"html": False})
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _MAY_BE_MARKDOWN = re.compile(r"[\r\n]|^\s*(?:[-+*>#~`_]|\d+[.)])|^ {4}|^\t")
+_OUTER_MARKS = re.compile(r"(?:[ \t>]|(?:[-+*]|\d+[.)])[ \t])*")
 _HAS_INLINE_MARKS = re.compile(r"[*_`\[\\&]")
 # A cut inside one of these would leave half of its marks.
 _UNCUT = re.compile(r"(`+)[^`\n]{1,300}\1|(\*\*|__)\S[^\n]{0,300}?\2|\[[^\]\n]{1,300}\]\([^)\n]{0,500}\)")
@@ -32,6 +33,7 @@ class Piece(NamedTuple):
     form: Form
     plain: str
     """Without Markdown's marks."""
+    is_in_a_table: bool = False
 
 
 @lru_cache(maxsize=128)
@@ -51,12 +53,17 @@ def pieces_of(text: str) -> tuple[Piece, ...]:
 
 
 def _of_block(before: str, token: Token, source: str, offset: int) -> Iterator[Piece]:
-    start, end = offset + len(source) - len(source.lstrip()), offset + len(source.rstrip())
-    if token.type in ("fence", "code_block"):
-        yield Piece(offset + source.find(token.markup) if token.markup else start, end, "code", token.content)
+    end = offset + len(source.rstrip())
+    if token.type == "fence":
+        yield Piece(offset + source.find(token.markup), end, "code", token.content)
+    elif token.type == "code_block" and (code := token.content.strip()):
+        at = _LINE.findall(source)[0].rfind(code.partition("\n")[0].rstrip())
+        yield Piece(offset + max(0, at), end, "code", token.content)
     elif token.type == "tr_open":
-        cells = ", ".join(filter(None, map(str.strip, source.strip().split("|"))))
-        yield Piece(start, end, "heading" if before == "thead_open" else "row", _plain(cells))
+        is_head = before == "thead_open"
+        row = _OUTER_MARKS.sub("", source, count=1) if is_head else source.lstrip("> \t")
+        cells = ", ".join(filter(None, map(str.strip, row.split("|"))))
+        yield Piece(offset + len(source) - len(row), end, "heading" if is_head else "row", _plain(cells), True)
     elif token.type == "inline" and before in ("paragraph_open", "heading_open"):
         for own, line in zip(token.content.split("\n"), _LINE.findall(source), strict=False):
             at = line.rfind(own := own.strip())

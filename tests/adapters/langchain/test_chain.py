@@ -234,7 +234,7 @@ def test_a_chain_that_only_flags_streams_before_it_samples():
     stream = make_guard(threshold=0.6, sinks=[verdicts.append]).wrap(PROMPT | llm | TEXT).stream(ASK)
 
     assert (next(stream), sample_calls(llm)) == ("DRAFTWORD", [])
-    assert "".join(stream) == " stands here"
+    assert "".join(stream) == " founded Rome"
     assert [verdict.action for verdict in verdicts] == ["flag"]
 
 
