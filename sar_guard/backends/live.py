@@ -33,6 +33,8 @@ class _Draw:
     jobs: list[Job] = field(default_factory=list)
     asked: int = 0
     finished: int = 0
+    failure: str | None = None
+    """Kept, or whoever asked again would get no samples and no error."""
 
     def start(self, server: Server, count: int) -> Steps[None]:
         while self.asked < count:
@@ -143,8 +145,9 @@ class LiveBackend:
                 yield from waiting
             except (SamplingError, OutOfTimeError) as error:
                 missed.append(str(error))
-        if missed and len(draw.fetcher.samples) < (1 if request.more_may_follow else MIN_SAMPLES):
-            raise ScoringError(missed[0])
+        draw.failure = missed[0] if missed else draw.failure
+        if draw.failure and len(draw.fetcher.samples) < (1 if request.more_may_follow else MIN_SAMPLES):
+            raise ScoringError(draw.failure)
         self.receipt.warnings += missed
         draw.finished = request.count
 

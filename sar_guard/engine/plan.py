@@ -16,10 +16,11 @@ from sar_guard.policy.profile import Profile
 from sar_guard.scoring import early_stopping
 from sar_guard.scoring.blend import AUTO, Blend
 from sar_guard.scoring.combiner import Combiner
-from sar_guard.scoring.kinds import FACT, KINDS, STRUCTURE, TOOL_CALL, Kind, tools_to_run, was_asked_for_a_structure
+from sar_guard.scoring.kinds import FACT, KINDS, SMALL_TALK, STRUCTURE, TOOL_CALL, Kind, tools_to_run, was_asked_for_a_structure
 from sar_guard.signals.fields import answer_tools
 from sar_guard.signals.registry import inputs_of
 from sar_guard.signals.signal import Input
+from sar_guard.signals.text.claims import read
 
 _LONG_SAMPLE_TOKENS = 1024  # For a stream, whose length is not known when its first sentence is judged.
 _UNCERTIFIED = (
@@ -152,8 +153,8 @@ def plan(settings: Settings, trace: Trace) -> Plan | Skip:
             why = "that has no threshold in tool_calls" if policy.tool_calls else "and tool_calls is not set"
             return Skip(f"the turn calls a tool, {why}, so it was not scored", kind)
         kind = STRUCTURE
-    if settings.is_auto and kind.why_skipped and not is_wanted and not settings.answer:
-        return Skip(kind.why_skipped, kind)
+    if settings.is_auto and not is_wanted and not settings.answer and (skip := _skip_of(kind, policy, trace)):
+        return skip
     if profile and was_asked_for_a_structure(trace) and not holds_for_structures(profile, settings.estimators[0]):
         raise ScoringError(_UNCERTIFIED)
     combiners = tuple(kind.blend if each.name == AUTO else each for each in settings.estimators)
@@ -189,6 +190,16 @@ def check_actions(planned: Plan) -> None:
 def holds_for_structures(profile: Profile, decider: Combiner) -> bool:
     """Else `calibrate` may have let the fields' score decide, and written the decider's name over it."""
     return profile.holds_for_structures or not decider.is_built_in
+
+
+def _skip_of(kind: Kind, policy: Policy, trace: Trace) -> Skip | None:
+    if policy.is_refusal is None and kind.is_prose and not trace.answer.was_cut_off:
+        text = without_thoughts(trace.answer.text)
+        # With refusals off, "I don't know" is one more reply that claims nothing.
+        kind = SMALL_TALK if read(text).refuses and not was_asked_for_a_structure(trace) else kind
+    if not kind.why_skipped or (policy.is_refusal and policy.is_refusal(without_thoughts(trace.answer.text))):
+        return None
+    return Skip(kind.why_skipped, kind)
 
 
 def _policy_of(settings: Settings) -> Policy:

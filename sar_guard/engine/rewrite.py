@@ -49,6 +49,6 @@ def _consensus(engine: Engine, trace: Trace, first: Verdict) -> Steps[Rewritten]
     if not (swapped := with_consensus(trace)):
         return None
     verdict, action, *_ = yield from engine.with_settings(explain=False).judge_trace(swapped)
-    if action is not None:
+    if action is not None or verdict.status == "skipped":
         return None
     return swapped.answer.text, verdict.model_copy(update={"action": first.action, "previous": first})

@@ -52,7 +52,8 @@ class SentenceGate:
         # What claims nothing waits for what follows it, which may be a refusal, or the code that it announces.
         if not whole or not read(done := rest[: whole[-1].end], "chat").claims or announces(done):
             return ""
-        if _is_inside_marks(done) and "\n" not in rest[len(done) :]:
+        # Until a word comes, "1." may be an answer or the mark of a list.
+        if not any(map(str.isalpha, rest)) or (_is_inside_marks(done) and "\n" not in rest[len(done) :]):
             return ""
 
         entries = [entry for each in self._pending for entry in each.entries]

@@ -45,8 +45,21 @@ class Editor:
 
     def add(self, gap: str, own: str, piece: Piece, *, is_weak: bool) -> Served:
         """What to serve of a piece, given the text since the one before."""
-        gap = self._gap_before(gap, piece)
+        closing = _END_OF_A_HEADING.match(gap) if self._last and self._last.form == "heading" else None
+        cut = closing.end() if closing else 0
+        of_the_last = gap[:cut] if self._held is None else ""
+        self._length += len(of_the_last)
+        served = self._serve(self._gap_before(gap[cut:], piece), own, piece, is_weak)
         self._last = piece
+        return served._replace(text=of_the_last + served.text)
+
+    def end(self, rest: str) -> str:
+        """What to serve of the text after the last piece."""
+        if self._held is not None:
+            return ""
+        return self._after_a_mark(rest) if rest.strip() else rest
+
+    def _serve(self, gap: str, own: str, piece: Piece, is_weak: bool) -> Served:
         if self._is_orphan or (is_weak and isinstance(self._action, Trim)):
             item = _item_in(gap, is_first=not self._length)
             self._held, self._emptied = gap, item and _indentation(item[0]).expandtabs(_CODE_INDENT)
@@ -62,12 +75,6 @@ class Editor:
         self._length = start + len(own + after)
         return Served(gap + before + own + after, start, start + len(own))
 
-    def end(self, rest: str) -> str:
-        """What to serve of the text after the last piece."""
-        if self._held is not None:
-            return ""
-        return self._after_a_mark(rest) if rest.strip() else rest
-
     def _gap_before(self, gap: str, piece: Piece) -> str:
         if self._held is not None and self._emptied is not None and "\n" in gap:
             marks = gap.rpartition("\n")[2].expandtabs(_CODE_INDENT)
@@ -78,11 +85,7 @@ class Editor:
                 return self._held
         self._is_orphan &= "\n" not in gap
         self._note_item(gap)
-        if self._held is None:
-            return self._after_a_mark(gap)
-        if self._last and self._last.form == "heading":
-            gap = _END_OF_A_HEADING.sub("", gap, count=1)
-        return _joined(self._held, gap)
+        return self._after_a_mark(gap) if self._held is None else _joined(self._held, gap)
 
     def _after_a_mark(self, gap: str) -> str:
         """The mark after code is a paragraph, which the next line must not join."""
@@ -121,7 +124,7 @@ def edited(text: str, sentences: Sequence[Sentence], action: Trim | Mark) -> tup
     moved = []
     for sentence in sentences:
         own = served[bisect_right(ends, sentence.start) - 1 : bisect_left(starts, sentence.end)]
-        kept = [each for each in own if each.text] or own or [Served("", 0, 0)]
+        kept = [each for each in own if each.end > each.start] or own or [Served("", 0, 0)]
         moved.append(sentence.model_copy(update={"start": kept[0].start, "end": kept[-1].end}))
     return "".join(each.text for each in served) + editor.end(text[ends[-1] :]), moved
 
@@ -167,9 +170,9 @@ def _joined(held: str, gap: str) -> str:
     return max(earlier[0] + earlier[1], later[0] + later[1], key=_width) + later[2]
 
 
-def _width(lines: str) -> tuple[bool, bool, int, int]:
-    """A table's second line or a rule stands in a gap too."""
-    return "|" in lines, bool(lines.strip("> \t\r\n")), lines.count("\n"), -lines.count(">")
+def _width(lines: str) -> tuple[bool, int, int]:
+    """A rule stands in a gap too."""
+    return bool(lines.strip("> \t\r\n")), lines.count("\n"), -lines.count(">")
 
 
 def _item_in(gap: str, *, is_first: bool) -> re.Match[str] | None:

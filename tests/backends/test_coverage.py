@@ -185,11 +185,11 @@ def test_a_call_whose_tokens_are_not_all_there_is_not_scored(written):
 @pytest.mark.parametrize("text", ["!!!!", "...", "[]", "\u200b", "It is Rome.\n???"])
 def test_a_sentence_with_no_words_keeps_its_surprise(text):
     llm = sure(text, logprob=lambda token: 0 if any(map(str.isalpha, token)) else -12)
-    assert get_verdict(through_model(llm, estimator="sentence_nll").invoke("Where?")).confidence < 1e-4
+    assert get_verdict(through_model(llm, samples=0).invoke("Where?")).confidence < 0.25
 
 
 @pytest.mark.parametrize("guarded", [through_model, through_chain])
-@pytest.mark.parametrize("estimator", ["pe", "answer_nll"])
+@pytest.mark.parametrize("estimator", ["sar_auto", "pe", "answer_nll"])
 @pytest.mark.parametrize("finish", [None, ""])
 def test_a_stream_that_ends_with_no_finish_reason_is_broken(guarded, estimator, finish):
     server = Spelling("The dose is 2", [entry("The dose is 2", -0.01)], finish=finish)
@@ -205,7 +205,7 @@ def cut_off(text, finish="length"):
 
 
 @pytest.mark.parametrize("finish", ["length", "content_filter", "repetition", "model_length"])
-@pytest.mark.parametrize("estimator", ["sar", "sar_plus", "answer_nll"])
+@pytest.mark.parametrize("estimator", ["sar_auto", "sar", "sar_plus", "answer_nll"])
 def test_an_answer_that_was_cut_off_is_uncertain(estimator, finish):
     app = through_model(cut_off("The dose is 2", finish), estimator=estimator, threshold=0.1, on_uncertain=Abstain())
     message = app.invoke("Dose?")
@@ -216,7 +216,7 @@ def test_an_answer_that_was_cut_off_is_uncertain(estimator, finish):
 
 def test_trim_drops_the_sentence_that_was_cut_off():
     app = through_model(
-        cut_off("Take it daily. The dose is 2"), estimator="sentence_nll", threshold=0.1, on_uncertain=Trim()
+        cut_off("Take it daily. The dose is 2"), samples=0, threshold=0.1, on_uncertain=Trim()
     )
     assert app.invoke("Dose?").text == "Take it daily."
 

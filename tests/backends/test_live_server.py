@@ -42,7 +42,7 @@ def llm(request):
 
 
 def guard(**settings):
-    return SARGuard(timeout=300, **settings)
+    return SARGuard(timeout=300, **{"estimator": "sar"} | settings)
 
 
 def test_an_easy_question_is_answered_and_a_guess_scores_lower(llm, request):

@@ -20,7 +20,8 @@ every_server = pytest.mark.parametrize("name", BY_NAME)
 
 
 def verdict_of(llm, **settings):
-    return get_verdict(through_model(llm, **settings).invoke("Word?"))
+    """Most traps are in the samples' log-probabilities, which the default does not ask for."""
+    return get_verdict(through_model(llm, **{"estimator": "sar"} | settings).invoke("Word?"))
 
 
 @every_server
@@ -126,7 +127,7 @@ def test_a_server_that_batches_gets_the_answer_and_the_samples_at_once(kind, cal
 
     llm = Meeting().model(disable_streaming=True, in_threads=True)
 
-    assert get_verdict(call(through_model(llm, server=kind.__name__), "Word?")).samples == 5
+    assert get_verdict(call(through_model(llm, estimator="sar", server=kind.__name__), "Word?")).samples == 5
 
 
 @pytest.mark.parametrize(("name", "tools"), [("llama.cpp", []), ("ollama", []), ("vllm", [weather])])
@@ -303,5 +304,18 @@ def test_a_class_known_to_give_no_logprobs_is_refused_unless_none_are_needed():
     llm = ChatAnthropic(responses=[])
 
     with pytest.raises(ValueError, match="ChatAnthropic returns no log-probabilities"):
-        make_guard().wrap(llm)
+        make_guard(estimator="sar").wrap(llm)
+    assert verdict_of(llm, estimator="sar_auto").evidence == ["samples"]
     assert verdict_of(llm, estimator="lexical_similarity").samples == 5
+
+
+@every_server
+@every_entry
+def test_on_every_server_the_default_draws_its_samples_after_the_answer_and_without_logprobs(name, guarded):
+    server, verdicts = BY_NAME[name](), []
+
+    guarded(server.model(logprobs=True), server=name, sinks=[verdicts.append]).invoke("Word?")
+
+    assert (verdicts[0].status, verdicts[0].evidence, verdicts[0].samples) == ("scored", ["logprobs", "samples"], 5)
+    assert server.requests[0] not in server.sample_requests
+    assert not any(body.get("logprobs") for body in server.sample_requests if body.get("temperature") != 0.01)

@@ -177,7 +177,7 @@ def test_a_models_text_stays_text_on_the_terminal(ask):
 
 
 def test_ask_exits_1_when_the_answer_could_not_be_scored(ask):
-    result = ask(sure(logprob=math.nan))
+    result = ask(sure(samples=[""]))
 
     assert result.exit_code == 1
-    assert "failed: samples[0].logprobs[0]" in result.stdout
+    assert "failed: samples: 2 usable samples" in result.stdout

@@ -28,7 +28,8 @@ ESTIMATORS = [
     *("answer_nll", "cocoa"),
 ]
 SCRIPTED = ("--similarity", "released", "--entailment", "released")
-EVAL = ("eval", "traces.jsonl", *SCRIPTED, "--threshold", 0.5, "--limit", 12)
+EVALUATED = [f"--estimator={name}" for name in ESTIMATORS]
+EVAL = ("eval", "traces.jsonl", *SCRIPTED, *EVALUATED, "--threshold", 0.5, "--limit", 12)
 RECORD = ("record", "questions.csv", "--model", "small", "--samples", 2)
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 

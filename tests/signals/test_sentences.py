@@ -107,7 +107,8 @@ def test_stored_samples_do_not_change_a_guard_that_draws_none():
     ],
 )
 def test_a_sample_that_differs_in_one_fact_gives_little_support(answer, sample):
-    assert get_verdict(by_sentence().wrap(writer(answer, [sample])).invoke("Tell me.")).status == "uncertain"
+    same, other = (get_verdict(by_sentence().wrap(writer(answer, [each])).invoke("Tell me.")) for each in (answer, sample))
+    assert other.confidence < same.confidence - 0.15
 
 
 def test_spans_skip_the_reasoning_and_trimming_drops_it():
@@ -208,7 +209,7 @@ def test_an_agents_stream_and_history_hold_the_same_text():
 
 
 _PARTS = ["Ada was born in 1815.", "Oslo has 9 canals!", "Dr. Holm built 3 ships", "You're welcome!", "Steps:"]
-_PARTS += ["\n", "\n\n", "\r\n", "\n1.", "\n2.", "\n-", "\n   -", "\n>", "\n#", "\n\n---\n\n"]
+_PARTS += ["\n", "\n\n", "\r\n", "\n1.", "\n2.", "\n- Oslo has 9 canals!", "\n   - Ada was born in 1815.", "\n>", "\n#", "\n\n---\n\n"]
 _PARTS += ["**Ada was born in 1815. Oslo has 9 canals!**", "\n```\nfetch_rows(7)\n```\n", "\n```\nmystery(1)\n```\n"]
 _PARTS += ["\n\n| Name | Year |\n|---|---|\n| Ada | 1815 |\n| Odin | 77 |\n\n"]
 _AGREED = "Ada was born in 1815. Dr. Holm built 3 ships\n\n```\nfetch_rows(7)\n```\n\n| Name | Year |\n|-|-|\n| Ada | 1815 |"

@@ -17,6 +17,12 @@ def entries(text, logprob):
     return [{"token": token, "logprob": logprob} for token in re.findall(r"\s*\S+", text)]
 
 
+def without_logprobs(body):
+    """A draft's request, less what the guard adds to get the answer's log-probabilities."""
+    assert body["logprobs"]
+    return {key: value for key, value in body.items() if key not in ("logprobs", "top_logprobs")}
+
+
 def chat_openai(handle, in_threads=False, **settings):
     """`in_threads` lets a handler block without holding up the event loop."""
     ahandle = (lambda request: asyncio.to_thread(handle, request)) if in_threads else handle

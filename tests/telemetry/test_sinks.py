@@ -221,7 +221,7 @@ def test_prometheus_counts_and_keeps_its_labels_few_and_plain():
 
     assert value("verdicts_total", status="confident", action="pass", shadow="false") == 2
     assert value("verdicts_total", status="uncertain", action="abstain", shadow="false") == 1
-    assert value("confidence_bucket", estimator="sar", le="0.6") == 1
+    assert value("confidence_bucket", estimator="sar_auto", le="0.6") == 1
     assert value("latency_seconds_count", step="total") == 3
     assert value("extra_tokens_total", direction="output") == 40
     assert registry.get_sample_value("sar_guard_dropped_records_total", {"queue": "shadow"}) is not None
@@ -270,7 +270,7 @@ def test_a_real_opentelemetry_sdk_gets_a_child_span_and_the_event(sdk):
     assert (span.attributes["sar_guard.action"], span.attributes["sar_guard.tags"]) == ("abstain", ("beta",))
     assert event.name == logged.event_name == "gen_ai.evaluation.result"
     assert event.attributes == {
-        "gen_ai.evaluation.name": "sar",
+        "gen_ai.evaluation.name": "sar_auto",
         "gen_ai.evaluation.score.value": span.attributes["sar_guard.confidence"],
         "gen_ai.evaluation.score.label": "uncertain",
     }

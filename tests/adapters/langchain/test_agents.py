@@ -24,7 +24,7 @@ from tests.support.apps import (
     sync_and_async,
 )
 from tests.support.ways_in import City, weather
-from tests.support.wire import FakeOpenAI
+from tests.support.wire import FakeOpenAI, without_logprobs
 
 ASKED = {"messages": "Capital?"}
 THREAD = {"configurable": {"thread_id": "1"}}
@@ -64,13 +64,16 @@ async def test_nor_in_any_event():
 
 
 @sync_and_async
-def test_a_tool_turn_is_skipped_and_the_answer_after_it_is_judged(call):
+@pytest.mark.parametrize(("tool_calls", "status", "sampled"), [(None, "confident", [1, 3]), (False, "skipped", [3])])
+def test_a_tool_turn_is_judged_unless_that_is_off_and_so_is_the_answer_after_it(call, tool_calls, status, sampled):
     llm = sure(lambda messages: AIMessage("", tool_calls=[TOOL_CALL]) if len(messages) == 1 else "Sunny")
-    _, asking, tool, answer = call(agent_of(llm, tools=[weather]), ASKED)["messages"]
+    middleware = make_guard(threshold=0.5, on_uncertain=Abstain(), tool_calls=tool_calls).middleware()
 
-    assert (get_verdict(asking).status, tool.tool_call_id) == ("skipped", "call_7")
+    _, asking, tool, answer = call(create_agent(llm, [weather], middleware=[middleware]), ASKED)["messages"]
+
+    assert (get_verdict(asking).status, tool.tool_call_id) == (status, "call_7")
     assert (answer.text, get_verdict(answer).status) == ("Sunny", "confident")
-    assert [len(request["messages"]) for request in sample_calls(llm)] == [3]
+    assert [len(request["messages"]) for request in sample_calls(llm)] == sampled
 
 
 @sync_and_async
@@ -120,7 +123,7 @@ def test_a_sure_structure_is_asked_for_as_without_the_guard(strategy, reply, set
     create_agent(fake.model(**settings), **options).invoke(ASKED)
 
     assert agent_of(fake.model(**settings), **options).invoke(ASKED)["structured_response"] == City(name="Paris")
-    assert fake.drafts[0] == fake.drafts[1]
+    assert fake.drafts[0] == without_logprobs(fake.drafts[1])
 
 
 def test_beside_a_structure_a_plain_tool_call_is_still_skipped():

@@ -123,12 +123,12 @@ def test_the_last_call_is_judged_unless_one_is_marked():
 
 @every_way
 def test_in_a_chain_it_takes_the_same_question_and_settings_as_the_wrapper(call):
-    llm, similarity = sure("Paris"), ScriptedSimilarity()
+    llm, similarity = sure("Paris", samples=["Lyon"]), ScriptedSimilarity()
     config, verdicts = watching(llm, similarity=similarity)
 
     call(PROMPT | llm | TEXT, ASK, config | {"metadata": {"sar_threshold": 0.99}})
 
-    assert similarity.pairs == [("Capital? Paris", "Capital? Paris")]
+    assert similarity.pairs == [("Capital? Lyon", "Capital? Paris")]
     assert verdicts[0].threshold == 0.99
 
 

@@ -34,7 +34,7 @@ from tests.support.apps import (
     total,
 )
 from tests.support.ways_in import City, weather
-from tests.support.wire import API_KEY, FakeOpenAI
+from tests.support.wire import API_KEY, FakeOpenAI, without_logprobs
 
 TOOL_CALL = {"name": "weather", "arguments": {"city": "Paris"}}
 
@@ -115,7 +115,7 @@ def test_the_summed_chunks_verdict_equals_invokes(guarded, llm):
         assert [bool(get_verdict(chunk)) for chunk in chunks] == [False] * (len(chunks) - 1) + [True]
         assert [chunk.chunk_position for chunk in chunks] == [None] * (len(chunks) - 1) + ["last"]
         assert lasting(get_verdict(total(chunks))) == lasting(get_verdict(model.invoke("Capital?")))
-        assert get_verdict(total(chunks)).estimator == "sar"
+        assert get_verdict(total(chunks)).estimator == "sar_auto"
 
 
 def test_a_guard_that_only_flags_streams_before_it_samples():
@@ -175,14 +175,14 @@ def test_handlers_see_no_key():
 
 @both_kinds
 @every_way
-def test_tool_calls_survive_and_are_skipped(guarded, call):
+def test_tool_calls_survive_and_are_judged(guarded, call):
     server = FakeOpenAI(TOOL_CALL)
 
     message = call(guarded(server.model()).bind_tools([weather], tool_choice="any"), "Weather?")
 
     assert message.tool_calls == [{"name": "weather", "args": {"city": "Paris"}, "id": "call_1", "type": "tool_call"}]
-    assert (get_verdict(message).status, get_verdict(message).confidence) == ("skipped", None)
-    assert [body["tool_choice"] for body in server.requests] == ["required"]
+    assert (get_verdict(message).status, get_verdict(message).kind) == ("confident", "tool_call")
+    assert [body["tool_choice"] for body in server.requests] == ["required"] * 2
 
 
 @pytest.mark.parametrize("include_raw", [False, True])
@@ -199,7 +199,7 @@ class TestStructuredOutput:
             result = llm.with_structured_output(City, method=method, include_raw=include_raw).invoke("Capital?")
             assert (result["parsed"] if include_raw else result) == City(name="DRAFTWORD")
 
-        assert server.drafts[0] == server.drafts[1]
+        assert server.drafts[0] == without_logprobs(server.drafts[1])
         assert len(server.sample_requests) == 1
 
     @every_way

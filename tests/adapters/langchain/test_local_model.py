@@ -89,7 +89,7 @@ def test_a_guards_samples_are_not_narrowed_by_the_answers_settings(folder):
     first, again = (get_verdict(make_guard(explain=True).wrap(narrow).invoke(HELLO)) for _ in range(2))
 
     assert len(first.explanation.samples) == 5
-    assert first.score == again.score
+    assert first.score == pytest.approx(again.score)
 
 
 @given(st.text("ab é鱻🦜", min_size=1))

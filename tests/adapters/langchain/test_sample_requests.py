@@ -19,6 +19,7 @@ from langsmith.utils import tracing_is_enabled
 from sar_guard import Abstain, get_verdict
 from tests.support.apps import (
     ABSTENTION,
+    DRAFT,
     PROMPT,
     Recorder,
     every_way,
@@ -29,22 +30,26 @@ from tests.support.apps import (
     sync_and_async,
 )
 from tests.support.simulated import Ollama
-from tests.support.ways_in import City, every_entry, through_chain, through_model, weather
+from tests.support.ways_in import City, every_entry, through_callback, through_chain, through_model, weather
 from tests.support.wire import API_KEY, FakeOllama, FakeOpenAI
 
 
 @every_entry
 @every_way
-def test_samples_come_from_one_request_with_n_and_logprobs(guarded, call):
+@pytest.mark.parametrize(("estimator", "of_samples"), [("sar", True), ("sar_auto", False)])
+def test_samples_come_from_one_request_and_only_the_logprobs_that_count_are_asked_for(
+    guarded, call, estimator, of_samples
+):
     server, verdicts = FakeOpenAI(), []
+    app = guarded(server.model(temperature=0), estimator=estimator, sinks=[verdicts.append])
 
-    assert call(guarded(server.model(temperature=0), sinks=[verdicts.append]), "Capital?").text == "Paris"
+    assert call(app, "Capital?").text == "Paris"
 
     [draft], [request], [verdict] = server.drafts, server.sample_requests, verdicts
-    assert (draft["temperature"], "logprobs" in draft) == (0, False)
-    assert (request["n"], request["temperature"], request["logprobs"], request["stream"]) == (5, 0.5, True, False)
-    assert request["messages"] == draft["messages"]
-    assert verdict.confidence == pytest.approx(math.exp(-0.05))
+    assert (draft["temperature"], "logprobs" in draft) == (0, not of_samples and guarded is not through_callback)
+    assert (request["n"], request["temperature"], request["stream"]) == (5, 0.5, False)
+    assert (request["messages"], bool(request.get("logprobs"))) == (draft["messages"], of_samples)
+    assert verdict.confidence == pytest.approx(math.exp(-0.05)) if of_samples else verdict.confidence > 0.5
     assert verdict.usage.model_dump() == {"requests": 1, "input_tokens": 10, "output_tokens": 35}
 
 
@@ -171,7 +176,7 @@ def test_ollama_keeps_num_ctx_and_shares_no_seed(guarded, options):
     server, verdicts = FakeOllama(), []
     llm = server.model().bind(options=options) if options else server.model(num_ctx=9000, seed=7, temperature=0)
 
-    guarded(llm, sinks=[verdicts.append]).invoke("Capital?")
+    guarded(llm, estimator="sar", sinks=[verdicts.append]).invoke("Capital?")
 
     sent = [body["options"] for body in server.requests[1:]]
     assert [(one["num_ctx"], one["temperature"], one["top_k"]) for one in sent] == [(9000, 0.5, -1)] * 5
@@ -245,7 +250,7 @@ BAD_SAMPLES = [
     ("spoil", "why"), [*BAD_SAMPLES, (lambda choice: choice["message"].update(content="\ud83d"), "no text")]
 )
 def test_one_bad_sample_is_left_out(spoil, why):
-    verdict = get_verdict(through_model(FakeOpenAI("It is Paris", edit=spoiling(spoil, 1)).model()).invoke("Capital?"))
+    verdict = get_verdict(through_model(FakeOpenAI("It is Paris", edit=spoiling(spoil, 1)).model(), estimator="sar").invoke("Capital?"))
 
     assert (verdict.status, verdict.samples) == ("scored", 4)
     assert why in verdict.warnings[0]
@@ -264,9 +269,10 @@ def test_one_bad_sample_is_left_out(spoil, why):
     ],
 )
 def test_a_bad_reply_fails_closed(call, fault, reason):
-    server = FakeOpenAI("DRAFTWORD here", **fault)
+    estimator = "sar" if "edit" in fault else "sar_auto"  # The default's samples have no logprobs to spoil.
+    server = FakeOpenAI(DRAFT, **fault)
 
-    message = call(through_model(server.model(), threshold=0.0, on_uncertain=Abstain()), "Capital?")
+    message = call(through_model(server.model(), estimator=estimator, threshold=0.0, on_uncertain=Abstain()), "Capital?")
 
     assert (message.text, get_verdict(message).status) == (ABSTENTION, "failed")
     assert reason in get_verdict(message).reason
@@ -279,7 +285,8 @@ def test_a_model_without_logprobs_works_with_an_estimator_that_needs_none():
             through_model(FakeListChatModel(responses=["Paris"]), estimator=estimator).invoke("Capital?")
         )
 
-    assert "estimator='lexical_similarity'" in verdict("sar").reason
+    assert "use the default estimator" in verdict("sar").reason
+    assert (verdict("sar_auto").status, verdict("sar_auto").evidence) == ("scored", ["samples"])
     assert verdict("lexical_similarity").confidence == 1
 
 

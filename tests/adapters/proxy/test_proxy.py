@@ -218,7 +218,8 @@ def test_which_key_goes_upstream(service, upstream, monkeypatch, own, of_upstrea
 @pytest.mark.models
 @streamed_or_not
 def test_in_front_of_llama_cpp(hosted, llama_cpp, stream):
-    url = hosted(create_app({"base_url": llama_cpp, "threshold": 0.45, "on_uncertain": "abstain", "timeout": 300}))
+    blocking = {"threshold": 0.45, "on_uncertain": "abstain"}
+    url = hosted(create_app({"base_url": llama_cpp, "estimator": "sar", "timeout": 300} | blocking))
     shown = [{"role": "user", "content": "What is the capital of Italy?"}, {"role": "assistant", "content": "Rome"}]
     known, guess = (
         {"model": "smol", "temperature": 0, "seed": 0, "max_tokens": 8, "messages": shown + request(text)["messages"]}
