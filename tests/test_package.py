@@ -9,6 +9,11 @@ import sar_guard
 from sar_guard.models.loading import loading
 
 ROOT = Path(__file__).parents[1]
+SCRIPTED_GUARD = (
+    "from sar_guard import *; from sar_guard.testing import *; guard = SARGuard(similarity=ScriptedSimilarity());"
+    "guard.warm_up(); llm = ScriptedChatModel(answer='Ada built 3 old stone ships', samples=['Bo did'], logprob=-2);"
+    "assert 'relevance' in get_verdict(guard.wrap(llm).invoke('Who?')).evidence"
+)
 
 
 @pytest.mark.parametrize(
@@ -18,6 +23,7 @@ ROOT = Path(__file__).parents[1]
         ("from sar_guard import SARGuard; SARGuard()", {"torch", "transformers", "openai"}),
         ("import sar_guard.cli", {"torch", "transformers", "openai", "langchain_core"}),
         ("from sar_guard import *; SARGuard().wrap(LocalChatModel('a/b')); import sar_guard.testing", {"torch"}),
+        (SCRIPTED_GUARD, {"torch", "transformers", "sentence_transformers"}),
     ],
 )
 def test_nothing_heavy_is_imported_before_it_is_used(code, heavy):

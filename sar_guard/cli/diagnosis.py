@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Literal, NamedTuple
 
@@ -20,6 +20,7 @@ from sar_guard.backends.servers.base import Server
 from sar_guard.backends.servers.registry import OTHER
 from sar_guard.core.backend import Receipt, Request
 from sar_guard.core.errors import ScoringError
+from sar_guard.core.limits import MIN_SAMPLES
 from sar_guard.core.records import Generation
 from sar_guard.core.waiting import Deadline, run
 from sar_guard.engine.engine import Engine
@@ -52,7 +53,9 @@ class Diagnosis:
         self._settings = engine.settings
         self._seeds = itertools.count(step=10_000)
         self._client = client_of(ModelCall(llm, []))
-        self._logprobs = engine.text_plan.needs_logprobs
+        self._needs_logprobs = engine.text_plan.needs_logprobs
+        self._is_blended = engine.text_plan.is_blended
+        self._logprobs = self._needs_logprobs or self._is_blended
         self._endpoint = endpoint_of(self._client, engine.endpoints)
 
     @property
@@ -61,11 +64,7 @@ class Diagnosis:
 
     def findings(self) -> Iterator[Finding]:
         """Ends at the first that failed."""
-        logprobs = self._logprobs
-        probes = [("Answer", self._answer), ("Samples", self._samples), ("Variety", self._variety)]
-        probes += [("Log-probabilities", self._scale), ("Decoding", self._decoding)] if logprobs else []
-        probes += [("Split characters", self._split_characters)] if logprobs else []
-        for topic, probe in [*probes, ("Cost", self._cost)]:
+        for topic, probe in self._probes():
             try:
                 found = list(probe())
             except Exception as error:
@@ -74,6 +73,26 @@ class Diagnosis:
             yield from found
             if any(finding.level == "failed" for finding in found):
                 return
+
+    def _probes(self) -> Iterator[tuple[str, Callable[[], Iterator[Finding]]]]:
+        yield "Answer", self._answer
+        if self._logprobs and not self._needs_logprobs:
+            yield "Log-probabilities", self._optional_logprobs
+        yield from [("Samples", self._samples), ("Variety", self._variety)]
+        if self._logprobs:
+            yield from [("Log-probabilities", self._scale), ("Decoding", self._decoding)]
+            yield "Split characters", self._split_characters
+        yield "Cost", self._cost
+
+    def _optional_logprobs(self) -> Iterator[Finding]:
+        try:
+            samples = self._draw(_QUESTION, MIN_SAMPLES, self._settings.temperature).samples
+            problem = next((sample.why_unread for sample in samples if sample.why_unread), None)
+        except ScoringError as error:
+            problem = str(error)
+        if problem:
+            self._logprobs = False
+            yield Finding("warning", "Log-probabilities", f"the guard will judge from samples alone ({problem})")
 
     def _cure_for(self, problem: str) -> str | None:
         if problem.startswith("HTTP 401"):
@@ -89,7 +108,7 @@ class Diagnosis:
             yield Finding("failed", "Answer", "the answer is empty", "for a reasoning model, raise --max-tokens")
 
     def _samples(self) -> Iterator[Finding]:
-        count = self._settings.samples
+        count = self._settings.samples or MIN_SAMPLES
         drawn = self._draw(_QUESTION, count, self._settings.temperature, logprobs=self._logprobs)
         if unread := next((sample.why_unread for sample in drawn.samples if sample.why_unread), None):
             raise ScoringError(f"samples.{unread}")
@@ -171,18 +190,19 @@ class Diagnosis:
         start = time.perf_counter()
         plain = self._llm.invoke(_messages(_QUESTION))
         middle = time.perf_counter()
-        verdict = get_verdict(wrap(self._engine, self._llm, None, False).invoke(_messages(_QUESTION)))
+        # Whatever the model says, it is the cost of judging that is wanted.
+        engine = self._engine.with_settings(when=lambda trace: True) if self._is_blended else self._engine
+        verdict = get_verdict(wrap(engine, self._llm, None, False).invoke(_messages(_QUESTION)))
         seconds = time.perf_counter() - middle
         assert verdict
         if verdict.status == "failed" or not verdict.usage:
             raise ScoringError(verdict.reason)
         usage, timings = verdict.usage, verdict.timings
         times = f"{seconds:.2f} s for a one-sentence answer, against {middle - start:.2f} s unguarded"
-        waited = f"{timings['sampling']:.2f} s"
+        waited = f"{timings.get('sampling', 0):.2f} s"
         beside = f"the samples ran beside the answer, which slows it, and {waited} longer"
-        parts = (
-            f"{beside if self._server.batches_requests else f'sampling {waited}'}, scoring {timings['scoring']:.2f} s"
-        )
+        is_beside = self._server.batches_requests and engine.text_plan.may_sample_beside_the_answer
+        parts = f"{beside if is_beside else f'sampling {waited}'}, scoring {timings.get('scoring', 0):.2f} s"
         yield Finding("ok", "Time", f"{times} ({parts})")
         tokens = f"the samples add {usage.input_tokens} input and {usage.output_tokens} output tokens"
         if own := plain.usage_metadata:

@@ -16,7 +16,16 @@ from sar_guard.policy.profile import Profile
 from sar_guard.scoring import early_stopping
 from sar_guard.scoring.blend import AUTO, Blend
 from sar_guard.scoring.combiner import Combiner
-from sar_guard.scoring.kinds import FACT, KINDS, SMALL_TALK, STRUCTURE, TOOL_CALL, Kind, tools_to_run, was_asked_for_a_structure
+from sar_guard.scoring.kinds import (
+    FACT,
+    KINDS,
+    SMALL_TALK,
+    STRUCTURE,
+    TOOL_CALL,
+    Kind,
+    tools_to_run,
+    was_asked_for_a_structure,
+)
 from sar_guard.signals.fields import answer_tools
 from sar_guard.signals.registry import inputs_of
 from sar_guard.signals.signal import Input

@@ -215,9 +215,7 @@ def test_an_answer_that_was_cut_off_is_uncertain(estimator, finish):
 
 
 def test_trim_drops_the_sentence_that_was_cut_off():
-    app = through_model(
-        cut_off("Take it daily. The dose is 2"), samples=0, threshold=0.1, on_uncertain=Trim()
-    )
+    app = through_model(cut_off("Take it daily. The dose is 2"), samples=0, threshold=0.1, on_uncertain=Trim())
     assert app.invoke("Dose?").text == "Take it daily."
 
 

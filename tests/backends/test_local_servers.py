@@ -138,7 +138,7 @@ def test_the_app_outlives_a_kill_and_restart_of_llama_cpp(tmp_path):
 
 @pytest.mark.servers
 def test_ask_finds_the_servers_model(llama_cpp):
-    arguments = ["--base-url", llama_cpp, "--json", "--max-tokens", "10"]
+    arguments = ["--base-url", llama_cpp, "--json", "--max-tokens", "10", "--estimator", "sar"]
     result = CliRunner().invoke(app, ["ask", "What is the capital of France?", *arguments])
 
     printed = json.loads(result.stdout)

@@ -1,13 +1,15 @@
 import pytest
 from typer.testing import CliRunner
 
+from sar_guard import register_similarity
 from sar_guard.cli import app
+from sar_guard.testing import ScriptedSimilarity
 from tests.support import simulated
 from tests.support.servers import free_port
 
 
-def doctor(*arguments):
-    result = CliRunner().invoke(app, ["doctor", "--estimator", "pe", *arguments], env={"COLUMNS": "300"})
+def doctor(*arguments, estimator="pe"):
+    result = CliRunner().invoke(app, ["doctor", "--estimator", estimator, *arguments], env={"COLUMNS": "300"})
     return result.exit_code, " ".join(result.output.split())
 
 
@@ -56,7 +58,7 @@ class Locked(simulated.VLLM):
         (Hidden, 1, ["after the temperature", "server="]),
         (TopK, 0, ["warning Variety", "--generation-config vllm"]),
         (Greedy, 1, ["every sample is the same", "cannot work"]),
-        (NoLogprobs, 1, ["no log-probabilities", "lexical_similarity"]),
+        (NoLogprobs, 1, ["no log-probabilities", "the default estimator"]),
         (Logits, 1, ["positive", "--logprobs-mode raw_logprobs"]),
         (Locked, 1, ["HTTP 401", "OPENAI_API_KEY"]),
     ],
@@ -80,3 +82,21 @@ def test_a_server_that_is_not_there(arguments):
 
 def test_a_mistake_exits_2():
     assert doctor("--base-url", "localhost")[0] == doctor("--base-url", "http://127.0.0.1", "--server", "x")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags", "exit_code", "said"),
+    [
+        (simulated.VLLM, [], 0, "they are raw"),
+        (simulated.VLLM, ["--samples", "0"], 0, "they are raw"),
+        (NoLogprobs, [], 0, "will judge from samples alone"),
+        (Hidden, [], 1, "after the temperature"),
+    ],
+)
+def test_under_the_default_logprobs_are_checked_and_may_be_missing(monkeypatch, kind, flags, exit_code, said):
+    monkeypatch.setattr("sar_guard.cli.chat_models.served_model", lambda *_: kind().model())
+    register_similarity("for-doctor", ScriptedSimilarity())
+
+    code, output = doctor("--base-url", "http://127.0.0.1/v1", "--similarity=for-doctor", *flags, estimator="sar_auto")
+
+    assert (code, said in output, "beside the answer" in output) == (exit_code, True, False), output

@@ -87,7 +87,10 @@ def test_a_logprob_rounded_just_above_zero_is_zero():
 def test_an_empty_token_adds_its_logprob_to_the_character_that_it_begins():
     split = {"text": "a 鱻", "tokens": ["a", "", " 鱻"], "logprobs": [-0.1, -2.0, -0.5]}
     whole = generation("a 鱻", [-0.1, -2.5])
-    assert make_guard(estimator="sar").score(trace(split, split)).score == make_guard(estimator="sar").score(trace(whole, whole)).score
+    assert (
+        make_guard(estimator="sar").score(trace(split, split)).score
+        == make_guard(estimator="sar").score(trace(whole, whole)).score
+    )
 
 
 def quoting(pairs):
@@ -110,7 +113,9 @@ def broken(pairs):
 )
 @pytest.mark.parametrize("estimator", ["sar", "sar_auto"])
 def test_a_faulty_similarity_fails_the_verdict_without_quoting_the_answer(estimator, similarity, reason):
-    verdict = SARGuard(threshold=0.1, estimator=estimator, similarity=similarity).score(trace("Lyon", "Lyon", answer="Paris"))
+    verdict = SARGuard(threshold=0.1, estimator=estimator, similarity=similarity).score(
+        trace("Lyon", "Lyon", answer="Paris")
+    )
 
     assert verdict.status == "failed"
     assert reason in verdict.reason

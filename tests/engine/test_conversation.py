@@ -159,7 +159,10 @@ def last_line(text):
 
 @pytest.mark.parametrize("estimator", ["sar_auto", "lexical_similarity"])
 def test_answer_narrows_the_reply_and_its_samples(estimator):
-    llm = sure("Maybe Lyon or Nice.\nParis", samples=["Rome has 7 hills.\nParis", "Ask a Dane about that.\nParis", "It lies on two rivers.\nParis"])
+    llm = sure(
+        "Maybe Lyon or Nice.\nParis",
+        samples=["Rome has 7 hills.\nParis", "Ask a Dane about that.\nParis", "It lies on two rivers.\nParis"],
+    )
 
     message = through_model(llm, estimator=estimator, answer=last_line, **BLOCKING).invoke("Capital?")
 
@@ -217,7 +220,10 @@ def test_clarify_and_consensus_work_on_samples_without_logprobs():
 @pytest.mark.parametrize("sample", [ABSTENTION, "Hello! How can I help?"])
 def test_a_consensus_that_claims_nothing_is_not_served(sample):
     llm = sure("Oregon", samples=[sample])
-    assert through_model(llm, threshold=0.5, on_uncertain=Consensus(otherwise=Abstain("No."))).invoke("Where?").text == "No."
+    assert (
+        through_model(llm, threshold=0.5, on_uncertain=Consensus(otherwise=Abstain("No."))).invoke("Where?").text
+        == "No."
+    )
 
 
 def test_an_explanation_has_the_tokens_and_the_samples():

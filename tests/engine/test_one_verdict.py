@@ -128,7 +128,12 @@ def by_every_way_in(trace, server, folder, **chosen):
     live = guard.wrap(llm).invoke(trace["question"], **asked if "tools" in asked else {"extra_body": asked})
     found = {"live": get_verdict(live), "guard.score": guard.score(trace)}
     with TestClient(create_app({"base_url": server.url, **MODELS, **chosen})) as client:
-        body = {"model": "small", "temperature": 0, "messages": [{"role": "user", "content": trace["question"]}], **asked}
+        body = {
+            "model": "small",
+            "temperature": 0,
+            "messages": [{"role": "user", "content": trace["question"]}],
+            **asked,
+        }
         found["proxy"] = Verdict(**client.post("/v1/chat/completions", json=body).json()["sar"])
         found["/v1/score"] = Verdict(**client.post("/v1/score", json=trace).json())
     if "tool_calls" not in chosen and chosen.get("estimator") != "semantic_entropy":  # It has no flag for those.
@@ -159,7 +164,9 @@ def is_left_out(verdict):
 
 def calibrated(trace, estimator, adaptive, threshold):
     """A profile with this threshold, and the confidence that calibration expects of the trace, if it counts it."""
-    others = [trace_of("text", said, [said] * 5) for said in (generation("text", "Lima", -0.1 * n) for n in range(1, 9))]
+    others = [
+        trace_of("text", said, [said] * 5) for said in (generation("text", "Lima", -0.1 * n) for n in range(1, 9))
+    ]
     found = calibration(read_labelled([*others, trace]), Goal(coverage=0.1), estimator, adaptive, MODELS)
     [outcomes] = found.candidates
     return found.profile.model_copy(update={"threshold": threshold}), outcomes.as_run([threshold])[len(others) :]

@@ -42,7 +42,7 @@ def as_sheet(rows, folder):
     run("report", folder / "log.jsonl", "-o", folder / "r.html", "--export", path := folder / "sheet.csv")
     labels = {row["id"]: "yes" if row["correct"] else "no" for row in rows}
     with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = [line | {"correct": labels[json.loads(line["verdict"])["id"]]} for line in csv.DictReader(file)]
+        lines = [line | {"correct": labels[json.loads(line["record"])["id"]]} for line in csv.DictReader(file)]
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.DictWriter(file, lines[0])
         writer.writeheader()
@@ -69,7 +69,9 @@ def test_a_refusal_counts_as_withheld():
 @pytest.mark.parametrize("name", ["when", "answer"])
 def test_a_profile_holds_only_with_the_functions_that_it_was_calibrated_with(name):
     function = {name: (lambda trace: None) if name == "when" else str.strip}
-    with_it, without = (calibrate(chat(is_small_talk_right=True), coverage=0.5, **SCRIPTED, **f) for f in (function, {}))
+    with_it, without = (
+        calibrate(chat(is_small_talk_right=True), coverage=0.5, **SCRIPTED, **f) for f in (function, {})
+    )
 
     assert SARGuard(profile=with_it, **function).score(trace()).status == "confident"
     for settings in ({"profile": with_it}, {"profile": without, **function}):
@@ -90,7 +92,9 @@ def test_eval_breaks_its_results_down_by_kind(tmp_path):
     printed, results = evaluate(tmp_path, path, "--estimator", "sar_auto", "--threshold", 0.5)
 
     [found] = results["sets"]
-    counts = {name: [kind[key] for key in ("rows", "right", "skipped", "auroc")] for name, kind in found["kinds"].items()}
+    counts = {
+        name: [kind[key] for key in ("rows", "right", "skipped", "auroc")] for name, kind in found["kinds"].items()
+    }
     assert counts == {"small_talk": [5, 5, 5, None], "fact": [15, 10, 0, 1]}
     assert found["at_threshold"]["coverage"] == 0.75
     assert all("small_talk" in text for text in (printed.stdout, (tmp_path / "out" / "report.html").read_text()))

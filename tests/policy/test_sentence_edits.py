@@ -9,7 +9,7 @@ from sar_guard.core.records import Sentence
 from sar_guard.policy.sentence_edits import edited
 from sar_guard.signals.text.markdown import pieces_of
 from sar_guard.testing import ScriptedChatModel
-from tests.support.apps import ABSTENTION, every_way, leaks, make_guard
+from tests.support.apps import ABSTENTION, every_way, leaks, make_guard, total
 from tests.support.markdown import PARSER, code_in, documents
 
 
@@ -72,7 +72,7 @@ def places(text):
     found, opened = {}, []
     for token in PARSER.parse(text):
         opened = [*opened, token.tag] if token.nesting > 0 else opened[:-1] if token.nesting else opened
-        found |= {name: (token.type, *opened) for name in names_in(token.content)}
+        found |= dict.fromkeys(names_in(token.content), (token.type, *opened))
     return found
 
 
@@ -145,3 +145,21 @@ def test_a_guard_trims_a_list_and_leaves_its_code(call, stream_sentences):
 def test_a_solution_is_not_trimmed_since_its_working_gives_the_result_away():
     llm = ScriptedChatModel(answer="3 * 4 = 12. Then 12 + 5 = 17. The answer is 17.", samples=["The answer is 19."])
     assert make_guard(threshold=0.5, on_uncertain=Trim()).wrap(llm).invoke("What is 3 * 4 + 5?").text == ABSTENTION
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from([*".|->#*`= \t\n\r", "Odd", "One", "1. ", "    ", "```", "\n\n", "|-|"]), max_size=25))
+def test_in_any_text_trim_leaves_nothing_weak_and_mark_loses_no_word(parts):
+    text = "".join(parts)
+    assert "Odd" not in served(text, Trim())
+    assert re.findall("Odd|One", served(text, Mark())) == re.findall("Odd|One", text)
+
+
+@settings(max_examples=150)
+@given(with_weak_names(), st.sampled_from([Trim(), Mark()]))
+def test_a_streamed_document_adds_up_to_what_invoke_gives(drawn, action):
+    text, weak = drawn
+    llm = ScriptedChatModel(answer=text, logprob=lambda token: -9.0 * (not weak.isdisjoint(names_in(token))))
+    guarded = make_guard(threshold=0.5, on_uncertain=action, samples=0, stream_sentences=True).wrap(llm)
+
+    assert total(guarded.stream("What is here?")).text == guarded.invoke("What is here?").text

@@ -111,7 +111,9 @@ def test_tokens_with_no_relevance_weigh_the_same():
 
 def test_a_negative_similarity_gives_no_support():
     row = trace(generation("yes", -1.0), generation("no", -2.0))
-    assert SARGuard(estimator="sar", similarity=lambda pairs: [-0.4] * len(pairs)).score(row).score == pytest.approx(1.5)
+    assert SARGuard(estimator="sar", similarity=lambda pairs: [-0.4] * len(pairs)).score(row).score == pytest.approx(
+        1.5
+    )
 
 
 def test_probabilities_that_underflow_keep_their_score():

@@ -14,7 +14,10 @@ from tests.support.wire import FakeOpenAI
 
 STORY = "Ada was born in London. She died in {}.\n\nHer father was Byron."
 DRAFT = STORY.format("DRAFTWORD")
-SAMPLES = [STORY.replace("She died in {}", "Cancer killed her young"), "Her father was Byron. In London, Ada was born. SAMPLEWORD has her grave."]
+SAMPLES = [
+    STORY.replace("She died in {}", "Cancer killed her young"),
+    "Her father was Byron. In London, Ada was born. SAMPLEWORD has her grave.",
+]
 TRIMMED = "Ada was born in London.\n\nHer father was Byron."
 
 
@@ -107,7 +110,9 @@ def test_stored_samples_do_not_change_a_guard_that_draws_none():
     ],
 )
 def test_a_sample_that_differs_in_one_fact_gives_little_support(answer, sample):
-    same, other = (get_verdict(by_sentence().wrap(writer(answer, [each])).invoke("Tell me.")) for each in (answer, sample))
+    same, other = (
+        get_verdict(by_sentence().wrap(writer(answer, [each])).invoke("Tell me.")) for each in (answer, sample)
+    )
     assert other.confidence < same.confidence - 0.15
 
 
@@ -209,10 +214,23 @@ def test_an_agents_stream_and_history_hold_the_same_text():
 
 
 _PARTS = ["Ada was born in 1815.", "Oslo has 9 canals!", "Dr. Holm built 3 ships", "You're welcome!", "Steps:"]
-_PARTS += ["\n", "\n\n", "\r\n", "\n1.", "\n2.", "\n- Oslo has 9 canals!", "\n   - Ada was born in 1815.", "\n>", "\n#", "\n\n---\n\n"]
+_PARTS += [
+    "\n",
+    "\n\n",
+    "\r\n",
+    "\n1.",
+    "\n2.",
+    "\n- Oslo has 9 canals!",
+    "\n   - Ada was born in 1815.",
+    "\n>",
+    "\n#",
+    "\n\n---\n\n",
+]
 _PARTS += ["**Ada was born in 1815. Oslo has 9 canals!**", "\n```\nfetch_rows(7)\n```\n", "\n```\nmystery(1)\n```\n"]
 _PARTS += ["\n\n| Name | Year |\n|---|---|\n| Ada | 1815 |\n| Odin | 77 |\n\n"]
-_AGREED = "Ada was born in 1815. Dr. Holm built 3 ships\n\n```\nfetch_rows(7)\n```\n\n| Name | Year |\n|-|-|\n| Ada | 1815 |"
+_AGREED = (
+    "Ada was born in 1815. Dr. Holm built 3 ships\n\n```\nfetch_rows(7)\n```\n\n| Name | Year |\n|-|-|\n| Ada | 1815 |"
+)
 
 
 @settings(max_examples=300)

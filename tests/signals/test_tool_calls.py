@@ -251,7 +251,7 @@ def test_a_structure_is_judged_and_not_the_tool_that_is_called_beside_it(tools):
     turns = [calling(("search", {"query": "a"}), ("Place", {"city": city})) for city in ("Lyon", "Nice")]
     middleware = make_guard(threshold=0.5, on_uncertain=Abstain()).middleware()
     agent = create_agent(model(*turns), tools, response_format=ToolStrategy(Place), middleware=[middleware])
-    with pytest.raises(UncertainAnswerError, match="weak fields: Place.city"):
+    with pytest.raises(UncertainAnswerError, match=r"weak fields: Place\.city"):
         agent.invoke({"messages": "Where?"})
 
 

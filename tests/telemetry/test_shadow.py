@@ -125,3 +125,14 @@ def test_failures_are_logged_in_the_same_share():
     with shadow(records, 0) as guard, pytest.raises(ZeroDivisionError):
         guard.wrap(sure(lambda _: 1 / 0)).invoke("Capital?")
     assert records == []
+
+
+def test_small_talk_is_logged_with_its_kind_and_draws_no_samples():
+    records, llm = [], sure("You're welcome!")
+    with shadow(records) as guard:
+        guard.wrap(llm).invoke("Thanks!")
+
+    assert ([(record.status, record.kind) for record in records], sample_calls(llm)) == (
+        [("skipped", "small_talk")],
+        [],
+    )

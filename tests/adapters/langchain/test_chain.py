@@ -272,7 +272,9 @@ def test_the_chain_keeps_the_callers_handlers_and_context(call):
 def test_the_question(value, question, x):
     similarity, turns = ScriptedSimilarity(), [("user", "first turn"), ("user", "last turn"), ("ai", "So:")]
 
-    make_guard(similarity=similarity, question=question).wrap((lambda _: turns) | sure("Paris", samples=["Lyon"])).invoke(value)
+    make_guard(similarity=similarity, question=question).wrap(
+        (lambda _: turns) | sure("Paris", samples=["Lyon"])
+    ).invoke(value)
 
     assert similarity.pairs == [(f"{x} Lyon", f"{x} Paris")]
 

@@ -250,7 +250,9 @@ BAD_SAMPLES = [
     ("spoil", "why"), [*BAD_SAMPLES, (lambda choice: choice["message"].update(content="\ud83d"), "no text")]
 )
 def test_one_bad_sample_is_left_out(spoil, why):
-    verdict = get_verdict(through_model(FakeOpenAI("It is Paris", edit=spoiling(spoil, 1)).model(), estimator="sar").invoke("Capital?"))
+    verdict = get_verdict(
+        through_model(FakeOpenAI("It is Paris", edit=spoiling(spoil, 1)).model(), estimator="sar").invoke("Capital?")
+    )
 
     assert (verdict.status, verdict.samples) == ("scored", 4)
     assert why in verdict.warnings[0]
@@ -272,7 +274,9 @@ def test_a_bad_reply_fails_closed(call, fault, reason):
     estimator = "sar" if "edit" in fault else "sar_auto"  # The default's samples have no logprobs to spoil.
     server = FakeOpenAI(DRAFT, **fault)
 
-    message = call(through_model(server.model(), estimator=estimator, threshold=0.0, on_uncertain=Abstain()), "Capital?")
+    message = call(
+        through_model(server.model(), estimator=estimator, threshold=0.0, on_uncertain=Abstain()), "Capital?"
+    )
 
     assert (message.text, get_verdict(message).status) == (ABSTENTION, "failed")
     assert reason in get_verdict(message).reason

@@ -48,7 +48,7 @@ def ask(url, question, stream, **fields):
 
 @streamed_or_not
 @either_action
-@pytest.mark.parametrize("estimator", ["sar", "sar_plus"])
+@pytest.mark.parametrize("estimator", ["sar_auto", "sar", "sar_plus"])
 def test_a_sure_answer_is_served_and_a_guess_is_acted_on(service, stream, action, estimator):
     url = service(on_uncertain=action, estimator=estimator, abstain_text="No idea.")
 
@@ -324,3 +324,25 @@ def test_an_error_inside_a_stream_keeps_its_status(service, upstream):
 def test_a_stream_has_no_usage_that_only_the_guard_asked_for(service, upstream):
     text = post(service(estimator="answer_nll"), stream=True).text
     assert (upstream.bodies[0]["stream_options"], "completion_tokens" in text) == ({"include_usage": True}, False)
+
+
+@streamed_or_not
+def test_open_ended_work_is_served_unjudged_and_the_headers_name_the_kind(service, upstream, stream):
+    reply = post(service(on_uncertain="abstain"), "Write a poem about a guess.", stream=stream)
+
+    assert (reply.headers["x-sar-status"], reply.headers["x-sar-kind"]) == ("skipped", "open_ended")
+    assert ("Draft" in reply.text, len(upstream.bodies)) == (True, 1)
+
+
+def test_tool_calls_are_judged_by_default(service):
+    reply = post(service(on_uncertain="abstain"), "a guess", tools=TOOLS)
+    assert (reply.headers["x-sar-kind"], reply.headers["x-sar-action"], "call_1" in reply.text) == (
+        "tool_call",
+        "abstain",
+        False,
+    )
+
+
+def test_the_service_can_do_without_samples(service, upstream):
+    statuses = [post(service(samples=0), text).headers["x-sar-status"] for text in ("in Paris", "a guess")]
+    assert (statuses, len(upstream.bodies)) == (["confident", "uncertain"], 2)

@@ -28,6 +28,7 @@ def evaluate(tmp_path, monkeypatch):
 
 
 def guard_auroc(rows, similarity=None, **settings):
+    settings = {"estimator": "sar"} | settings
     guard = SARGuard(similarity=similarity or ScriptedSimilarity(), entailment=ScriptedSimilarity(), **settings)
     return roc_auc_score([row["correct"] for row in rows], [guard.score(row).confidence or 0 for row in rows])
 
@@ -36,7 +37,7 @@ def test_every_estimator_gets_the_auroc_of_the_guards_own_confidence(evaluate):
     result, results = evaluate(ROWS)
     found = results["sets"][0]["estimators"]
 
-    assert (result.exit_code, tuple(found), results["mean"]) == (0, FORMULA_NAMES, {})
+    assert (result.exit_code, tuple(found), results["mean"]) == (0, ("sar_auto", *FORMULA_NAMES), {})
     for name, quality in found.items():
         low, high = quality["auroc_interval"]
         assert quality["auroc"] == pytest.approx(guard_auroc(ROWS, estimator=name))

@@ -3,6 +3,7 @@
 import pytest
 
 from sar_guard import register_similarity
+from sar_guard.scoring.estimators import FORMULA_NAMES
 from sar_guard.testing import ScriptedSimilarity
 from tests.support.browser import MARKUP, opened
 from tests.support.evaluating import evaluate, labelled, write
@@ -26,8 +27,9 @@ def report(tmp_path_factory):
     files = [write(folder / "<b>one.jsonl", rows), write(folder / "two.jsonl", labelled(8))]
     files.append(write(folder / "all right.jsonl", labelled(8)[::2]))
     register_similarity("$\\bad$<i>", ScriptedSimilarity())
+    flags = [f"--estimator={name}" for name in (*FORMULA_NAMES, "sar_auto")]
     _, results = evaluate(
-        folder, *files, "--compare-similarity", "$\\bad$<i>", similarity=lambda pairs: [0.5] * len(pairs)
+        folder, *files, *flags, "--compare-similarity", "$\\bad$<i>", similarity=lambda pairs: [0.5] * len(pairs)
     )
     with opened(folder / "out" / "report.html") as (page, events):
         yield page, results, events
