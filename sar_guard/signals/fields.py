@@ -54,7 +54,11 @@ def fields(trace: Trace, models: Models) -> list[Part]:
     assert own is not None
     schema = tools.get(name) if name else trace.extra("schema")
     walk = _Walk(trace, None, Stances(models.stance, trace.question))
-    return list(walk.fields("", own, list(map(_Other, others)), Shape(schema, prompt=_prompt(trace))))
+    found = list(walk.fields("", own, list(map(_Other, others)), Shape(schema, prompt=_prompt(trace))))
+    if own in ([], {}) and not called and trace.answer.logprobs:  # Its brackets are all that it says.
+        surprise = TokenSpans(trace.answer).surprise(0, len(trace.answer.text))
+        return [part._replace(surprise=surprise) for part in found]
+    return found
 
 
 @signal()

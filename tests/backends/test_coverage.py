@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import math
 from itertools import pairwise
 
 import pytest
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 
 from sar_guard import Abstain, Trim, calibrate, get_verdict
+from tests.support import traces
 from tests.support.apps import ABSTENTION, make_guard, sure, total
 from tests.support.simulated import entry
 from tests.support.ways_in import through_chain, through_model
@@ -125,6 +125,12 @@ def refund(amount: int):
     """Give money back."""
 
 
+def at_surprise(surprise):
+    """The confidence of a value that every sample has."""
+    reply = traces.written({"v": "x"}, {"x": surprise})
+    return make_guard().score(traces.trace(*[reply] * 5)).confidence
+
+
 def calling(written, payee="plumber"):
     """Each token between bars. Those that hold the amount, or no ASCII, are guesses."""
     function = {"name": "pay", "arguments": json.dumps({"amount": 470, "payee": payee})}
@@ -157,12 +163,12 @@ def calling(written, payee="plumber"):
 )
 def test_a_guessed_argument_is_found_in_any_markup(written, payee):
     fields = calling(written, payee).fields
-    assert fields == {"pay": 1, "pay.amount": pytest.approx(math.exp(-3)), "pay.payee": 1}
+    assert fields == pytest.approx({"pay": at_surprise(0), "pay.amount": at_surprise(3), "pay.payee": at_surprise(0)})
 
 
 def test_a_garbled_argument_keeps_its_pieces():
     written = f'{{"name": "pay", "arguments": {{"amount": 470, "payee": "|{BAD}|{BAD}|"}}}}'
-    assert calling(written, "龘").fields["pay.payee"] == pytest.approx(math.exp(-6))
+    assert calling(written, "龘").fields["pay.payee"] == pytest.approx(at_surprise(6))
 
 
 @pytest.mark.parametrize(

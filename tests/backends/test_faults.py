@@ -89,9 +89,9 @@ def test_retry_after_is_honoured_unless_it_passes_the_deadline(pauses):
 @pytest.mark.parametrize(
     ("fault", "attempts", "reason"),
     [
-        (status(400, "the prompt is too long"), 9, "HTTP 400: the prompt is too long"),
+        (status(400, "the prompt is too long"), 8, "HTTP 400: the prompt is too long"),
         (lambda: httpx2.Response(404, json={"error": "no such model"}), 1, "HTTP 404: no such model"),
-        (lambda: httpx2.Response(400, json={"object": "error", "message": "too long"}), 9, "HTTP 400: too long"),
+        (lambda: httpx2.Response(400, json={"object": "error", "message": "too long"}), 8, "HTTP 400: too long"),
         (status(500, "SAMPLEWORD"), 3, "HTTP 500"),
         (junk('{"choices": [{"message": {"content": "SAMPLEWORD'), 1, "not a chat completion"),
         (junk("<html>SAMPLEWORD</html>", "text/html"), 1, "not a chat completion"),
@@ -261,10 +261,13 @@ class Stuck(FakeOpenAI):
 
 
 @both_wrappers
-@pytest.mark.parametrize(("name", "requests"), [("llama.cpp", 1), ("vllm", 1), ("tgi", 5)])
-async def test_cancelling_a_call_cancels_its_samples_and_frees_their_places(guarded, name, requests):
+@pytest.mark.parametrize(
+    ("name", "estimator", "requests"),
+    [("llama.cpp", "sar_auto", 1), ("vllm", "sar_auto", 1), ("vllm", "sar", 1), ("tgi", "sar", 5)],
+)
+async def test_cancelling_a_call_cancels_its_samples_and_frees_their_places(guarded, name, estimator, requests):
     server = Stuck()
-    app = guarded(server.model(), server=name, max_in_flight=requests)
+    app = guarded(server.model(), estimator=estimator, server=name, max_in_flight=requests)
     task = asyncio.create_task(app.ainvoke("Capital?"))
     await server.until(lambda: server.held == requests)
 
@@ -305,14 +308,14 @@ def test_many_threads_share_the_bound():
     assert max(most) <= 2
 
 
-@pytest.mark.parametrize("name", ["other", "tgi"])
-async def test_samples_that_arrived_before_the_deadline_are_scored(name, monkeypatch):
+@pytest.mark.parametrize(("name", "estimator"), [("other", "sar_auto"), ("tgi", "sar")])
+async def test_samples_that_arrived_before_the_deadline_are_scored(name, estimator, monkeypatch):
     monkeypatch.setattr(
         "sar_guard.engine.live_call._SAMPLING_SHARE", 1 / 60
     )  # Leaves scoring all the time that it needs.
     server = Stuck(free=3, most_choices=1)
 
-    verdict = get_verdict(await through_model(server.model(), server=name).ainvoke("Capital?"))
+    verdict = get_verdict(await through_model(server.model(), estimator=estimator, server=name).ainvoke("Capital?"))
 
     assert (verdict.status, verdict.samples) == ("scored", 3)
     assert any("timed out" in warning for warning in verdict.warnings)
@@ -320,7 +323,7 @@ async def test_samples_that_arrived_before_the_deadline_are_scored(name, monkeyp
 
 
 def opened(server, **settings):
-    app = through_model(server.model(**settings), **BLOCKING)
+    app = through_model(server.model(), **BLOCKING | settings)
     server.down = dropped
     for _ in range(FAILED_CALLS_TO_STOP):
         app.invoke("Capital?")
@@ -328,12 +331,13 @@ def opened(server, **settings):
     return app
 
 
-def test_a_trial_that_was_a_tool_turn_leaves_the_trial_to_the_next_call(clock):
-    server = Faulty(answer={"name": "weather", "arguments": {}}, samples=["Paris"])
-    app = opened(server)
+@pytest.mark.parametrize("skipped", [{"name": "weather", "arguments": {}}, "You're welcome!"])
+def test_a_trial_that_was_skipped_leaves_the_trial_to_the_next_call(clock, skipped):
+    server = Faulty(answer=skipped, samples=["Paris"])
+    app = opened(server, tool_calls=False)
     clock.now += PAUSE_SECONDS
 
-    assert app.invoke("Weather?").tool_calls
+    assert get_verdict(app.invoke("Weather?")).status == "skipped"
     server.answer = "Paris"
     assert app.invoke("Capital?").text == "Paris"
 

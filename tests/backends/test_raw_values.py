@@ -67,7 +67,7 @@ def test_values_are_raw_even_if_the_probe_is_refused(status):
 
 def test_the_server_is_asked_once_how_it_was_started():
     server = simulated.VLLM()
-    through_model(server.model()).batch(["Word?"] * 8)
+    through_model(server.model(), estimator="sar").batch(["Word?"] * 8)
     assert sum(body["temperature"] == 0.01 for body in server.requests) == 1
 
 

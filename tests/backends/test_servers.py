@@ -268,7 +268,7 @@ def test_an_outage_of_the_listing_is_never_taken_for_an_answer(monkeypatch):
             reply = super().handle(request)
             return httpx2.Response(503) if request.method == "GET" and self.paths.count("/v1/models") < 5 else reply
 
-    app = through_model(Late().model())
+    app = through_model(Late().model(), estimator="sar")
     assert [get_verdict(app.invoke("Word?")).server for _ in range(5)] == ["other"] * 4 + ["sglang"]
 
 
