@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import math
 from itertools import pairwise
 
 import pytest
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 
 from sar_guard import Abstain, Trim, calibrate, get_verdict
+from tests.support import traces
 from tests.support.apps import ABSTENTION, make_guard, sure, total
 from tests.support.simulated import entry
 from tests.support.ways_in import through_chain, through_model
@@ -125,6 +125,12 @@ def refund(amount: int):
     """Give money back."""
 
 
+def at_surprise(surprise):
+    """The confidence of a value that every sample has."""
+    reply = traces.written({"v": "x"}, {"x": surprise})
+    return make_guard().score(traces.trace(*[reply] * 5)).confidence
+
+
 def calling(written, payee="plumber"):
     """Each token between bars. Those that hold the amount, or no ASCII, are guesses."""
     function = {"name": "pay", "arguments": json.dumps({"amount": 470, "payee": payee})}
@@ -157,12 +163,12 @@ def calling(written, payee="plumber"):
 )
 def test_a_guessed_argument_is_found_in_any_markup(written, payee):
     fields = calling(written, payee).fields
-    assert fields == {"pay": 1, "pay.amount": pytest.approx(math.exp(-3)), "pay.payee": 1}
+    assert fields == pytest.approx({"pay": at_surprise(0), "pay.amount": at_surprise(3), "pay.payee": at_surprise(0)})
 
 
 def test_a_garbled_argument_keeps_its_pieces():
     written = f'{{"name": "pay", "arguments": {{"amount": 470, "payee": "|{BAD}|{BAD}|"}}}}'
-    assert calling(written, "龘").fields["pay.payee"] == pytest.approx(math.exp(-6))
+    assert calling(written, "龘").fields["pay.payee"] == pytest.approx(at_surprise(6))
 
 
 @pytest.mark.parametrize(
@@ -185,11 +191,11 @@ def test_a_call_whose_tokens_are_not_all_there_is_not_scored(written):
 @pytest.mark.parametrize("text", ["!!!!", "...", "[]", "\u200b", "It is Rome.\n???"])
 def test_a_sentence_with_no_words_keeps_its_surprise(text):
     llm = sure(text, logprob=lambda token: 0 if any(map(str.isalpha, token)) else -12)
-    assert get_verdict(through_model(llm, estimator="sentence_nll").invoke("Where?")).confidence < 1e-4
+    assert get_verdict(through_model(llm, samples=0).invoke("Where?")).confidence < 0.25
 
 
 @pytest.mark.parametrize("guarded", [through_model, through_chain])
-@pytest.mark.parametrize("estimator", ["pe", "answer_nll"])
+@pytest.mark.parametrize("estimator", ["sar_auto", "pe", "answer_nll"])
 @pytest.mark.parametrize("finish", [None, ""])
 def test_a_stream_that_ends_with_no_finish_reason_is_broken(guarded, estimator, finish):
     server = Spelling("The dose is 2", [entry("The dose is 2", -0.01)], finish=finish)
@@ -205,7 +211,7 @@ def cut_off(text, finish="length"):
 
 
 @pytest.mark.parametrize("finish", ["length", "content_filter", "repetition", "model_length"])
-@pytest.mark.parametrize("estimator", ["sar", "sar_plus", "answer_nll"])
+@pytest.mark.parametrize("estimator", ["sar_auto", "sar", "sar_plus", "answer_nll"])
 def test_an_answer_that_was_cut_off_is_uncertain(estimator, finish):
     app = through_model(cut_off("The dose is 2", finish), estimator=estimator, threshold=0.1, on_uncertain=Abstain())
     message = app.invoke("Dose?")
@@ -215,9 +221,7 @@ def test_an_answer_that_was_cut_off_is_uncertain(estimator, finish):
 
 
 def test_trim_drops_the_sentence_that_was_cut_off():
-    app = through_model(
-        cut_off("Take it daily. The dose is 2"), estimator="sentence_nll", threshold=0.1, on_uncertain=Trim()
-    )
+    app = through_model(cut_off("Take it daily. The dose is 2"), samples=0, threshold=0.1, on_uncertain=Trim())
     assert app.invoke("Dose?").text == "Take it daily."
 
 

@@ -234,7 +234,7 @@ def test_a_chain_that_only_flags_streams_before_it_samples():
     stream = make_guard(threshold=0.6, sinks=[verdicts.append]).wrap(PROMPT | llm | TEXT).stream(ASK)
 
     assert (next(stream), sample_calls(llm)) == ("DRAFTWORD", [])
-    assert "".join(stream) == " stands here"
+    assert "".join(stream) == " founded Rome"
     assert [verdict.action for verdict in verdicts] == ["flag"]
 
 
@@ -272,9 +272,11 @@ def test_the_chain_keeps_the_callers_handlers_and_context(call):
 def test_the_question(value, question, x):
     similarity, turns = ScriptedSimilarity(), [("user", "first turn"), ("user", "last turn"), ("ai", "So:")]
 
-    make_guard(similarity=similarity, question=question).wrap((lambda _: turns) | sure("Paris")).invoke(value)
+    make_guard(similarity=similarity, question=question).wrap(
+        (lambda _: turns) | sure("Paris", samples=["Lyon"])
+    ).invoke(value)
 
-    assert similarity.pairs == [(f"{x} Paris", f"{x} Paris")]
+    assert similarity.pairs == [(f"{x} Lyon", f"{x} Paris")]
 
 
 @pytest.mark.parametrize(
