@@ -25,7 +25,18 @@ class _PackedLinear(torch.nn.Module):
         return self._packed.to_dense()
 
     def forward(self, inputs: Tensor) -> Any:
-        return _private.times_packed(inputs, self._packed, self.bias)
+        rows = inputs.reshape(-1, self.in_features)
+        count = len(rows)
+        if filler := _rounded_up(count) - count:
+            rows = torch.nn.functional.pad(rows, (0, 0, 0, filler))
+        outputs = _private.times_packed(rows, self._packed, self.bias)
+        return outputs[:count].view(*inputs.shape[:-1], self.out_features)
+
+
+def _rounded_up(rows: int) -> int:
+    """To one of eight sizes in each doubling. oneDNN keeps half a megabyte for every shape that it has seen."""
+    step: int = 2 ** max(0, rows.bit_length() - 4)
+    return -(-rows // step) * step
 
 
 def pack_linears(model: torch.nn.Module) -> None:
