@@ -142,9 +142,9 @@ async def _ten_calls(session, url, client):
 
 async def scorer(folder):
     """The default model on real traces: what one service scores a second for eight apps, and the gap to local."""
-    local = SARGuard()
+    local = SARGuard(estimator="sar")
     with started(run_service) as url:
-        remote = SARGuard(similarity=url)
+        remote = SARGuard(estimator="sar", similarity=url)
         remote.warm_up()
         for path in sorted(set(folder.glob("*.jsonl")) - {folder / "expected.jsonl"}):
             with path.open(encoding="utf-8") as file:

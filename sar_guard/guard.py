@@ -298,7 +298,9 @@ def _stance_model(chosen: Mapping[str, Any], similarity: LazyModel, placement: t
     source = chosen["entailment"]
     if isinstance(source, str) and source == DEFAULT_ENTAILMENT:
         source = chosen["similarity"] if similarity.is_a_function else DEFAULT_STANCE
-    return LazyStance("entailment", source, *placement)
+    model = LazyStance("entailment", source, *placement)
+    model.service = similarity if similarity.is_remote else None
+    return model
 
 
 def engine_of(guard: SARGuard) -> Engine:

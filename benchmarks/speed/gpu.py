@@ -37,7 +37,9 @@ def main() -> None:
 
     chance = random.Random(0)
     with tempfile.TemporaryDirectory() as folder:
-        guard = SARGuard(similarity=save_encoder(folder, initializer_range=0.02, **ROBERTA_LARGE), device=device)
+        guard = SARGuard(
+            estimator="sar", similarity=save_encoder(folder, initializer_range=0.02, **ROBERTA_LARGE), device=device
+        )
         if (verdict := guard.score(_trace(chance))).status == "failed":
             raise SystemExit(verdict.reason)
         scoring = median(seconds(guard.score, _trace(chance)) for _ in range(arguments.calls))

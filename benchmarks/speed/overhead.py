@@ -12,7 +12,9 @@ _QUESTION = "Where is the Louvre?"
 
 def measure() -> dict:
     llm = ScriptedChatModel(answer="It is in Paris", samples=["It is in Paris", "Paris", "In Lyon"])
-    guarded = SARGuard(threshold=0.5, on_uncertain=Abstain(), similarity=lambda pairs: [0.9] * len(pairs)).wrap(llm)
+    guarded = SARGuard(
+        estimator="sar", threshold=0.5, on_uncertain=Abstain(), similarity=lambda pairs: [0.9] * len(pairs)
+    ).wrap(llm)
     guarded_call(guarded, _QUESTION)
 
     def faked() -> None:

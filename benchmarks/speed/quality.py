@@ -38,10 +38,10 @@ def confidences(work: Path, setting: str, path: Path, rows: int | None = None) -
 @cache
 def _guard(work: Path, setting: str) -> SARGuard:
     makers: dict[str, Callable[[], SARGuard]] = {
-        "float32": lambda: SARGuard(similarity=in_float32(work)),
-        "int8": lambda: SARGuard(device="cpu", precision="int8"),
+        "float32": lambda: SARGuard(estimator="sar", similarity=in_float32(work)),
+        "int8": lambda: SARGuard(estimator="sar", device="cpu", precision="int8"),
         "sar_plus": lambda: SARGuard(estimator="sar_plus"),
-        "roberta-large": lambda: SARGuard(similarity=papers_model()),
+        "roberta-large": lambda: SARGuard(estimator="sar", similarity=papers_model()),
     }
     return makers[setting]()
 

@@ -21,7 +21,7 @@ def measure(folder: Path, work: Path) -> dict:
     say("scaling")
     sentences, short = evenly(folder, "sentences", 200), evenly(folder, "short answers", 200)
     model = by_name.load(DEFAULT_SIMILARITY, "cpu", "auto")
-    guard = SARGuard(similarity=model, timeout=600)
+    guard = SARGuard(estimator="sar", similarity=model, timeout=600)
     guard.warm_up()
     # The small case is each tenth of the large one in turn, so the two hold the same words.
     answers = [sum(seconds(guard.score, _joined([trace])) for trace in sentences[:10]) / 10]

@@ -52,7 +52,7 @@ def peer(work: Path) -> Iterator[Callable[[str | None, dict], float]]:
 def measure(folder: Path, work: Path, rows: dict[str, int]) -> dict:
     """For each kind of answer and each side, the seconds of each row."""
     models = {precision: by_name.load(DEFAULT_SIMILARITY, "cpu", precision) for precision in ("int8", "float32")}
-    guards = {name: SARGuard(similarity=model) for name, model in models.items()}
+    guards = {name: SARGuard(estimator="sar", similarity=model) for name, model in models.items()}
     guards["sar_plus"] = SARGuard(estimator="sar_plus")
     found: dict = {kind: defaultdict(list) for kind in rows}
     with peer(work) as time_of_peer:

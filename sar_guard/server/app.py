@@ -54,6 +54,7 @@ def create_app(settings: Mapping[str, Any] | None = None) -> FastAPI:
         **dict.fromkeys(unguarded.GENERATING_ROUTES, ("POST", unguarded.refuse_to_generate)),
         "/v1/score": ("POST", service.score),
         "/predict": ("POST", service.predict),
+        "/stance": ("POST", service.stance),
         "/tokenize": ("POST", service.tokenize),
         "/info": ("GET", service.info),
         "/health": ("GET", service.health),
@@ -82,6 +83,7 @@ class Service:
         self._server = Link(options.base_url, options.upstream_timeout) if options.base_url else None
         self._upstream_key = os.environ.get("OPENAI_API_KEY", "").strip()
         self._pairs = PairService(self._engine.models.similarity, engine.settings.timeout, options.max_body)
+        self._stances = PairService(self._engine.models.stance, engine.settings.timeout, options.max_body)
         self._probe: asyncio.Task[bool] | None = None
         guard.warm_up()
         if self._server is None:
@@ -134,11 +136,15 @@ class Service:
     async def predict(self, request: Request) -> Response:
         return json_reply(await self._pairs.predict(json_object(await request.body())))
 
+    async def stance(self, request: Request) -> Response:
+        body = json_object(await request.body())
+        return json_reply(await self._stances.predict({"inputs": body.get("inputs"), "truncate": True}))
+
     async def tokenize(self, request: Request) -> Response:
         return json_reply(await self._pairs.tokenize(json_object(await request.body())))
 
     async def info(self, _: Request) -> Response:
-        return json_reply(await self._pairs.info())
+        return json_reply(await self._pairs.info(stance=self._engine.models.stance.name))
 
     async def health(self, _: Request) -> Response:
         return json_reply({"status": "ok"})

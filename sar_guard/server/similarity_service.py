@@ -25,7 +25,7 @@ class PairService:
     def __init__(self, model: LazyModel, seconds: float, max_body: int) -> None:
         self._model, self._seconds, self._max_body = model, seconds, max_body
 
-    async def info(self) -> Json:
+    async def info(self, *, stance: str) -> Json:
         model = await self._loaded()
         most, entails = model.max_tokens, not getattr(model, "has_one_logit", True)
         own = {"version": version("sar-guard"), "max_tokens": most, "max_body": self._max_body, "entails": entails}
@@ -34,7 +34,7 @@ class PairService:
             "model_type": {"reranker": {"id2label": {"0": _LABEL}, "label2id": {_LABEL: 0}}},
             "max_input_length": 2 * most,
             "max_client_batch_size": MAX_PAIRS,
-            "sar_guard": own,
+            "sar_guard": own | {"stance": stance},
         }
 
     async def predict(self, body: Json) -> list[Any]:

@@ -47,6 +47,18 @@ def test_the_service_gives_the_local_scores(hosted):
     assert engine_of(remote).conditions(None).similarity == DEFAULT_SIMILARITY
 
 
+@pytest.mark.models
+def test_the_default_leaves_both_its_models_to_the_service(hosted):
+    stored = trace(generation("The Louvre stands in the middle of old Paris.", -0.8), "It is in Lyon.", "In Paris.")
+    app = f"""
+import sys
+from sar_guard import SARGuard
+print(SARGuard(similarity={hosted(create_app())!r}).score({stored!r}).confidence, "torch" in sys.modules)
+"""
+    confidence, has_torch = subprocess.check_output([sys.executable, "-c", app], text=True).split()
+    assert (float(confidence), has_torch) == (pytest.approx(SARGuard().score(stored).confidence, abs=1e-4), "False")
+
+
 @pytest.fixture(scope="module")
 def real_model():
     import torch
@@ -61,7 +73,7 @@ def real_model():
 @pytest.mark.models
 @pytest.mark.parametrize("kind", [TEI, VLLM])
 def test_other_services_give_the_local_scores(hosted, real_model, kind):
-    remote, local = SARGuard(similarity=hosted(kind(*real_model).app())), SARGuard(precision="float32")
+    remote, local = SARGuard(estimator="sar", similarity=hosted(kind(*real_model).app())), SARGuard(estimator="sar")
     for each in (SHORT, LONG):
         assert remote.score(each).score == pytest.approx(local.score(each).score, abs=0.001)
 

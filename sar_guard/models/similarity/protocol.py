@@ -43,6 +43,10 @@ class PairModel(ABC):
         """The same scores, within the model's precision. It may profit from how alike the pairs are."""
         return self(pairs)
 
+    def stances_by(self, name: str) -> "PairModel | None":
+        """The stance model of that name, if it is served beside this one."""
+        return None
+
 
 class CustomSimilarity(PairModel):
     """A user's similarity. Its tokenizer is unknown, so words and punctuation marks stand in for tokens."""

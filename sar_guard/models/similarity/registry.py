@@ -97,7 +97,12 @@ class LazyModel:
 class LazyStance(LazyModel):
     """Its scores are stances. Where a model gives one score, what it does not entail counts as denied."""
 
+    service: LazyModel | None = None
+    """A remote similarity, whose service is asked first."""
+
     def _load(self) -> PairModel:
+        if self.service and (served := self.service().stances_by(self.name)):
+            return served
         if isinstance(self._source, str) and not self.is_remote:
             with _loading:
                 if model := _load_stance(self._source, *self._placement):

@@ -141,6 +141,10 @@ class OwnService(TEI):
         super().__init__(connection, info)
         self.max_tokens, self.most_bytes = info["sar_guard"]["max_tokens"], info["sar_guard"]["max_body"] - 1024
         self.may_entail = info["sar_guard"]["entails"]
+        self._stance = info["sar_guard"].get("stance")
+
+    def stances_by(self, name: str) -> PairModel | None:
+        return _OwnStances(self._connection, self.most_pairs, self.most_bytes) if name == self._stance else None
 
     def of_one_trace(self, pairs: Sequence[Pair]) -> Sequence[float]:
         return self._in_batches(pairs, one_trace=True)
@@ -148,6 +152,18 @@ class OwnService(TEI):
     def _score(self, pairs: Sequence[Pair], **options: Any) -> list[float]:
         rows = self._connection.ask("predict", {"inputs": pairs, "model": self.name, **options})
         return [float(row[0]["score"]) for row in rows]
+
+
+class _OwnStances(Remote):
+    def __init__(self, connection: Connection, most_pairs: int, most_bytes: int) -> None:
+        super().__init__(connection, None)
+        self.most_pairs, self.most_bytes = most_pairs, most_bytes
+
+    def _tokenize(self, text: str) -> list[int]:
+        return word_starts(text)
+
+    def _score(self, pairs: Sequence[Pair], **options: Any) -> list[float]:
+        return [float(row[0]["score"]) for row in self._connection.ask("stance", {"inputs": pairs})]
 
 
 class VLLM(Remote):
