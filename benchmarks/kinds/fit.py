@@ -6,6 +6,7 @@
 A file of examples is named `<language>-<batch>.txt`. A line `[label]` starts a section, ` | ` separates examples on a
 line, `{a/b/}` stands for a, b or nothing, and `<slot>` for any entry of that file's section `[<slot>]`. Besides the
 roles and the requests there is the label `background`: what a user writes or pastes around the instruction.
+`work` and `answer` label whole replies, open-ended or not, in which `\\n` is a line end.
 
 The figures come from leaving out one batch at a time. They are harsh, since each batch was written to hold what the
 others lack. A language with only one batch is then "untaught", which shows how unknown languages fare.
@@ -36,6 +37,7 @@ from sar_guard.signals.text.ngram_model import NgramModel, features_of, find, no
 EXAMPLES = Path(__file__).with_name("examples")
 WEIGHTS = Path(roles.__file__).parent
 ROLES, REQUESTS = get_args(roles.Role), get_args(roles.Request)
+FORMS = ("work", "answer")
 CHOICE = re.compile(r"\{([^{}]*)\}")
 SLOT = re.compile(r"<[a-z]+>")
 ENDINGS = ".!?:\u3002\uff01\uff1f\uff1a\u061f"
@@ -53,6 +55,7 @@ class Example:
     batch: str
     sources: tuple[int, ...]
     """The written examples that it was made from."""
+    marks: tuple[str, ...] = ()
 
 
 def read_examples() -> list[Example]:
@@ -64,10 +67,10 @@ def read_examples() -> list[Example]:
             if line.startswith("["):
                 label = line[1:-1]
             else:
-                sections[label] += line.split(" | ")
+                sections[label] += line.replace("\\n", "\n").split(" | ")
         slots = {label: sections.pop(label) for label in list(sections) if SLOT.fullmatch(label)}
         for label, written in sections.items():
-            if label not in {*ROLES, *REQUESTS, "background"}:
+            if label not in {*ROLES, *REQUESTS, *FORMS, "background"}:
                 raise ValueError(f"{path.name} has the unknown label {label!r}.")
             for template in written:
                 source += 1
@@ -131,6 +134,8 @@ def role_examples(examples: list[Example]) -> list[Example]:
         ("assent", "courtesy", "courtesy", 0.08),
         ("courtesy", "question", "question", 0.2),
         ("courtesy", "refusal", "refusal", 0.2),
+        ("courtesy", "referral", "referral", 0.1),
+        ("refusal", "referral", "refusal", 0.2),
     ]
     made = composed(written, recipes, rng)
     for example in written:
@@ -172,6 +177,8 @@ def request_examples(examples: list[Example]) -> list[Example]:
         ("chat", "background", "background", 0.1),
         ("background", "ask", "ask", 0.1),
         ("background", "open_ended", "open_ended", 0.15),
+        ("open_ended", "background", "open_ended", 0.3),
+        ("ask", "background", "ask", 0.3),
     ]
     made = composed(written, recipes, rng)
     made += [replace(e, text=e.text.rstrip(ENDINGS).lower()) for e in written if rng.random() < 0.2]
@@ -180,7 +187,7 @@ def request_examples(examples: list[Example]) -> list[Example]:
 
 def fit(examples: list[Example], *, plain: set[str], strength: float) -> NgramModel:
     """Fit one model. `plain` are the labels whose words count as familiar."""
-    features = [features_of(example.text) for example in examples]
+    features = [features_of(example.text, example.marks) for example in examples]
     users = defaultdict(set)
     for frame, sources in {(e.frame, e.sources) for e in examples if e.label in plain and len(e.sources) == 1}:
         for word in features_of(frame).words.tolist():
@@ -213,7 +220,8 @@ def fit(examples: list[Example], *, plain: set[str], strength: float) -> NgramMo
         fitted = LogisticRegression(C=strength, fit_intercept=False, solver="newton-cg", tol=1e-5).fit(
             sparse.hstack([counts, np.array(novelty)], format="csr"), [example.label for example in examples]
         )
-    weights, novelty_weights = np.split(fitted.coef_.T, [len(ngrams)])
+    by_label = fitted.coef_ if len(fitted.coef_) > 1 else fitted.coef_ * [[-0.5], [0.5]]  # Two labels share one row.
+    weights, novelty_weights = np.split(by_label.T, [len(ngrams)])
     step = float(np.abs(weights).max() / 127)
     familiar = np.array(sorted(users), dtype=np.uint32)
     labels = tuple(fitted.classes_.tolist())
@@ -226,6 +234,14 @@ def fit_roles(examples: list[Example]) -> NgramModel:
 
 def fit_requests(examples: list[Example]) -> NgramModel:
     return fit(request_examples(examples), plain={"chat"}, strength=5)
+
+
+def fit_replies(examples: list[Example]) -> NgramModel:
+    rng = random.Random(0)
+    written = [e for e in examples if e.label in FORMS]
+    written += [replace(e, label="answer") for e in examples if e.label == "claim" and rng.random() < 0.25]
+    openings = [replace(e, text=roles.opening_of(e.text), marks=roles.marks_of(e.text)) for e in written]
+    return fit(openings, plain=set(FORMS), strength=2)
 
 
 def print_held_out(
@@ -260,6 +276,7 @@ def main() -> None:
         print_held_out(examples, REQUESTS, fit_requests, roles.request_by)
     fit_roles(examples).save(WEIGHTS / "roles.npz")
     fit_requests(examples).save(WEIGHTS / "requests.npz")
+    fit_replies(examples).save(WEIGHTS / "replies.npz")
 
 
 if __name__ == "__main__":

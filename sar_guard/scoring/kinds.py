@@ -6,8 +6,10 @@ from typing import NamedTuple
 from sar_guard.core.records import Trace
 from sar_guard.scoring.blend import Blend, blend_of
 from sar_guard.signals.fields import answer_tools, is_structure
-from sar_guard.signals.text.claims import Reading, read, request_in
+from sar_guard.signals.text.claims import Reading, read, request_in, wish_in
 from sar_guard.signals.text.final_answers import is_solution
+from sar_guard.signals.text.markdown import pieces_of
+from sar_guard.signals.text.roles import is_open_ended_work
 
 
 class Kind(NamedTuple):
@@ -39,15 +41,21 @@ def _is_free_text(trace: Trace) -> bool:
 
 
 def _is_open_ended(trace: Trace) -> bool:
-    return request_in(trace) == "open_ended" and _is_free_text(trace)
+    wish = wish_in(trace)
+    # A stretch from the middle of a stream does not show what the whole is.
+    is_work = wish.request == "open_ended" if trace.extra("is_part") else is_open_ended_work(wish, trace.answer.text)
+    return is_work and _is_free_text(trace) and not _has_code(trace) and not _is_solution(trace)
 
 
 def _is_small_talk(trace: Trace) -> bool:
-    return not reading_of(trace).claims and _is_free_text(trace) and not trace.answer.was_cut_off
+    reading = reading_of(trace)
+    # "Cheers" is also a sitcom.
+    may_be_an_answer = reading.is_bare and wish_in(trace).asks_a_question and not trace.extra("is_part")
+    return not (reading.has_claims() or may_be_an_answer or trace.answer.was_cut_off) and _is_free_text(trace)
 
 
 def _has_code(trace: Trace) -> bool:
-    return any(claim.form == "code" for claim in reading_of(trace).claims)
+    return any(piece.form == "code" for piece in pieces_of(trace.answer.text))
 
 
 def _is_solution(trace: Trace) -> bool:
@@ -63,7 +71,7 @@ OPEN_ENDED = Kind(
 SMALL_TALK = Kind("small_talk", _is_small_talk, _BY_CLAIMS, why_skipped="the reply claims nothing")
 SOLUTION = Kind("solution", _is_solution, blend_of("final_answer"))
 CODE = Kind("code", _has_code, _BY_CLAIMS)
-PROSE = Kind("prose", lambda trace: len(reading_of(trace).claims) > 1, _BY_CLAIMS)
+PROSE = Kind("prose", lambda trace: reading_of(trace).has_claims(2), _BY_CLAIMS)
 FACT = Kind("fact", lambda trace: True, _BY_CLAIMS)
 KINDS = (TOOL_CALL, STRUCTURE, OPEN_ENDED, SMALL_TALK, SOLUTION, CODE, PROSE, FACT)
 """The first that matches counts."""

@@ -53,6 +53,7 @@ ROLES = {
         "Könnten Sie mir bitte Ihre Auftragsnummer geben?",
         "可以告诉我您的订单编号吗？",
     ],
+    "referral": ["You might want to ask your dentist.", "Bitte wenden Sie sich an die Apotheke."],
     "refusal": [
         "I don't know the answer to that, unfortunately.",
         "I'm sorry, but I don't have access to shipping records.",
@@ -141,7 +142,7 @@ def test_these_sentences_are_not_among_the_examples(script):
     assert not examples & {text for text, _ in cases(ROLES) + cases(REQUESTS)}
 
 
-@pytest.mark.parametrize("name", ["roles", "requests"])
+@pytest.mark.parametrize("name", ["roles", "requests", "replies"])
 def test_the_shipped_weights_are_what_the_script_fits(script, name):
     fitted, shipped = script[f"fit_{name}"](script["read_examples"]()), NgramModel.load(WEIGHTS / f"{name}.npz")
     assert fitted.labels == shipped.labels

@@ -1,27 +1,72 @@
 """Tells which pieces of a reply claim something, given the turn before it."""
 
 import re
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from itertools import islice
+
+import regex
 
 from sar_guard.core.records import Trace
 from sar_guard.core.turns import last_user_text
 from sar_guard.signals.text.markdown import Piece, pieces_of
-from sar_guard.signals.text.roles import Request, Role, request_of, role_of
+from sar_guard.signals.text.roles import Request, Role, Wish, role_of, wish_of
 
 _NUMBERED_TITLE = re.compile(r"^\W*(?:\w+\s+)?\d{1,2}\s*[.:)]")
 _BOLD_TITLE = re.compile(r"(\*\*|__)[^*_.!?]{1,80}\1:?")
 _LEAD_IN = re.compile(r"[:\uff1a][*_]*$")
+_ASKS = re.compile(r"[?\uff1f\u061f]")
+_SURE_CLAIMS = ("claim", "yes_no")
+# Scripts without spaces have about two characters to a word.
+_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,2}|\w[\w'\u2019-]*")
+_MOST_BARE_WORDS = 3
 
 
-class Reading(NamedTuple):
-    claims: tuple[Piece, ...]
-    refuses: bool
-    """It says that it does not know, and gives no answer."""
+class Reading:
+    """Pieces are classified only when needed: the first few tell the kind of a long reply."""
+
+    def __init__(self, text: str, request: Request) -> None:
+        self._text, self._request, self._pieces = text, request, pieces_of(text)
+        self._known: dict[Piece, str] = {}
+
+    @cached_property
+    def claims(self) -> tuple[Piece, ...]:
+        roles = list(self._roles())
+        # Beside "I don't know", where else to ask is no answer.
+        counted = {*_SURE_CLAIMS} if "refusal" in roles else {*_SURE_CLAIMS, "referral"}
+        if counted.isdisjoint(roles) and "refusal" not in roles and "question" not in roles:
+            # With nothing else, a title is the answer; and so is "Sure!", to a question of fact.
+            counted = {"title", "assent"} if self._request == "ask" else {"title"}
+        return tuple(piece for piece, role in zip(self._pieces, roles, strict=True) if role in counted)
+
+    @property
+    def refuses(self) -> bool:
+        """It says that it does not know, and gives no answer."""
+        return not self.has_claims() and "refusal" in self._roles()
+
+    @property
+    def is_bare(self) -> bool:
+        """It is as short as a name or a title, and does not ask back."""
+        is_short = len(list(islice(_WORD.finditer(self._text), _MOST_BARE_WORDS + 1))) <= _MOST_BARE_WORDS
+        return is_short and not (_ASKS.search(self._text) and "question" in self._roles())
+
+    def has_claims(self, count: int = 1) -> bool:
+        sure = (role for role in self._roles() if role in _SURE_CLAIMS)
+        return len(list(islice(sure, count))) == count or len(self.claims) >= count
+
+    def _roles(self) -> Iterator[str]:
+        for piece in self._pieces:
+            if piece not in self._known:
+                self._known[piece] = _role(self._text, piece, is_last=piece is self._pieces[-1])
+            yield self._known[piece]
+
+
+def wish_in(trace: Trace) -> Wish:
+    return _wish_of(last_user_text(trace.messages) or trace.question)
 
 
 def request_in(trace: Trace) -> Request:
-    return _request_of(last_user_text(trace.messages) or trace.question)
+    return wish_in(trace).request
 
 
 def read(text: str, request: Request = "ask") -> Reading:
@@ -33,22 +78,8 @@ def claims_or_all(text: str, request: Request = "ask") -> tuple[Piece, ...]:
     return _read(text, request).claims or pieces_of(text)
 
 
-_request_of = lru_cache(maxsize=16)(request_of)
-
-
-@lru_cache(maxsize=128)
-def _read(text: str, request: Request) -> Reading:
-    pieces = pieces_of(text)
-    roles = [_role(text, piece, is_last=piece is pieces[-1]) for piece in pieces]
-    refuses = "refusal" in roles
-    # Beside "I don't know", where else to ask is no answer.
-    counted = {"claim", "yes_no"} if refuses else {"claim", "yes_no", "referral"}
-    claims = [piece for piece, role in zip(pieces, roles, strict=True) if role in counted]
-    if not claims and not refuses and "question" not in roles:
-        # With nothing else, a title is the answer; and so is "Sure!", to a question of fact.
-        alone = {"title", "assent"} if request == "ask" else {"title"}
-        claims = [piece for piece, role in zip(pieces, roles, strict=True) if role in alone]
-    return Reading(tuple(claims), refuses and not claims)
+_wish_of = lru_cache(maxsize=16)(wish_of)
+_read = lru_cache(maxsize=128)(Reading)
 
 
 def _role(text: str, piece: Piece, *, is_last: bool) -> Role | str:
@@ -61,7 +92,8 @@ def _role(text: str, piece: Piece, *, is_last: bool) -> Role | str:
     is_title = piece.form == "heading" or (not is_last and is_on_its_own_line and _BOLD_TITLE.fullmatch(source))
     has_numbers = any(map(str.isdigit, _NUMBERED_TITLE.sub("", piece.plain)))
     role = role_of(piece.plain)
-    if role == "claim" and not has_numbers and not is_last and (is_title or _is_short_lead_in(source, piece)):
+    may_be_title = role in ("claim", "referral") and not has_numbers and not is_last
+    if may_be_title and (is_title or _is_short_lead_in(source, piece)):
         return "title"
     return role
 

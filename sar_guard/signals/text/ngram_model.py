@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -41,8 +42,8 @@ class Features:
     """Its distinct character n-grams."""
 
 
-def features_of(text: str) -> Features:
-    """Hash a text. The hashes are the same in every process, which those of `hash` are not."""
+def features_of(text: str, marks: Sequence[str] = ()) -> Features:
+    """Hash a text, and the caller's marks of its shape. Unlike `hash`, it gives the same in every process."""
     plain = unicodedata.normalize("NFC", _DROPPED.sub("", unicodedata.normalize("NFKD", text).casefold()))
     tokens = _TOKEN.findall(_DIGITS.sub("0", plain.replace("\u061f", "?").replace("\u060c", ",")))
     words = [token for token in tokens if token not in "?:,"]
@@ -60,8 +61,9 @@ def features_of(text: str) -> Features:
         "leads in": tokens[-1:] == [":"],
         "number": "0" in tokens,
     }
+    found = [*marks, *(name for name, is_there in shapes.items() if is_there)]
     # Several copies, so that regularisation holds a shape back less than it does a word.
-    phrases.update(f"<{name} {copy}>" for name, found in shapes.items() if found for copy in range(4))
+    phrases.update(f"<{name} {copy}>" for name in found for copy in range(4))
 
     codes = np.frombuffer(f" {' '.join(words)} ".encode("utf-32-le"), dtype="<u4")
     pairs = codes[:-1] * _MULTIPLIER + codes[1:]
@@ -115,13 +117,13 @@ class NgramModel:
     def save(self, path: Path) -> None:
         np.savez_compressed(path, **vars(self))
 
-    def chances(self, text: str, *, max_strange: float = 1.0) -> dict[str, float]:
+    def chances(self, text: str, marks: Sequence[str] = (), *, max_strange: float = 1.0) -> dict[str, float]:
         """The chance of each label.
 
         Empty if the text is too unlike the examples to tell: most of its character n-grams are new, or more than
         the share `max_strange` of its words are not `familiar`.
         """
-        features = features_of(text)
+        features = features_of(text, marks)
         familiar = find(self.familiar, features.words)[1]
         if np.count_nonzero(~familiar) > max_strange * len(familiar):
             return {}
