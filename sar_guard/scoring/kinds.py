@@ -1,5 +1,6 @@
 """The kinds of reply, and how `sar_auto` judges each."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ from sar_guard.signals.text.claims import Reading, read, request_in, wish_in
 from sar_guard.signals.text.final_answers import is_solution
 from sar_guard.signals.text.markdown import pieces_of
 from sar_guard.signals.text.roles import is_open_ended_work
+
+_SUM = re.compile(r"\d ?[-+*/x\u00d7\u00f7] ?\W?\d[\d.,]{0,15} ?= ?\W?\d")
+_CODE_SIGNS = re.compile(r"[={}<>_]|\w\(")
 
 
 class Kind(NamedTuple):
@@ -44,7 +48,7 @@ def _is_open_ended(trace: Trace) -> bool:
     wish = wish_in(trace)
     # A stretch from the middle of a stream does not show what the whole is.
     is_work = wish.request == "open_ended" if trace.extra("is_part") else is_open_ended_work(wish, trace.answer.text)
-    return is_work and _is_free_text(trace) and not _has_code(trace) and not _is_solution(trace)
+    return is_work and _is_free_text(trace) and not _has_a_right_answer(trace)
 
 
 def _is_small_talk(trace: Trace) -> bool:
@@ -56,6 +60,15 @@ def _is_small_talk(trace: Trace) -> bool:
 
 def _has_code(trace: Trace) -> bool:
     return any(piece.form == "code" for piece in pieces_of(trace.answer.text))
+
+
+def _has_a_right_answer(trace: Trace) -> bool:
+    text = trace.answer.text
+    if _SUM.search(text) or _is_solution(trace):
+        return True
+    # To Markdown, indented verse is a block of code too.
+    blocks = (piece for piece in pieces_of(text) if piece.form == "code")
+    return any(text.startswith(("```", "~~~"), block.start) or _CODE_SIGNS.search(block.plain) for block in blocks)
 
 
 def _is_solution(trace: Trace) -> bool:

@@ -25,6 +25,7 @@ def kind_of(turn, reply, **extra):
     ("turn", "reply"),
     [
         ("Write a poem about a forgetful heron.", POEM),
+        ("Write a poem about a forgetful heron.", "**Heron**\n\n    He stands in silver light,\n    all night."),
         ("Paraphrase this sentence.\n\nThe shop closes early on Fridays.", "On Fridays the store shuts sooner."),
         ("Rewrite this more politely:\n\nWhere is my money?", "Could you tell me when I can expect the payment?"),
         ("Any ideas for what to call my pottery studio?", 'Here are some name ideas:\n\n1. "Mud & Muse"\n2. Kiln Time'),
@@ -63,6 +64,7 @@ def test_code_and_worked_sums_are_never_open_ended():
     turn = "Write a funny story about Tom, who has 3 bags of 4 apples and eats 2."
     assert kind_of(turn, "Once upon a time there was a very hungry boy called Tom.").name == "open_ended"
     assert kind_of(turn, "Tom has 3 * 4 = 12 apples.\nHe eats 2, so 12 - 2 = 10.\nThe answer is 10.").name == "solution"
+    assert not kind_of(turn, "Once upon a time Tom had 3 * 4 = 12 apples. He was a very hungry boy.").why_skipped
 
 
 def test_a_part_of_a_stream_goes_by_the_request():
@@ -95,6 +97,7 @@ def test_a_refusal_may_say_where_else_to_ask(reply):
         "Please check our website.",
         "I don't know. Please call 555-0142.",
         "I don't know. Please check example.com.",
+        "I'm not sure. Try replacing the battery.",
         "I'm not certain, but it is Canberra.",
         "As an AI I can't be sure. The capital is Canberra.",
         "Bye! Your refund of $42 is on its way.",

@@ -31,9 +31,11 @@ _END_LENGTH = 600
 _PIECE_LENGTH = 200
 _PARAGRAPH_LENGTH = 300
 _OPENING_LENGTH = 160
+_START_WORDS = 6
 _FIRST_PIECES, _LAST_PIECES = 4, 3
 _SURE_CHAT = 0.75
 _SURE_QUESTION = 0.97
+_SURE_HEADING = 0.7
 _LIKELY = 0.5
 _LEAST_CHANCE = 0.02
 
@@ -49,7 +51,9 @@ _HEADING = regex.compile(r"[^:\uff1a]{1,20}[:\uff1a]\s*")
 _QUOTED = regex.compile(
     r"\s*[\"\u00ab\u201c\u201e\u300a\u300c].*[\"\u00bb\u201c\u201d\u300b\u300d]\W?\s*"
 )  # As titles are.
-_CONTACT = regex.compile(r"\d|\w[@.]\w\w")
+_DIGIT = regex.compile(r"\d")
+_ADDRESS = regex.compile(r"\w@\w|\w\w\.[a-z]{2}")
+_MAY_REFER = ("referral", "courtesy")
 _MARKS = {
     name: regex.compile(pattern, regex.MULTILINE)
     for name, pattern in {
@@ -134,7 +138,7 @@ def role_by(model: NgramModel, sentence: str) -> Role:
     if role != "refusal" and doubt + chances["referral"] >= _CLAIM_DOUBT:
         role = "referral"
     # A number or an address to turn to can be wrong.
-    if role == "referral" and _CONTACT.search(sentence):
+    if (role == "referral" and _DIGIT.search(sentence)) or (role in _MAY_REFER and _ADDRESS.search(sentence)):
         return "claim"
     # Much politeness can outweigh a short claim beside it, so each clause is also read alone.
     clauses = clauses_of(sentence)
@@ -166,7 +170,7 @@ def _wish_by(model: NgramModel, turn: str) -> Wish:
         pieces = pieces[:_FIRST_PIECES] + pieces[-_LAST_PIECES:]
 
     only_chat, most_open, most_ask, asks_a_question = whole and bool(pieces), 0.0, 0.0, False
-    first_line, pasted = True, False
+    first_line, pasted, instruction, most_open_start = True, False, [], 0.0
     for piece in pieces:
         # A question in the text to be rewritten is not put to the assistant, unless a heading says "Question:".
         if pasted and not _HEADING.fullmatch(piece):
@@ -174,18 +178,23 @@ def _wish_by(model: NgramModel, turn: str) -> Wish:
         chances = model.chances(piece[:_PIECE_LENGTH])
         ask, chat = chances.get("ask", 0.0), chances.get("chat", 0.0)
         is_question = piece.rstrip()[-1] in "?\uff1f\u061f"
-        if (is_question or pasted) and ask >= _SURE_QUESTION:
+        if (is_question and ask >= _SURE_QUESTION) or (pasted and ask >= _SURE_HEADING):
             return Wish("ask", -math.inf, asks_a_question=True)
         asks_a_question |= ask >= _LIKELY or (is_question and chat < _LIKELY)
         only_chat &= len(piece) <= _PIECE_LENGTH and chat >= _SURE_CHAT
         most_open, most_ask = max(most_open, chances.get("open_ended", 0.0)), max(most_ask, ask)
+        if not pasted:
+            instruction.append(piece.rstrip(" ") + " ")
+            start = model.chances(" ".join(piece[:_PIECE_LENGTH].split()[:_START_WORDS]))
+            most_open_start = max(most_open_start, start.get("open_ended", 0.0))
         pasted |= most_open >= _LIKELY and first_line and bool(_OPENS_PASTE.search(piece))
         first_line &= only_chat or "\n" not in piece
     if only_chat and model.chances(turn, max_strange=_MAX_STRANGE):
         return Wish("chat", -math.inf, asks_a_question=False)
-    # Three views, whose errors differ: the best piece, the same unless another asks for facts, the first paragraph.
-    at_once = model.chances(turn.partition("\n\n")[0][:_PARAGRAPH_LENGTH]).get("open_ended", 0.0)
-    openness = fmean(map(_log_odds, (most_open, min(most_open, 1 - most_ask), at_once)))
+    # Four views, whose errors differ: the best piece; the best start of one, which the topic cannot sway; the best
+    # piece unless another asks for facts; and the first paragraph at once.
+    at_once = model.chances("".join(instruction).partition("\n\n")[0][:_PARAGRAPH_LENGTH]).get("open_ended", 0.0)
+    openness = fmean(map(_log_odds, (most_open, most_open_start, min(most_open, 1 - most_ask), at_once)))
     return Wish("open_ended" if openness >= _SURE_OPEN else "ask", openness, asks_a_question)
 
 
