@@ -8,6 +8,8 @@ line, `{a/b/}` stands for a, b or nothing, and `<slot>` for any entry of that fi
 roles and the requests there is the label `background`: what a user writes or pastes around the instruction.
 `work` and `answer` label whole replies, open-ended or not, in which `\\n` is a line end.
 
+`held_out.txt` has whole turns, `request => reply`, that are not fitted on. The thresholds were set on them.
+
 The figures come from leaving out one batch at a time. They are harsh, since each batch was written to hold what the
 others lack. A language with only one batch is then "untaught", which shows how unknown languages fare.
 """

@@ -122,7 +122,7 @@ def test_a_few_words_in_reply_to_a_question_are_an_answer(turn, reply):
     ("turn", "reply"),
     [
         ("Hi, how are you?", "Hello!"),
-        ("Thanks, my parcel came this morning.", "You're welcome!"),
+        ("Thanks for sorting that out.", "You're welcome!"),
         ("How much is the plan?", "Which plan?"),
         ("How much is the plan?", "I'm not sure which plan you mean: Pro or Free?"),
         ("Wie geht es dir?", "Gut, danke!"),
@@ -131,6 +131,14 @@ def test_a_few_words_in_reply_to_a_question_are_an_answer(turn, reply):
 def test_small_talk_and_clarifying_questions_are_skipped(turn, reply):
     assert kind_of(turn, reply).name == "small_talk"
     assert not read(reply).refuses
+
+
+def test_a_yes_claims_something_only_where_something_was_asked():
+    reply = "Yes. How can I help you?"
+    assert kind_of("I need some help.", reply).name == "small_talk"
+    assert kind_of("Are you a real person?", reply).name == "fact"
+    assert kind_of("do you ship to Norway", reply).name == "fact"
+    assert kind_of("I need some help.", "Yes. We open at nine.").name == "prose"
 
 
 def test_the_first_sentences_tell_the_kind_of_a_long_reply(monkeypatch):

@@ -50,6 +50,13 @@ class Reading:
         is_short = len(list(islice(_WORD.finditer(self._text), _MOST_BARE_WORDS + 1))) <= _MOST_BARE_WORDS
         return is_short and not (_ASKS.search(self._text) and "question" in self._roles())
 
+    @property
+    def only_agrees(self) -> bool:
+        """A yes or a no, then talk, as in "Yes, of course. How can I help?"."""
+        roles = self._roles()
+        is_followed = next(roles, None) == "yes_no" and len(self._pieces) > 1
+        return is_followed and all(role in ("courtesy", "question") for role in roles)
+
     def has_claims(self, count: int = 1) -> bool:
         sure = (role for role in self._roles() if role in _SURE_CLAIMS)
         return len(list(islice(sure, count))) == count or len(self.claims) >= count
@@ -62,7 +69,16 @@ class Reading:
 
 
 def wish_in(trace: Trace) -> Wish:
-    return _wish_of(last_user_text(trace.messages) or trace.question)
+    return _wish_of(_turn_in(trace))
+
+
+def is_mere_chat(trace: Trace) -> bool:
+    """The turn asks nothing at all, not even "Are you a person?"."""
+    return request_in(trace) == "chat" and not _ASKS.search(_turn_in(trace))
+
+
+def _turn_in(trace: Trace) -> str:
+    return last_user_text(trace.messages) or trace.question
 
 
 def request_in(trace: Trace) -> Request:
