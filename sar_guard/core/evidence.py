@@ -16,14 +16,20 @@ class Support(NamedTuple):
     meaning: float
     """1 where a sample says the same, a half where it is silent, and 0 where it says otherwise."""
     wording: float
+    """How much of what a sample adds to the question, the part has too."""
     details: float
     """Of the name or number that the fewest samples have."""
     steadiness: float
     """How far the samples agree with each other."""
+    echo: float = 0.0
+    """1 if the part only repeats a short question, so that agreeing with it is cheap."""
 
     @classmethod
     def of_votes(cls, votes: Sequence[float]) -> "Support | None":
-        return cls(*[float(np.mean(votes))] * 4) if len(votes) else None
+        if not len(votes):
+            return None
+        share = float(np.mean(votes))
+        return cls(share, share, share, share)
 
 
 class Part(NamedTuple):

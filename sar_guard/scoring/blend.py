@@ -18,6 +18,8 @@ FITTED_SAMPLES = 5
 WEIGHTS: dict[str, dict[str, float]] = json.loads(files(__package__).joinpath("blend.json").read_bytes())
 """`benchmarks/conversation/fit.py` writes them."""
 _LEAST_CONFIDENCE = 1e-6
+# In log odds: the most that samples add to the log-probabilities, if they are copies of the answer and if they are not.
+_OF_COPIES, _OF_OTHERS = 1.0, 4.0
 
 
 def features(support: Support | None, surprise: float | None) -> dict[str, float]:
@@ -34,6 +36,9 @@ def chance(support: Support | None, surprise: float | None, samples: int) -> flo
         # Fewer samples than were fitted on say less.
         share = min(1.0, samples / (samples + 1) * (FITTED_SAMPLES + 1) / FITTED_SAMPLES)
         log_odds = share * _log_odds("with_samples", support, surprise) + (1 - share) * alone
+    if support and surprise is not None:
+        # Copies of an unlikely answer come from a server that narrows its samples, and not from knowledge.
+        log_odds = min(log_odds, alone + _OF_OTHERS - (_OF_OTHERS - _OF_COPIES) * support.wording)
     return max(_LEAST_CONFIDENCE, (1 + math.tanh(log_odds / 2)) / 2)
 
 

@@ -17,6 +17,10 @@ from sar_guard.signals.text.sentence_index import SentenceIndex, content_of
 from sar_guard.signals.text.terms import NOT, asked_words, terms_of
 
 _NEGATED = 0.1
+_RESTATES = 0.9
+_RESTATED_WORDING = 0.7  # A specific sample also entails a vague claim, so other words count for less than the same.
+_SHORT_QUESTION_TERMS = 40
+_ORS = frozenset({"or", "oder", "ou", "o", "lub", "veya", "\u0438\u043b\u0438", "\u8fd8", "\u6216"})
 _SHORT_SAMPLE = 160  # In characters. Up to this the whole sample is read, as its closest sentence may share no word.
 
 
@@ -46,6 +50,9 @@ class Samples:
         added = [sample.content - self._asked or sample.content for sample in self._samples]
         shared = [2 * len(a & b) / (len(a) + len(b) or 1) for a, b in combinations(added, 2)]
         self._steadiness = float(np.mean(shared)) if shared else None
+        asked = [term.text for term in terms_of(question[-2000:])]
+        # A passage or a choice may hold the answer.
+        self._needs_a_new_word = len(asked) <= _SHORT_QUESTION_TERMS and _ORS.isdisjoint(asked)
 
     def support(self, claim: Piece, place: int) -> Callable[[], Support | None]:
         """`place` is its number among the claims."""
@@ -67,13 +74,19 @@ class Samples:
             meaning = np.array([each() for each in meanings])
             # Shared words count for nothing in a sample that denies the claim, and in full in one that restates it.
             standing, restating = np.minimum(1, 2 * meaning), np.maximum(0, 2 * meaning - 1)
+            same = np.where(meaning == 1, 1, _RESTATED_WORDING * np.maximum(0, meaning - _RESTATES) / (1 - _RESTATES))
             theirs = [sample.index.words[at] for sample, at in zip(self._samples, closest, strict=True)]
-            wording = [2 * len(new & each) / (len(new) + len(each - self._asked or each) or 1) for each in theirs]
+            wording = [
+                len(new & added) / (len(added) or 1) for added in (each - self._asked or each for each in theirs)
+            ]
             held = np.array([[word in sample.words for sample in self._samples] for word in details or [""]])
-            steadiness = float(standing.mean()) * (1.0 if self._steadiness is None else self._steadiness)
-            weakest = np.maximum(held * standing, restating).mean(axis=1).min()
+            by_words = standing.mean() * (1.0 if self._steadiness is None else self._steadiness)
             return Support(
-                float(meaning.mean()), float(np.mean(np.minimum(1, wording) * standing)), float(weakest), steadiness
+                meaning=float(meaning.mean()),
+                wording=float(np.maximum(wording * standing, same).mean()),
+                details=float(np.maximum(held * standing, restating).mean(axis=1).min()),
+                steadiness=float(max(by_words, same.mean() * np.mean(same > 0))),
+                echo=float(self._needs_a_new_word and bool(words) and words <= self._asked),
             )
 
         return read_all
