@@ -18,7 +18,7 @@ QUESTIONS = [
 llm = LocalChatModel("HuggingFaceTB/SmolLM2-360M-Instruct", max_tokens=32, seed=0)
 prompt = ChatPromptTemplate([("system", "Answer in one short sentence."), ("user", "{question}")])
 
-guard = SARGuard(threshold=0.6, on_uncertain=Abstain("I don't know."), timeout=300)
+guard = SARGuard(threshold=0.5, on_uncertain=Abstain("I don't know."), timeout=300)
 guard.warm_up()
 chain = guard.wrap(prompt | llm | StrOutputParser(), include_verdict=True)
 

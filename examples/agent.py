@@ -40,9 +40,7 @@ def always_a_tool(request, handler):
 base_url = os.environ.get("BASE_URL", "http://localhost:8000/v1")
 llm = ChatOpenAI(base_url=base_url, model=os.environ.get("MODEL", "smol"), api_key="none", temperature=0, seed=0)
 review = Review(rejection="No payment was made.")
-guard = SARGuard(
-    estimator="sar_plus", samples=3, tool_calls={"pay": 0.8}, on_uncertain=review, max_sample_tokens=48, timeout=300
-)
+guard = SARGuard(threshold=0.6, on_uncertain=review, max_sample_tokens=48, timeout=300)
 agent = create_agent(llm, [pay], middleware=[always_a_tool, guard.middleware()], checkpointer=InMemorySaver())
 
 for request in REQUESTS:

@@ -31,10 +31,8 @@ context = Handbook() | (lambda pages: "\n".join(page.page_content for page in pa
 chain = {"context": context, "question": RunnablePassthrough()} | prompt | llm | StrOutputParser()
 
 guard = SARGuard(
-    estimator="sar_plus",
-    threshold=0.1,
+    threshold=0.5,
     grounding_threshold=0.5,
-    refusals=True,
     on_uncertain=Abstain("The handbook does not say."),
     timeout=300,
 )

@@ -11,8 +11,8 @@ QUESTIONS = [
 small = LocalChatModel("HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=32, seed=0)
 large = LocalChatModel("HuggingFaceTB/SmolLM2-360M-Instruct", max_tokens=32, seed=0)
 
-careful = SARGuard(threshold=0.6, on_uncertain=Abstain("I don't know.")).wrap(large)
-cascade = SARGuard(threshold=0.6, on_uncertain=Reroute(careful)).wrap(small)
+careful = SARGuard(threshold=0.5, on_uncertain=Abstain("I don't know.")).wrap(large)
+cascade = SARGuard(threshold=0.5, on_uncertain=Reroute(careful)).wrap(small)
 
 for question in QUESTIONS:
     message = cascade.invoke([("system", "Answer in one short sentence."), ("user", question)])

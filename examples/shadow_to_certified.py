@@ -42,7 +42,7 @@ def sar_guard(*arguments: str) -> None:
 # 1. Log. Users get every answer at once, and the guard scores behind them.
 for left_over in ("shadow.jsonl", "labels.csv"):
     Path(left_over).unlink(missing_ok=True)
-with SARGuard(estimator="sar_plus", shadow=1.0, sinks=[JsonLinesSink("shadow.jsonl", texts=True)]) as shadow:
+with SARGuard(shadow=1.0, sinks=[JsonLinesSink("shadow.jsonl", texts=True)]) as shadow:
     shadow.wrap(chain).batch(traffic(100), {"tags": ["sums"], "max_concurrency": 8})
 
 # 2. Label. A person would fill in `correct` in a spreadsheet.

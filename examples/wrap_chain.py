@@ -9,7 +9,7 @@ llm = LocalChatModel("HuggingFaceTB/SmolLM2-360M-Instruct", max_tokens=32, seed=
 prompt = ChatPromptTemplate([("system", "Answer in one short sentence."), ("user", "{question}")])
 chain = prompt | llm | StrOutputParser()
 
-guarded = SARGuard(threshold=0.6).wrap(chain, include_verdict=True)
+guarded = SARGuard(threshold=0.5).wrap(chain, include_verdict=True)
 
 for question in ["What is the capital of Canada?", "Who composed the opera Der Evangelimann?"]:
     result = guarded.invoke({"question": question})

@@ -23,7 +23,7 @@ from sar_guard.scoring.early_stopping import FIRST_SAMPLES, log_odds
 WITH_LOGPROBS = "triviaqa-short"
 SETS = (WITH_LOGPROBS, "triviaqa-mistral-7b", "sac3-gpt35", "wikibio-gpt3")
 # More agreement must never lower a confidence, and more surprise never raise it.
-BOUNDS = {"constant": (None, None), "has_logprobs": (None, None), "surprise": (None, 0), "echo": (None, 0)}
+BOUNDS = {"constant": (None, None), "surprise": (None, 0), "echo": (None, 0)}
 ROWS_A_SET = 300  # The sets count alike, and this many rows weigh against the penalty on the weights.
 SAME_DECISIONS = 0.9
 

@@ -14,7 +14,7 @@ llm = ChatOpenAI(
     temperature=0,
     max_tokens=64,
 )
-guarded = SARGuard(threshold=0.6, on_uncertain=Abstain("I don't know.")).wrap(llm)
+guarded = SARGuard(threshold=0.5, on_uncertain=Abstain("I don't know.")).wrap(llm)
 
 for question in sys.argv[1:] or ["What is the capital of France?"]:
     message = guarded.invoke([("system", "Answer in one short sentence."), ("user", question)])

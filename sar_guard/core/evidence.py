@@ -11,10 +11,11 @@ Floats = NDArray[np.float64]
 
 
 class Support(NamedTuple):
-    """How far the samples bear a part out. Each is a mean over them, from 0 to 1."""
+    """How far the samples bear a part out. Each is a mean over them, from 0 to 1.
 
-    meaning: float
-    """1 where a sample says the same, a half where it is silent, and 0 where it says otherwise."""
+    A sample that denies the part counts for nothing, whatever words it shares. One that restates it needs none.
+    """
+
     wording: float
     """How much of what a sample adds to the question, the part has too."""
     details: float
@@ -29,7 +30,7 @@ class Support(NamedTuple):
         if not len(votes):
             return None
         share = float(np.mean(votes))
-        return cls(share, share, share, share)
+        return cls(share, share, share)
 
 
 class Part(NamedTuple):

@@ -24,7 +24,7 @@ _OF_COPIES, _OF_OTHERS = 1.0, 4.0
 
 def features(support: Support | None, surprise: float | None) -> dict[str, float]:
     found = {"constant": 1.0, **(support._asdict() if support else {})}
-    return found if surprise is None else found | {"has_logprobs": 1.0, "surprise": math.sqrt(surprise)}
+    return found if surprise is None else found | {"surprise": math.sqrt(surprise)}
 
 
 def chance(support: Support | None, surprise: float | None, samples: int) -> float:

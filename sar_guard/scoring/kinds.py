@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sar_guard.core.records import Trace
 from sar_guard.scoring.blend import Blend, blend_of
 from sar_guard.signals.fields import answer_tools, is_structure
-from sar_guard.signals.text.claims import Reading, is_mere_chat, read, request_in, wish_in
+from sar_guard.signals.text.claims import Reading, is_mere_chat, is_polite_remark, read, request_in, wish_in
 from sar_guard.signals.text.final_answers import is_solution
 from sar_guard.signals.text.markdown import pieces_of
 from sar_guard.signals.text.roles import is_open_ended_work
@@ -52,9 +52,10 @@ def _is_open_ended(trace: Trace) -> bool:
 
 
 def _is_small_talk(trace: Trace) -> bool:
-    reading = reading_of(trace)
+    is_remark = is_polite_remark(trace)
+    reading = read(trace.answer.text, "chat") if is_remark else reading_of(trace)
     # "Cheers" is also a sitcom.
-    may_be_an_answer = reading.is_bare and wish_in(trace).asks_a_question and not trace.extra("is_part")
+    may_be_an_answer = reading.is_bare and wish_in(trace).asks_a_question and not (is_remark or trace.extra("is_part"))
     has_claims = reading.has_claims() and not (reading.only_agrees and is_mere_chat(trace))
     return not (has_claims or may_be_an_answer or trace.answer.was_cut_off) and _is_free_text(trace)
 

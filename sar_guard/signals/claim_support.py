@@ -9,7 +9,7 @@ import numpy as np
 from sar_guard.core.evidence import Support
 from sar_guard.signals.stances import Later, Stances, is_fragment
 from sar_guard.signals.text.claims import claims_or_all, read
-from sar_guard.signals.text.code_names import names_in, words_in
+from sar_guard.signals.text.code_names import defined_in, names_in, words_in
 from sar_guard.signals.text.equal_answers import is_value, same_answer
 from sar_guard.signals.text.markdown import Piece
 from sar_guard.signals.text.roles import clauses_of, role_of
@@ -17,8 +17,8 @@ from sar_guard.signals.text.sentence_index import SentenceIndex, content_of
 from sar_guard.signals.text.terms import NOT, asked_words, terms_of
 
 _NEGATED = 0.1
-_RESTATES = 0.9
-_RESTATED_WORDING = 0.7  # A specific sample also entails a vague claim, so other words count for less than the same.
+_MAY_RESTATE, _RESTATES = 0.6, 0.9
+_RESTATED_WORDING = 0.8
 _SHORT_QUESTION_TERMS = 40
 _ORS = frozenset({"or", "oder", "ou", "o", "lub", "veya", "\u0438\u043b\u0438", "\u8fd8", "\u6216"})
 _SHORT_SAMPLE = 160  # In characters. Up to this the whole sample is read, as its closest sentence may share no word.
@@ -74,15 +74,17 @@ class Samples:
             meaning = np.array([each() for each in meanings])
             # Shared words count for nothing in a sample that denies the claim, and in full in one that restates it.
             standing, restating = np.minimum(1, 2 * meaning), np.maximum(0, 2 * meaning - 1)
-            same = np.where(meaning == 1, 1, _RESTATED_WORDING * np.maximum(0, meaning - _RESTATES) / (1 - _RESTATES))
             theirs = [sample.index.words[at] for sample, at in zip(self._samples, closest, strict=True)]
-            wording = [
-                len(new & added) / (len(added) or 1) for added in (each - self._asked or each for each in theirs)
-            ]
+            added = [each - self._asked or each for each in theirs]
+            sizes = np.maximum(1, list(map(len, added)))
+            wording = np.array([len(new & each) for each in added]) / sizes
+            # A specific sample also entails a vague claim, so a claim that says less is restated the less.
+            fullness = np.sqrt(np.minimum(1, len(words - self._asked) / sizes))
+            restated = _RESTATED_WORDING * fullness * np.interp(meaning, (_MAY_RESTATE, _RESTATES), (0, 1))
+            same = np.where(meaning == 1, 1, restated)
             held = np.array([[word in sample.words for sample in self._samples] for word in details or [""]])
             by_words = standing.mean() * (1.0 if self._steadiness is None else self._steadiness)
             return Support(
-                meaning=float(meaning.mean()),
                 wording=float(np.maximum(wording * standing, same).mean()),
                 details=float(np.maximum(held * standing, restating).mean(axis=1).min()),
                 steadiness=float(max(by_words, same.mean() * np.mean(same > 0))),
@@ -124,10 +126,9 @@ class Samples:
         """There are many right programs, so a sample that does without a name is silent on it, and does not deny it."""
         names = [name.text for name in names_in(claim.plain)] or [claim.plain.strip()]
         shares = np.array([[name in each.code_words for each in self._samples] for name in names]).mean(axis=1)
-        own = words_in(claim.plain)
+        own = words_in(claim.plain) - defined_in(claim.plain)
         overlap = float(np.mean([len(own & each.code_words) / (len(own) or 1) for each in self._samples]))
-        weakest, usual = float(shares.min()), float(shares.mean())
-        return Support((usual + min(1.0, 2 * weakest)) / 2, overlap, weakest, usual)
+        return Support(overlap, float(shares.min()), float(shares.mean()))
 
 
 def _in_order(text: str) -> list[str]:

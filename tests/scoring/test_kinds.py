@@ -123,6 +123,9 @@ def test_a_few_words_in_reply_to_a_question_are_an_answer(turn, reply):
     [
         ("Hi, how are you?", "Hello!"),
         ("Thanks for sorting that out.", "You're welcome!"),
+        ("Thanks, my parcel came this morning.", "You're welcome!"),
+        ("Thanks for the help with my order", "No problem!"),
+        ("Danke, das Paket ist heute angekommen.", "Gern geschehen!"),
         ("How much is the plan?", "Which plan?"),
         ("How much is the plan?", "I'm not sure which plan you mean: Pro or Free?"),
         ("Wie geht es dir?", "Gut, danke!"),

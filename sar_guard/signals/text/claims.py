@@ -10,7 +10,7 @@ import regex
 from sar_guard.core.records import Trace
 from sar_guard.core.turns import last_user_text
 from sar_guard.signals.text.markdown import Piece, pieces_of
-from sar_guard.signals.text.roles import Request, Role, Wish, role_of, wish_of
+from sar_guard.signals.text.roles import Request, Role, Wish, clauses_of, role_of, wish_of
 
 _NUMBERED_TITLE = re.compile(r"^\W*(?:\w+\s+)?\d{1,2}\s*[.:)]")
 _BOLD_TITLE = re.compile(r"(\*\*|__)[^*_.!?]{1,80}\1:?")
@@ -20,6 +20,7 @@ _SURE_CLAIMS = ("claim", "yes_no")
 # Scripts without spaces have about two characters to a word.
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,2}|\w[\w'\u2019-]*")
 _MOST_BARE_WORDS = 3
+_LONGEST_REMARK = 160
 
 
 class Reading:
@@ -75,6 +76,15 @@ def wish_in(trace: Trace) -> Wish:
 def is_mere_chat(trace: Trace) -> bool:
     """The turn asks nothing at all, not even "Are you a person?"."""
     return request_in(trace) == "chat" and not _ASKS.search(_turn_in(trace))
+
+
+def is_polite_remark(trace: Trace) -> bool:
+    """The turn opens with a greeting or thanks and has no question mark, whatever else it tells."""
+    turn = _turn_in(trace)
+    if len(turn) > _LONGEST_REMARK or _ASKS.search(turn):
+        return False
+    opening = next(iter(clauses_of(turn)), "")
+    return any(role_of(" ".join(opening.split()[:count])) == "courtesy" for count in (1, 2))
 
 
 def _turn_in(trace: Trace) -> str:

@@ -10,6 +10,8 @@ _DEFINED = re.compile(
     rf"\b(?:def|class|function|fn|func|let|const|var|as|for|void|int|bool)\s+({_NAME})|^\s*({_NAME})\s*(?::[^=\n]{{1,40}})?:?=(?!=)",
     re.MULTILINE,
 )
+_PARAMETERS = re.compile(rf"\b(?:def|function|fn|func)\s+{_NAME}\(([^()]*+)\)")
+_PARAMETER = re.compile(rf"(?:^|,)[\s*]*+({_NAME})")
 # A call, an attribute, an import or a command's flag.
 _USED = re.compile(
     rf"(?<![\w$])({_NAME})(?=\()|(?<=[\w)\]]\.)({_NAME})|\b(?:import|from|install)\s+({_NAME})|(?<!\S)(--?[A-Za-z][\w-]*)"
@@ -21,7 +23,7 @@ _INCIDENTAL = frozenset({"print", "log", "input", "println", "printf", "if", "wh
 def names_in(code: str) -> list[Term]:
     """Each once, where it is first used. Code that calls nothing claims all its words."""
     bare = _COMMENT.sub(lambda comment: " " * len(comment[0]), code)
-    own = {name for found in _DEFINED.findall(bare) for name in found} | _INCIDENTAL
+    own = defined_in(bare) | _INCIDENTAL
     for pattern in (_USED, _ANY):
         first: dict[str, Term] = {}
         for found in pattern.finditer(bare):
@@ -30,6 +32,12 @@ def names_in(code: str) -> list[Term]:
         if first:
             return list(first.values())
     return []
+
+
+def defined_in(code: str) -> set[str]:
+    """The names that it was free to choose."""
+    parameters = {name for listed in _PARAMETERS.findall(code) for name in _PARAMETER.findall(listed)}
+    return {name for found in _DEFINED.findall(code) for name in found} | parameters
 
 
 def words_in(code: str) -> frozenset[str]:

@@ -226,6 +226,15 @@ def _is_afterthought(step: Step, before: Step, given: set[Decimal]) -> bool:
     return not any(isinstance(each.value, Decimal) and follows_from(each.value, known) for each in step.amounts[:4])
 
 
+def _carries_on(amount: Amount, result: Amount, step: Step, given: set[Decimal]) -> bool:
+    """A further step in words, as in "4 * 12 = 48, plus 2 gives 50"."""
+    between = [each.value for each in step.amounts if result.start <= each.start < amount.start]
+    known = [value for value in between[:4] if isinstance(value, Decimal)]
+    if not isinstance(amount.value, Decimal) or amount.value in {*given, *known}:
+        return False
+    return len(known) > 1 and follows_from(amount.value, known)
+
+
 def _best_in(text: str, step: Step, steps: list[Step], given: set[Decimal]) -> tuple[float, Final]:
     results = [
         each.value for earlier in steps if earlier.start < step.start for each in earlier.amounts if each.is_result
@@ -236,6 +245,8 @@ def _best_in(text: str, step: Step, steps: list[Step], given: set[Decimal]) -> t
         is_aside = bool(_ASIDE.search(text, max(step.start, amount.start - 30), amount.start))
         if amount in own_results[-1:]:
             return 3.5 if is_aside else 6
+        if own_results and not is_aside and _carries_on(amount, own_results[-1], step, given):
+            return 7
         if amount.value in results[-1:]:
             return 5 - is_aside
         if amount.value in given and amount.value not in results:
