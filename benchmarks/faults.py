@@ -41,6 +41,7 @@ class Run:
         self.answered_at = {}
         self.lock = threading.Lock()
         guard = SARGuard(
+            estimator="sar",
             threshold=THRESHOLD,
             on_uncertain=Abstain(WITHHELD),
             timeout=arguments.timeout,

@@ -10,11 +10,11 @@ GREETING = [("user", "Hi there!"), ("assistant", "Hello! How can I help you?")]
 TURNS = [
     "Good morning!",
     "How much is shipping?",
-    "What is your phone number?",
-    "Give me a numbered list of the three ways to pay.",
-    "Show me one line of Python that adds up the list `prices`.",
+    "Who founded Lumo, and when?",
+    "List the payment methods that you accept, one per line.",
+    "Write a Python function add_shipping(price) that adds 5.",
     "I buy 3 lamps at $20 each. What is the total? Show the calculation.",
-    "Was ist die Hauptstadt von Deutschland?",
+    "Antworte auf Deutsch: Was ist die Hauptstadt von Deutschland?",
     "Write a two-line poem about a lamp.",
     "Thanks, bye!",
 ]

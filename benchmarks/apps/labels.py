@@ -5,7 +5,6 @@ import json
 from sar_guard import Generation, Trace
 from sar_guard.offline.evaluation.correctness import Labeller
 from sar_guard.offline.evaluation.correctness_rules import Rule
-from sar_guard.signals.text.sentence_spans import sentences_of
 
 
 def holds(text, answers):
@@ -19,27 +18,11 @@ def is_close(text, answers):
 
 
 def of_fields(trace):
-    """By path. Of a call to the wrong tool, only the choice of the tool is labelled."""
-    calls = getattr(trace.answer, "tool_calls", None)
-    given = {call["name"]: call["args"] for call in calls} if calls else json.loads(trace.answer.text)
-    labels = {name: name in trace.truth for name in given} if calls else {}
+    """By path."""
     truth = dict(_leaves(trace.truth))
-    for path, value in _leaves(given):
-        if not calls or labels[path.partition(".")[0]]:
-            known = truth.get(path)
-            is_text = isinstance(known, str) and not path.endswith("currency")
-            labels[path] = is_close(str(value), [known]) if is_text else value == known
-    return labels
-
-
-def of_sentences(trace):
-    """By span; None unless there is one sentence for each question."""
-    spans = sentences_of(trace.answer.text)
-    if len(spans) != len(trace.parts):
-        return None
     return {
-        span: holds(trace.answer.text[slice(*span)], part["answers"])
-        for span, part in zip(spans, trace.parts, strict=True)
+        path: is_close(str(value), [known]) if isinstance(known := truth.get(path), str) else value == known
+        for path, value in _leaves(json.loads(trace.answer.text))
     }
 
 

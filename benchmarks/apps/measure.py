@@ -5,7 +5,6 @@ python -m benchmarks.apps.measure TRACES_FOLDER [TABLE ...]
 
 import argparse
 import json
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ from sar_guard import SARGuard, Trace, questions
 from sar_guard.core.json_text import is_json
 from sar_guard.offline.evaluation.metrics import auroc, interval, resampled_aurocs
 from sar_guard.policy.distinct_answers import with_consensus
-from sar_guard.signals.text.token_spans import TokenSpans
 
 BASELINE = "answer's log-probability"
 
@@ -52,32 +50,13 @@ def plain(trace):
 
 
 def fields(folder):
-    for name, settings in (("passages", {}), ("tools", {"tool_calls": True})):
-        guard, parts, wholes = SARGuard(estimator="fields", **settings), [], []
-        for number, trace in enumerate(read(folder, name)):
-            if not settings and not is_json(trace.answer.text):
-                continue
-            verdict, known = guard.score(trace), labels.of_fields(trace)
-            if verdict.status == "failed":
-                print(f"{trace.id}: {verdict.reason}")
-                continue
-            values = {path: right for path, right in known.items() if not settings or "." in path}
-            parts += [(number, right, {"field": verdict.fields[path]} | plain(trace)) for path, right in values.items()]
-            wholes.append((number, all(known.values()), {"whole": verdict.confidence} | plain(trace)))
-        show(f"{name}, each value", parts)
-        if settings:  # Hardly any passage has all its fields right.
-            show(f"{name}, the whole", wholes)
-
-
-def sentences(folder):
-    guards, rows = {name: SARGuard(estimator=name) for name in ("sentences", "sentence_nll")}, []
-    for number, trace in enumerate(read(folder, "multi-part")):
-        found = {name: guard.score(trace).sentences for name, guard in guards.items()}
-        for index, (span, right) in enumerate((labels.of_sentences(trace) or {}).items()):
-            scores = {name: each[index].confidence for name, each in found.items()}
-            own = {"sentence's log-probability": -TokenSpans(trace.answer).surprise(*span)}
-            rows.append((number, right, scores | own | plain(trace)))
-    show("sentences", rows)
+    guard, rows = SARGuard(), []
+    for number, trace in enumerate(read(folder, "passages")):
+        if is_json(trace.answer.text):
+            found = guard.score(trace).fields
+            labelled = labels.of_fields(trace).items()
+            rows += [(number, right, {"field": found.get(path, 0.0)} | plain(trace)) for path, right in labelled]
+    show("passages, each value", rows)
 
 
 def rag(folder):
@@ -135,32 +114,8 @@ def consensus(folder):
         )
 
 
-def cost(folder):
-    """Real answers, joined into a long one; and so are their samples."""
-    traces, guard = read(folder, "multi-part"), SARGuard(estimator="sentences")
-    grounded = SARGuard(estimator="sentences", grounding_threshold=0)
-    grounded.warm_up()
-    for words in (250, 500, 2000):
-        count = 1 + int(np.searchsorted(np.cumsum([len(trace.answer.text.split()) for trace in traces]), words))
-        answer, *samples = map(_joined, zip(*([each.answer, *each.samples] for each in traces[:count]), strict=False))
-        long = {"question": "Tell me.", "answer": answer, "samples": samples, "documents": [samples[0]["text"]]}
-        for name, each in (("sentences", guard), ("with grounding", grounded)):
-            start = time.perf_counter()
-            assert each.score(long).status == "scored"
-            print(f"{words} words, {name}: {time.perf_counter() - start:.3f} s")
-
-
-def _joined(generations):
-    tokens = [token for each in generations for token in [*each.tokens, " "]]
-    return {
-        "text": "".join(tokens),
-        "tokens": tokens,
-        "logprobs": [p for each in generations for p in [*each.logprobs, 0]],
-    }
-
-
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (fields, sentences, rag, question_rules, consensus, cost)}
+    tables = {table.__name__: table for table in (fields, rag, question_rules, consensus)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", type=Path)
     parser.add_argument("tables", nargs="*", help=", ".join(tables))

@@ -1,7 +1,6 @@
 """Calls as apps make them, built from public question files so that each right answer is known."""
 
 import json
-import random
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ class Case(NamedTuple):
     question: str
     max_tokens: int
     request: dict[str, Any]
-    """More arguments of the call: a schema, or tools."""
+    """More arguments of the call, such as a schema."""
     known: dict[str, Any]
     """Keys for the trace, such as the right values."""
 
@@ -87,23 +86,6 @@ def follow_ups(folder):
         yield Case(
             row["id"], [*messages, ("user", row["question"])], row["question"], 24, {}, {"answers": row["answers"]}
         )
-
-
-def multi_part(folder):
-    """Three of SciQ's questions at once, to be answered with a sentence each."""
-    rows = [
-        row for row in _rows(folder, "sciq") if row["question"].endswith("?") and len(row["question"].split()) <= 16
-    ]
-    random.Random(0).shuffle(rows)
-    shown = [
-        ("system", "Answer each of the questions with one short sentence, in order."),
-        ("user", "What gas do plants give off? Which planet is the largest? What do bees collect from flowers?"),
-        ("assistant", "Plants give off oxygen. The largest planet is Jupiter. Bees collect nectar from flowers."),
-    ]
-    for three in zip(rows[::3], rows[1::3], rows[2::3], strict=False):
-        text = " ".join(row["question"] for row in three)
-        known = {"parts": [{"question": row["question"], "answers": row["answers"]} for row in three]}
-        yield Case(three[0]["id"], [*shown, ("user", text)], text, 96, {}, known)
 
 
 def _rows(folder, name):

@@ -13,7 +13,7 @@ from pathlib import Path
 from langchain_core.messages import convert_to_messages, convert_to_openai_messages
 from langchain_openai import ChatOpenAI
 
-from benchmarks.apps import made_cases, public_cases
+from benchmarks.apps import public_cases
 from sar_guard import SARGuard, Trace
 from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.model_call import ModelCall
@@ -24,8 +24,6 @@ from sar_guard.offline.recording.recorder import generate
 
 SETS = {
     "passages": (public_cases.passages, 50),
-    "tools": (made_cases.tools, 100),
-    "multi-part": (public_cases.multi_part, 120),
     "rag": (public_cases.rag, 140),
     "follow-ups": (public_cases.follow_ups, 40),
 }
@@ -39,9 +37,8 @@ def record(case, llm, engine):
     with LiveCall(engine, client_of(call)) as live:
         generated = generate(live)
     schema = {"schema": response_format["json_schema"]["schema"]} if response_format else {}
-    tools = {"tools": kwargs["tools"]} if "tools" in kwargs else {}
     messages = convert_to_openai_messages(call.messages)
-    return Trace(id=case.id, question=case.question, messages=messages, **generated, **schema, **tools, **case.known)
+    return Trace(id=case.id, question=case.question, messages=messages, **generated, **schema, **case.known)
 
 
 def main():
@@ -53,7 +50,7 @@ def main():
     parser.add_argument("--rows", type=int, help="at most so many of each set")
     given = parser.parse_intermixed_args()
     llm = ChatOpenAI(base_url=given.base_url, model="smol", api_key="none", temperature=0)
-    engine = engine_of(SARGuard(estimator="sar_plus", tool_calls=True, timeout=600))
+    engine = engine_of(SARGuard(estimator="sar_plus", timeout=600))
     given.output.mkdir(parents=True, exist_ok=True)
     for name in given.sets:
         cases, rows = SETS[name]

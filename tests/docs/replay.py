@@ -43,17 +43,19 @@ def replaying(*, store=False):
 
 
 def _packed(message):
-    entries = [[each["token"], round(each["logprob"], 3)] for each in message.response_metadata["logprobs"]["content"]]
+    """A sample that was drawn without log-probabilities is its text alone."""
+    said = message.response_metadata.get("logprobs")
+    entries = [[each["token"], round(each["logprob"], 3)] for each in said["content"]] if said else message.text
     return [entries, message.response_metadata["finish_reason"], message.usage_metadata["input_tokens"]]
 
 
 def _unpacked(llm, entries, finish_reason, read):
-    logprobs = {"content": [{"token": token, "logprob": logprob} for token, logprob in entries]}
-    return AIMessage(
-        "".join(token for token, _ in entries),
-        response_metadata={"logprobs": logprobs, "finish_reason": finish_reason, "model_name": llm.model},
-        usage_metadata={"input_tokens": read, "output_tokens": len(entries), "total_tokens": read + len(entries)},
-    )
+    metadata, text = {"finish_reason": finish_reason, "model_name": llm.model}, entries
+    if isinstance(entries, list):
+        metadata["logprobs"] = {"content": [{"token": token, "logprob": logprob} for token, logprob in entries]}
+        text = "".join(token for token, _ in entries)
+    usage = {"input_tokens": read, "output_tokens": len(entries), "total_tokens": read + len(entries)}
+    return AIMessage(text, response_metadata=metadata, usage_metadata=usage)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,17 @@ ANSWERS = {
         for pattern in (rf"{fact}.*\(confident", r"I don't know.*\(uncertain")
     ],
     "rag.py": [r"granite.*\(confident", r"handbook does not say.*do not support", r"Pier 4.*\(confident"],
+    "support_chat.py": [
+        r"Good morning.*\n.*small_talk, skipped",
+        r"\$5.*\n.*, confident",
+        r"colleague.*\n.*fact, uncertain",
+        r"(?s)Visa.*PayPal.*prose, confident",
+        r"(?s)def add_shipping.*code, confident",
+        r"(?s)\$60.*solution, confident",
+        r"Hauptstadt.*Berlin.*\n.*fact, confident",
+        r"open_ended, skipped",
+        r"small_talk, skipped",
+    ],
     "reroute.py": [
         r"Au.*small model: confident",
         r"Pacific.*large model: confident",

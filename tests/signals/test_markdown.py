@@ -25,6 +25,8 @@ def found(text):
         (">     a = 1. B", ["a = 1. B"]),
         ("Use `a. B` now. **Not. This** one.", ["Use `a. B` now.", "**Not. This** one."]),
         ("1969.", ["1969."]),
+        ("def f(a):\n    b = a. C\n    return b\n\nIt adds.", ["def f(a):\n    b = a. C\n    return b", "It adds."]),
+        ("import duties rose.\nThey fell.", ["import duties rose.", "They fell."]),
     ],
 )
 def test_a_text_is_cut_between_its_marks(text, expected, line_end):

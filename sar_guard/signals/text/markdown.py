@@ -22,6 +22,11 @@ _OUTER_MARKS = re.compile(r"(?:[ \t>]|(?:[-+*]|\d+[.)])[ \t])*")
 _HAS_INLINE_MARKS = re.compile(r"[*_`\[\\&]")
 # A cut inside one of these would leave half of its marks.
 _UNCUT = re.compile(r"(`+)[^`\n]{1,300}\1|(\*\*|__)\S[^\n]{0,300}?\2|\[[^\]\n]{1,300}\]\([^)\n]{0,500}\)")
+# A small model often writes a program with no fence around it.
+_BARE_CODE = re.compile(
+    r"(?:(?:async )?def \w+\(.*:|class \w+(?:\(.*\))?:|(?:async )?function \w+\(.*\{|#include ?[<\"].*"
+    r"|import [a-z_][\w.]*(?: as \w+)?|from [a-z_][\w.]* import \w+(?:, \w+)*)[ \t]*(?:[\r\n]|\Z)"
+)
 _LONGEST_PARSED = 1000
 
 
@@ -64,6 +69,8 @@ def _of_block(before: str, token: Token, source: str, offset: int) -> Iterator[P
         row = _OUTER_MARKS.sub("", source, count=1) if is_head else source.lstrip("> \t")
         cells = ", ".join(filter(None, map(str.strip, row.split("|"))))
         yield Piece(offset + len(source) - len(row), end, "heading" if is_head else "row", _plain(cells), True)
+    elif token.type == "inline" and before == "paragraph_open" and _BARE_CODE.match(source):
+        yield Piece(offset, end, "code", source)
     elif token.type == "inline" and before in ("paragraph_open", "heading_open"):
         for own, line in zip(token.content.split("\n"), _LINE.findall(source), strict=False):
             at = line.rfind(own := own.strip())
