@@ -61,7 +61,12 @@ class SentenceGate:
         verdict = (yield from self._call.judge_part(part)).verdict
         # The user's `when` may skip a part, and yet have the whole judged.
         is_skipped = verdict.status == "skipped" and not self._call.engine.settings.when
-        if read(done, "chat").refuses or not (verdict.sentences or is_skipped):
+        # Without what stands before it, a claim such as "1." may have been read as a mark, and not judged.
+        claims = [each for each in _from(len(self._block), read(self._block + rest, "chat").claims) if each in whole]
+        is_judged = all(
+            any(claim.start < each.end and each.start < claim.end for each in verdict.sentences) for claim in claims
+        )
+        if read(done, "chat").refuses or not (is_skipped or (verdict.sentences and is_judged)):
             self._is_open = False
             return ""
         return self._release(rest, whole, weak_among(whole, verdict.sentences))

@@ -59,7 +59,7 @@ def test_samples_fit_wherever_the_answer_does_and_the_next_call_has_its_limit_ag
     server = simulated.VLLM()
     app = through_model(server.model(max_tokens=limit), max_sample_tokens=512)
 
-    verdicts = [get_verdict(app.invoke(text)) for text in ["word " * 600] * 3 + ["Word?"]]
+    verdicts = [get_verdict(app.invoke(text)) for text in ["Where? " * 430] * 3 + ["Where?"]]
 
     assert [verdict.samples for verdict in verdicts] == [5] * 4
     assert server.sample_requests[-1]["max_completion_tokens"] == 512

@@ -136,7 +136,7 @@ def test_samples_that_do_not_know_support_nothing():
     [(True, ["uncertain", "uncertain"]), (False, ["skipped", "skipped"]), (None, ["skipped", "uncertain"])],
 )
 def test_when_overrules_the_kind(said, statuses):
-    models = [guessing(answer="You're welcome!"), guessing()]
+    models = [guessing(answer="Hello! How can I help you today?"), guessing()]
 
     assert [verdict_of(llm, when=lambda trace: said).status for llm in models] == statuses
     assert [bool(sample_calls(llm)) for llm in models] == [status != "skipped" for status in statuses]

@@ -120,7 +120,10 @@ def test_an_overflow_in_float16_fails_the_verdict_and_names_the_cure(tmp_path, o
     model = by_name.load(save_encoder(tmp_path), "cpu", "float16")
     model._forward = lambda items: torch.full((len(items), 1), overflow)
 
-    assert "overflows in float16; try precision='float32'" in SARGuard(similarity=model).score(trace()).reason
+    assert (
+        "overflows in float16; try precision='float32'"
+        in SARGuard(estimator="sar", similarity=model).score(trace()).reason
+    )
 
 
 @pytest.mark.parametrize(

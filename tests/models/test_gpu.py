@@ -42,8 +42,8 @@ def test_a_similarity_model_takes_the_gpu_unasked(encoder):
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("auto", 1e-4), ("float16", 0.01)])
 def test_confidence_agrees_with_the_cpus(encoder, precision, tolerance):
-    on_gpu = SARGuard(similarity=encoder, precision=precision).score(ROW)
-    on_cpu = SARGuard(similarity=encoder, device="cpu").score(ROW)
+    on_gpu = SARGuard(estimator="sar", similarity=encoder, precision=precision).score(ROW)
+    on_cpu = SARGuard(estimator="sar", similarity=encoder, device="cpu").score(ROW)
 
     assert on_gpu.confidence == pytest.approx(on_cpu.confidence, abs=tolerance)
 
@@ -59,13 +59,13 @@ def test_the_language_model_takes_the_gpu_and_its_logprobs_are_raw(language_mode
 @every_way
 def test_a_whole_guarded_call(language_model, encoder, call):
     llm = LocalChatModel(language_model, max_tokens=12, seed=0)
-    verdict = get_verdict(call(SARGuard(similarity=encoder, explain=True).wrap(llm), "Hello"))
+    verdict = get_verdict(call(SARGuard(estimator="sar", similarity=encoder, explain=True).wrap(llm), "Hello"))
 
     assert (verdict.status, verdict.reason) == ("scored", None)
 
 
 def test_concurrent_calls_get_the_same_score(language_model, encoder):
-    guarded = SARGuard(similarity=encoder).wrap(LocalChatModel(language_model, max_tokens=12, seed=0))
+    guarded = SARGuard(estimator="sar", similarity=encoder).wrap(LocalChatModel(language_model, max_tokens=12, seed=0))
     scores = [get_verdict(message).score for message in guarded.batch(["Hello"] * 16)]
 
     assert scores == pytest.approx([get_verdict(guarded.invoke("Hello")).score] * 16, abs=1e-3)

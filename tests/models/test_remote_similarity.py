@@ -99,8 +99,8 @@ def test_requests_that_wait_together_share_a_batch(hosted, monkeypatch):
     [(TEI, ONLY_PREDICT, ""), (TEI, ONLY_PREDICT, "/predict"), (VLLM, (), "/v1/"), (VLLM, ("/score",), "/score")],
 )
 def test_the_sigmoid_is_applied_once_and_the_order_kept(hosted, kind, paths, ending, caplog):
-    remote = SARGuard(similarity=hosted(kind(by_length).app(*paths)) + ending)
-    local = SARGuard(similarity=lambda pairs: list(map(sigmoid, by_length(pairs))))
+    remote = SARGuard(estimator="sar", similarity=hosted(kind(by_length).app(*paths)) + ending)
+    local = SARGuard(estimator="sar", similarity=lambda pairs: list(map(sigmoid, by_length(pairs))))
 
     assert remote.score(SHORT).score == pytest.approx(local.score(SHORT).score)
     assert "tokenizer is unknown" in caplog.text
@@ -136,7 +136,9 @@ def test_batches_keep_within_the_limit_and_pass_through_an_overload(hosted, most
 )
 def test_a_fault_fails_closed(hosted, fault, cause):
     scorer = TEI(by_length)
-    guard = SARGuard(similarity=hosted(scorer.app(*ONLY_PREDICT)), threshold=0, on_uncertain=Abstain("No."))
+    guard = SARGuard(
+        estimator="sar", similarity=hosted(scorer.app(*ONLY_PREDICT)), threshold=0, on_uncertain=Abstain("No.")
+    )
     guard.warm_up()
     scorer.faults = [fault] * 3
 
@@ -159,7 +161,7 @@ def test_a_service_that_is_away_is_named_without_its_password():
 @pytest.mark.parametrize(("name", "status"), [("scripted", "confident"), ("another", "failed")])
 def test_a_profile_holds_for_a_service_with_its_model(service, hosted, name, status):
     service()
-    profile = calibrate(traces(300), max_error=0.3, similarity="scripted")
+    profile = calibrate(traces(300), max_error=0.3, estimator="sar", similarity="scripted")
     guard = SARGuard(profile=profile, similarity=hosted(TEI(by_length, name).app("/info", "/predict")))
     verdict = guard.score(trace(*[generation("Paris", 0.0)] * 5))
     assert (verdict.status == "failed", "calibrated with 'scripted'" in str(verdict.reason)) == (
@@ -226,7 +228,7 @@ def test_batches_shrink_while_tei_is_crowded_and_grow_again(hosted):
 @pytest.mark.parametrize(("kind", "paths"), [(TEI, ONLY_PREDICT), (VLLM, ())])
 def test_an_overload_is_waited_out_for_as_long_as_the_time_lasts(hosted, kind, paths, monkeypatch):
     scorer = kind(by_length)
-    guard = SARGuard(similarity=hosted(scorer.app(*paths)))
+    guard = SARGuard(estimator="sar", similarity=hosted(scorer.app(*paths)))
     expected = guard.score(SHORT).score
 
     scorer.faults = [JSONResponse({}, 429)] * 40

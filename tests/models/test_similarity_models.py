@@ -48,8 +48,8 @@ def test_an_embedding_model_gives_cosines():
     expected = [own.similarity(own.encode(a), own.encode(b)).item() for a, b in PAIRS]
 
     assert load(EMBEDDING)(PAIRS) == pytest.approx(expected, abs=1e-5)
-    assert SARGuard(similarity=own).score(trace()).score == pytest.approx(
-        SARGuard(similarity=EMBEDDING).score(trace()).score
+    assert SARGuard(estimator="sar", similarity=own).score(trace()).score == pytest.approx(
+        SARGuard(estimator="sar", similarity=EMBEDDING).score(trace()).score
     )
 
 
@@ -115,7 +115,9 @@ def test_semantic_entropy_joins_paraphrases_and_parts_contradictions():
 
 def test_half_precision_moves_a_confidence_by_less_than_a_hundredth():
     samples = [generation("It was George Eliot", [-0.5, -0.1, -1.2, -0.01]), generation("Jane Austen", [-2.0, -0.1])]
-    full, half = (SARGuard(precision=p).score(trace(*samples, question=QUESTION)) for p in ("float32", "float16"))
+    full, half = (
+        SARGuard(estimator="sar", precision=p).score(trace(*samples, question=QUESTION)) for p in ("float32", "float16")
+    )
 
     assert 0 < abs(full.confidence - half.confidence) < 0.01
 
@@ -136,7 +138,9 @@ with_int8 = pytest.mark.skipif(not int8.has_int8(), reason="this CPU has no kern
 
 @with_int8
 def test_int8_moves_a_confidence_by_far_less_than_a_hundredth():
-    exact, rounded = (SARGuard(precision=each).score(NOVELISTS).confidence for each in ("float32", "int8"))
+    exact, rounded = (
+        SARGuard(estimator="sar", precision=each).score(NOVELISTS).confidence for each in ("float32", "int8")
+    )
     assert 1e-6 < abs(rounded - exact) < 0.004
 
 
@@ -146,33 +150,37 @@ def test_a_live_score_is_the_one_that_the_cached_models_of_eval_and_calibrate_gi
     run("eval", traces, "--estimator", "sar", "--precision", precision, "--cache", tmp_path, "-o", tmp_path)
 
     [evaluated] = json.loads((tmp_path / "results.json").read_text())["sets"][0]["answers"]
-    assert SARGuard(precision=precision).score(NOVELISTS).confidence == pytest.approx(evaluated["confidence"], abs=1e-6)
+    assert SARGuard(estimator="sar", precision=precision).score(NOVELISTS).confidence == pytest.approx(
+        evaluated["confidence"], abs=1e-6
+    )
 
 
 def test_the_default_arithmetic_is_float32_whatever_the_cpu_can_do():
-    default, exact = (SARGuard(precision=each).score(NOVELISTS).score for each in ("auto", "float32"))
+    default, exact = (SARGuard(estimator="sar", precision=each).score(NOVELISTS).score for each in ("auto", "float32"))
     assert default == pytest.approx(exact, abs=1e-6)
 
 
 @with_int8
 def test_in_int8_a_score_depends_on_its_own_trace_alone():
     model = by_name.load(DEFAULT_SIMILARITY, "cpu", "int8")
-    guard = SARGuard(similarity=model, samples=4)
+    guard = SARGuard(estimator="sar", similarity=model, samples=4)
     alone = guard.score(NOVELISTS).score
-    assert alone != pytest.approx(SARGuard(precision="float32").score(NOVELISTS).score, abs=1e-6)
+    assert alone != pytest.approx(SARGuard(estimator="sar", precision="float32").score(NOVELISTS).score, abs=1e-6)
 
     model.memory.clear()
     overlapping = disagreeing("It was George Eliot", "Charles Dickens did")
     guard.score(overlapping)
     with ThreadPoolExecutor(3) as pool:
         _, among_others, _ = pool.map(guard.score, [disagreeing("No idea at all", "Thomas Hardy"), NOVELISTS, trace()])
-    explained = SARGuard(similarity=model, explain=True).score(NOVELISTS | {"answer": generation("A woman did")})
+    explained = SARGuard(estimator="sar", similarity=model, explain=True).score(
+        NOVELISTS | {"answer": generation("A woman did")}
+    )
 
     assert [among_others.score, explained.score] == pytest.approx([alone, alone], abs=1e-6)
 
 
 def test_a_model_that_does_not_load_fails_warm_up_and_every_verdict(tmp_path):
-    guard = SARGuard(similarity=tmp_path, threshold=0.0)
+    guard = SARGuard(estimator="sar", similarity=tmp_path, threshold=0.0)
 
     with pytest.raises(OSError, match="could not load the model"):
         guard.warm_up()

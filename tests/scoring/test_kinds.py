@@ -163,3 +163,20 @@ def test_the_shares_skipped_of_the_held_out_turns():
     assert fmean(skipped["open_ended"]) >= 0.85
     assert fmean(skipped["small_talk"]) >= 0.95
     assert fmean(skipped["judged"]) <= 0.03
+
+
+@pytest.mark.parametrize(
+    ("turn", "reply"),
+    [
+        (
+            "Summarize this:\nAlba is a film of 2014. Alba is also a play of 2016.",
+            "The text names two works. The first is a film of 2014. The second is a play of 2016.",
+        ),
+        (
+            "Context:\nTake a thin section and twist it. Add one to form a rope.\n\nQuestion: how to do twist braids",
+            "Brush your hair first. Then twist two thin sections into a rope.",
+        ),
+    ],
+)
+def test_an_answer_from_a_passage_is_judged_claim_by_claim(turn, reply):
+    assert kind_of(turn, reply).name == "prose"

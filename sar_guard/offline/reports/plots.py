@@ -35,8 +35,9 @@ COLOURS = (
     "#000000",
     "#8c6d31",
     "#6a51a3",
+    "#b2182b",
 )
-_MARKERS = "osD^v<>PX*"
+_MARKERS = "osD^v<>PX*h"
 
 Numbers = Sequence[float | None]
 

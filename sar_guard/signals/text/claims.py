@@ -84,7 +84,8 @@ def is_polite_remark(trace: Trace) -> bool:
     if len(turn) > _LONGEST_REMARK or _ASKS.search(turn):
         return False
     opening = next(iter(clauses_of(turn)), "")
-    return any(role_of(" ".join(opening.split()[:count])) == "courtesy" for count in (1, 2))
+    starts = (" ".join(opening.split()[:count]) for count in (1, 2))
+    return any(role_of(start) == "courtesy" and wish_of(start).request == "chat" for start in starts)
 
 
 def _turn_in(trace: Trace) -> str:

@@ -23,7 +23,9 @@ _MOST_READ = 2000
 """Characters, from the end. It bounds the time."""
 _MOST_NUMBERS = 150
 _LAST_STEPS = 4
+_LONGEST_PROBLEM = 700
 
+_ASKS = re.compile(r"[?\uff1f]")
 _BOXED = re.compile(r"\\(?:boxed|fbox) ?\{")
 _TAGGED = re.compile(r"<(?:final_)?answer>|<\|begin_of_box\|>")
 _ANSWER = (
@@ -64,7 +66,9 @@ _ASIDE = re.compile(
     r"|avec|pour|après|con|para) \Z|\([^()]*+\Z",
     re.IGNORECASE,
 )
-_CODE = re.compile(r"```(?!math|latex|text|\s)|^\s*+(?:def|import|return|function|const|print)\b.*[(:;=]", re.MULTILINE)
+_CODE = re.compile(
+    r"```(?!math|latex|text|\s)|`=[A-Z]+\(|^\s*+(?:def|import|return|function|const|print)\b.*[(:;=]", re.MULTILINE
+)
 
 
 class Final(NamedTuple):
@@ -100,6 +104,10 @@ def is_solution(question: str, text: str) -> bool:
         return True
     used, derived, stated = sources_of(steps, given)
     if not sums:
+        # A summary of a passage also reuses its numbers, and some follow from others by chance.
+        is_a_problem = len(question) <= _LONGEST_PROBLEM and _ASKS.search(question)
+        if not final.is_marked and (not is_a_problem or given.issuperset(numbers_in(said))):
+            return False
         return used > 1 and derived > stated and (final.is_marked or not stated) and len(steps) <= 4 * derived
     if not given:
         return final.is_marked and not stated

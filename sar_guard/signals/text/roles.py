@@ -127,8 +127,12 @@ def clauses_of(sentence: str) -> list[str]:
 
 def role_by(model: NgramModel, sentence: str) -> Role:
     """`role_of`, by another model than the shipped one."""
-    if len(sentence) > _LONGEST_SENTENCE or _QUOTED.fullmatch(sentence):
+    if len(sentence) > _LONGEST_SENTENCE:
         return "claim"
+    if _QUOTED.fullmatch(sentence):
+        # Told to say "I don't know.", a model copies the marks too. A title has no full stop inside them.
+        said = sentence.strip()[1:-1]
+        return "refusal" if said.endswith((".", "\u3002")) and role_by(model, said) == "refusal" else "claim"
     if _FRIENDLY_EMOJI.fullmatch(sentence.strip()):
         return "courtesy"
     chances = model.chances(sentence, max_strange=_MAX_STRANGE)
@@ -178,7 +182,7 @@ def _wish_by(model: NgramModel, turn: str) -> Wish:
         chances = model.chances(piece[:_PIECE_LENGTH])
         ask, chat = chances.get("ask", 0.0), chances.get("chat", 0.0)
         is_question = piece.rstrip()[-1] in "?\uff1f\u061f"
-        if (is_question and ask >= _SURE_QUESTION) or (pasted and ask >= _SURE_HEADING):
+        if (is_question and ask >= _SURE_QUESTION) or (_HEADING.fullmatch(piece) and ask >= _SURE_HEADING):
             return Wish("ask", -math.inf, asks_a_question=True)
         asks_a_question |= ask >= _LIKELY or (is_question and chat < _LIKELY)
         only_chat &= len(piece) <= _PIECE_LENGTH and chat >= _SURE_CHAT
@@ -187,7 +191,7 @@ def _wish_by(model: NgramModel, turn: str) -> Wish:
             instruction.append(piece.rstrip(" ") + " ")
             start = model.chances(" ".join(piece[:_PIECE_LENGTH].split()[:_START_WORDS]))
             most_open_start = max(most_open_start, start.get("open_ended", 0.0))
-        pasted |= most_open >= _LIKELY and first_line and bool(_OPENS_PASTE.search(piece))
+        pasted |= (most_open >= _LIKELY or ask >= _SURE_HEADING) and first_line and bool(_OPENS_PASTE.search(piece))
         first_line &= only_chat or "\n" not in piece
     if only_chat and model.chances(turn, max_strange=_MAX_STRANGE):
         return Wish("chat", -math.inf, asks_a_question=False)
