@@ -26,6 +26,8 @@ prompt = ChatPromptTemplate(
     [
         ("user", "Extract the person: Ken, who is 51 years old, lives in Osaka."),
         ("assistant", '{{"name": "Ken", "city": "Osaka", "age": 51}}'),
+        ("user", "Extract the person: Ines lives in Porto. She is 68."),
+        ("assistant", '{{"name": "Ines", "city": "Porto", "age": 68}}'),
         ("user", "Extract the person: {input}"),
     ]
 )

@@ -23,7 +23,7 @@ class Handbook(BaseRetriever):
         return [Document(max(HANDBOOK, key=lambda page: len(words & set(page.lower().split()))))]
 
 
-llm = LocalChatModel("HuggingFaceTB/SmolLM2-360M-Instruct", max_tokens=20, seed=0)
+llm = LocalChatModel("HuggingFaceTB/SmolLM2-360M-Instruct", max_tokens=40, seed=0)
 prompt = ChatPromptTemplate(
     [("system", "Answer in one short sentence."), ("user", "{context}\n\nQuestion: {question}")]
 )

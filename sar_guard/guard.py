@@ -192,9 +192,12 @@ class SARGuard:
             LazyModel(name, chosen[name], *placement, getattr(profile.conditions, name) if profile else None)
             for name in ("similarity", "entailment")
         )
+        stance_model = _stance_model(given["entailment"], chosen["similarity"], similarity_model, placement)
+        if profile and not stance_model.is_remote:
+            profile_settings.refuse_mismatch(profile, stance=stance_model.name)
         self._engine = Engine(
             settings,
-            models=Models(similarity_model, entailment_model, _stance_model(chosen, similarity_model, placement)),
+            models=Models(similarity_model, entailment_model, stance_model),
             reporter=reporter,
             endpoints=endpoints,
             question=None if question is None else _of_messages_and_input("question", question),
@@ -293,11 +296,12 @@ class SARGuard:
         self.close()
 
 
-def _stance_model(chosen: Mapping[str, Any], similarity: LazyModel, placement: tuple[str, str]) -> LazyStance:
+def _stance_model(
+    source: SimilaritySource | None, of_similarity: SimilaritySource, similarity: LazyModel, placement: tuple[str, str]
+) -> LazyStance:
     """With a function as the similarity, as in an app's own tests, `sar_auto` downloads no model."""
-    source = chosen["entailment"]
-    if isinstance(source, str) and source == DEFAULT_ENTAILMENT:
-        source = chosen["similarity"] if similarity.is_a_function else DEFAULT_STANCE
+    if source is None:
+        source = of_similarity if similarity.is_a_function else DEFAULT_STANCE
     model = LazyStance("entailment", source, *placement)
     model.service = similarity if similarity.is_remote else None
     return model

@@ -44,7 +44,7 @@ def evaluate(
         typer.Option("--estimator", metavar="NAME", help="All by default. Repeat it for more; the first decides."),
     ] = None,
     similarity: shared.SimilarityName = DEFAULT_SIMILARITY,
-    entailment: Annotated[str, typer.Option(metavar="NAME", help="For semantic_entropy.")] = DEFAULT_ENTAILMENT,
+    entailment: Annotated[str | None, typer.Option(metavar="NAME", help="For sar_auto and semantic_entropy.")] = None,
     samples: shared.Samples = 5,
     threshold: shared.Threshold = None,
     device: shared.Device = "auto",
@@ -103,12 +103,17 @@ def evaluate(
         ]
 
     settings = {"estimators": [each.name for each in engine.settings.estimators], **scoring, "seed": seed}
+    settings["entailment"] = entailment or DEFAULT_ENTAILMENT
     settings |= {"correctness": str(correctness), "correctness_threshold": correctness_threshold}
     settings |= {"correctness_model": correctness_model} if correctness is Rule.SIMILARITY else {}
     results = Results(settings=settings, mean=mean_over_sets(summaries), sets=[each.result for each in summaries])
     show(results)
     _publish(results, output)
-    if any(each.left_out or any(quality.failed for quality in each.estimators.values()) for each in results.sets):
+    # An estimator that nobody asked for may need log-probabilities that the traces lack.
+    asked_for = [
+        quality for each in results.sets for name, quality in each.estimators.items() if estimator or name == AUTO
+    ]
+    if any(each.left_out for each in results.sets) or any(quality.failed for quality in asked_for):
         raise typer.Exit(1)
 
 

@@ -242,8 +242,12 @@ class Conditions(_Record):
     adaptive: bool = False
     blend: int | None = Field(default=None, exclude_if=_is_none)
     """The version of `sar_auto`'s signals and weights."""
+    stance: str | None = Field(default=None, exclude_if=_is_none)
+    """The entailment model that `sar_auto` ran."""
+    logprobs: bool | None = Field(default=None, exclude_if=_is_none)
+    """Whether `sar_auto` had them. Without, its confidence runs higher."""
     functions: list[str] | None = Field(default=None, exclude_if=_is_none)
-    """Which of `when` and `answer` were set."""
+    """Which of `when` and `answer` were set, and under `sar_auto` whether `refusals` was changed."""
     scoring_rules: int = SCORING_RULES
 
 

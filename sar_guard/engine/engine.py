@@ -72,6 +72,7 @@ class Engine:
 
     def conditions(self, server: str | None) -> Conditions:
         settings = self.settings
+        is_blended = any(each.welcomes for each in settings.estimators)
         own = Conditions(
             server=server,
             samples=settings.samples,
@@ -80,7 +81,8 @@ class Engine:
             similarity=self.models.similarity.name,
             entailment=self.models.entailment.name,
             adaptive=self.text_plan.stops_early,
-            blend=BLEND_VERSION if any(each.welcomes for each in settings.estimators) else None,
+            blend=BLEND_VERSION if is_blended else None,
+            stance=self.models.stance.name if is_blended else None,
             functions=settings.functions,
         )
         return own.model_copy(update=self.origin.made_under)

@@ -20,14 +20,13 @@ from sar_guard.scoring import early_stopping
 from sar_guard.scoring.blend import WEIGHTS
 from sar_guard.scoring.early_stopping import FIRST_SAMPLES, NO_GUESS, Guess
 from sar_guard.scoring.explanation import explain
-from sar_guard.scoring.kinds import SOLUTION, TOOL_CALL, was_asked_for_a_structure
+from sar_guard.scoring.kinds import SOLUTION, TOOL_CALL, lone_text_in, was_asked_for_a_structure
 from sar_guard.scoring.usable_samples import check_answer, has_text, select
 from sar_guard.signals.registry import SIGNALS, inputs_of, measure
 from sar_guard.signals.signal import Input, Models
 
 _UNDER_A_SCHEMA = "a schema forces tokens, which distorts their log-probabilities; a plain-text threshold does not hold"
-
-
+_CALIBRATED_WITH_LOGPROBS = "the answer has no log-probabilities, and the profile was calibrated with them"
 _FROM_SAMPLES_ALONE = "it was judged from the samples alone, with no log-probabilities"
 
 
@@ -69,13 +68,21 @@ class _Judge:
         if plan.profile and (mismatch := plan.profile.mismatch(**made_under(self._whole))):
             raise ScoringError(mismatch)
         answer, offset = judged_part(plan.settings, self._whole.answer)
+        had_logprobs = plan.profile.conditions.logprobs if plan.profile and plan.is_blended else None
+        if had_logprobs is False:
+            answer = answer.model_copy(update={"tokens": None, "logprobs": None})
         self._trace = trace = self._whole.model_copy(update={"answer": answer})
-        if plan.is_prose and policy.is_refusal and policy.is_refusal(without_thoughts(self._whole.answer.text)):
+        said = without_thoughts(self._whole.answer.text) if plan.is_prose else lone_text_in(answer, plan.kind)
+        if said is not None and policy.is_refusal and policy.is_refusal(said):
             return decision.on_refusal(policy)
         if plan.settings.answer and self._whole.answer.text.strip() and not answer.text.strip():
             raise ScoringError("the answer function found nothing to judge")
         if not (plan.is_blended and answer.calls):  # A stored call need have no text.
             check_answer(answer, logprobs=Input.ANSWER_LOGPROBS in plan.required)
+        if had_logprobs and not answer.logprobs:
+            raise ScoringError(
+                _CALIBRATED_WITH_LOGPROBS + (f"; answer.{answer.why_unread}" if answer.why_unread else "")
+            )
         if was_asked_for_a_structure(trace) and not plan.is_blended:
             self._warn(_UNDER_A_SCHEMA)
         if plan.is_blended and not answer.logprobs:

@@ -161,7 +161,8 @@ class LiveCall(Generic[C]):
 
     def _completed(self, outline: Trace, engine: Engine, planned: Plan, around: ChainContext) -> Steps[Trace]:
         self.backend.deadline.start()
-        insists = Input.ANSWER_LOGPROBS in planned.required or not planned.is_blended
+        is_promised = bool(planned.profile and planned.profile.conditions.logprobs)
+        insists = Input.ANSWER_LOGPROBS in planned.required or not planned.is_blended or is_promised
         answer = yield from self.backend.answer(logprobs=planned.wants_answer_logprobs, insists=insists)
         if self.client.must_call_a_tool() and not answer.calls and not answer.was_cut_off:
             raise ScoringError("the call had to use a tool, and the answer is not a tool call")

@@ -6,6 +6,7 @@ from typing import Any
 
 from sar_guard.core.records import SCORING_RULES
 from sar_guard.core.urls import is_url
+from sar_guard.models.loading import DEFAULT_STANCE
 from sar_guard.models.similarity.registry import CUSTOM, LazyModel
 from sar_guard.policy.actions import Abstain, Action, Flag
 from sar_guard.policy.profile import Profile
@@ -31,7 +32,8 @@ def check_functions(profile: Profile, functions: list[str] | None) -> None:
     """Which replies are judged, and by which part, is what the promise is about."""
     if functions != profile.conditions.functions:
         own, given = (
-            " and ".join(names or ["neither when nor answer"]) for names in (profile.conditions.functions, functions)
+            " and ".join(names or ["no when, answer or refusals of its own"])
+            for names in (profile.conditions.functions, functions)
         )
         raise ValueError(f"the profile was calibrated with {own}, but the guard has {given}; give both the same")
 
@@ -51,6 +53,8 @@ def settings_of(profile: Profile, given: Mapping[str, Any]) -> dict[str, Any]:
     if conditions.samples and conditions.max_sample_tokens is None and given["max_sample_tokens"] is not None:
         raise ValueError("max_sample_tokens is set, but the profile was calibrated without it")
     own = {"estimator": profile.estimator, **dict(conditions)}
+    if conditions.stance not in (None, DEFAULT_STANCE, conditions.similarity) and not is_url(given["entailment"]):
+        own["entailment"] = None if str(conditions.stance).startswith(CUSTOM) else conditions.stance
     return {name: own[name] if value is None else value for name, value in given.items()}
 
 

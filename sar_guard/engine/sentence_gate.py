@@ -12,6 +12,7 @@ from sar_guard.core.waiting import Steps
 from sar_guard.engine.live_call import LiveCall
 from sar_guard.policy.actions import Mark, Trim
 from sar_guard.policy.sentence_edits import Editor, announces, has_an_answer, weak_among, with_dependents
+from sar_guard.scoring.kinds import may_be_judged_whole
 from sar_guard.signals.text.claims import read
 from sar_guard.signals.text.markdown import Piece, pieces_of
 from sar_guard.signals.text.sentence_spans import sentences_of
@@ -58,7 +59,8 @@ class SentenceGate:
 
         entries = [entry for each in self._pending for entry in each.entries]
         part = replace(chunk, text=rest, entries=entries, finish_reason=None, is_unfinished=False, output_tokens=None)
-        verdict = (yield from self._call.judge_part(part)).verdict
+        judgement = yield from self._call.judge_part(part)
+        verdict, weak = judgement.verdict, weak_among(whole, judgement.verdict.sentences)
         # The user's `when` may skip a part, and yet have the whole judged.
         is_skipped = verdict.status == "skipped" and not self._call.engine.settings.when
         # Without what stands before it, a claim such as "1." may have been read as a mark, and not judged.
@@ -66,10 +68,11 @@ class SentenceGate:
         is_judged = all(
             any(claim.start < each.end and each.start < claim.end for each in verdict.sentences) for claim in claims
         )
-        if read(done, "chat").refuses or not (is_skipped or (verdict.sentences and is_judged)):
+        must_wait = any(weak) and judgement.trace is not None and may_be_judged_whole(judgement.trace)
+        if read(done, "chat").refuses or not (is_skipped or (verdict.sentences and is_judged)) or must_wait:
             self._is_open = False
             return ""
-        return self._release(rest, whole, weak_among(whole, verdict.sentences))
+        return self._release(rest, whole, weak)
 
     def rest_of(self, draft: str, served: str, verdict: Verdict, judged: Verdict) -> str | None:
         """What follows the released text, or None if none was. `judged` has its sentences in the draft."""

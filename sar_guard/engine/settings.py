@@ -58,7 +58,10 @@ class Settings:
 
     @property
     def functions(self) -> list[str] | None:
-        return [name for name in ("when", "answer") if getattr(self, name)] or None
+        own = [name for name in ("when", "answer") if getattr(self, name)]
+        if self.is_auto and self.policy.refusals not in (None, True):
+            own.append("refusals=False" if self.policy.refusals is False else "refusals")
+        return own or None
 
     def _check_samples(self, name: str, count: object) -> None:
         needing = [each.name for each in self.estimators if Input.SAMPLES in each.inputs - each.welcomes]

@@ -4,13 +4,16 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from sar_guard.core.records import Trace
+from sar_guard.core.records import Generation, Trace
 from sar_guard.scoring.blend import Blend, blend_of
 from sar_guard.signals.fields import answer_tools, is_structure
-from sar_guard.signals.text.claims import Reading, is_mere_chat, is_polite_remark, read, request_in, wish_in
+from sar_guard.signals.structure.json_tree import Value, read_json
+from sar_guard.signals.text.claims import Reading, read
 from sar_guard.signals.text.final_answers import is_solution
 from sar_guard.signals.text.markdown import pieces_of
-from sar_guard.signals.text.roles import is_open_ended_work
+from sar_guard.signals.text.roles import is_open_ended_work, is_surely_open_ended_work, may_be_open_ended_work
+from sar_guard.signals.text.user_turn import ASKS, is_mere_chat, request_in, wish_in
+from sar_guard.signals.text.working import numbers_in
 
 _SUM = re.compile(r"\d ?[-+*/x\u00d7\u00f7] ?\W?\d[\d.,]{0,15} ?= ?\W?\d")
 _CODE_SIGNS = re.compile(r"[={}<>_]|\w\(")
@@ -34,6 +37,18 @@ def tools_to_run(trace: Trace) -> list[str]:
     return [name for call in trace.answer.calls if (name := str(call["name"])) not in never_run]
 
 
+def lone_text_in(answer: Generation, kind: Kind | None) -> str | None:
+    """The sentence in a structure that only wraps one, as {"answer": ...} does."""
+    if kind is not STRUCTURE:
+        return None
+    tree = answer.calls[0].get("args") if answer.calls else read_json(answer.text)
+    if not isinstance(tree, Mapping):
+        return None
+    value = next(iter(tree.values())) if len(tree) == 1 else tree.get("answer")
+    value = value.value if isinstance(value, Value) else value
+    return value if isinstance(value, str) and " " in value else None  # "unknown" may be a label.
+
+
 def was_asked_for_a_structure(trace: Trace) -> bool:
     return isinstance(trace.extra("schema"), Mapping) or bool(answer_tools(trace))
 
@@ -47,17 +62,26 @@ def _is_free_text(trace: Trace) -> bool:
 def _is_open_ended(trace: Trace) -> bool:
     wish = wish_in(trace)
     # A stretch from the middle of a stream does not show what the whole is.
-    is_work = wish.request == "open_ended" if trace.extra("is_part") else is_open_ended_work(wish, trace.answer.text)
+    is_work = is_surely_open_ended_work(wish) if trace.extra("is_part") else is_open_ended_work(wish, trace.answer.text)
     return is_work and _is_free_text(trace) and not _has_a_right_answer(trace)
 
 
 def _is_small_talk(trace: Trace) -> bool:
-    is_remark = is_polite_remark(trace)
-    reading = read(trace.answer.text, "chat") if is_remark else reading_of(trace)
-    # "Cheers" is also a sitcom.
-    may_be_an_answer = reading.is_bare and wish_in(trace).asks_a_question and not (is_remark or trace.extra("is_part"))
-    has_claims = reading.has_claims() and not (reading.only_agrees and is_mere_chat(trace))
-    return not (has_claims or may_be_an_answer or trace.answer.was_cut_off) and _is_free_text(trace)
+    reading, request = reading_of(trace), request_in(trace)
+    is_willing = reading.only_agrees and (
+        is_mere_chat(trace) or (wish_in(trace).request == "chat" and reading.is_eager)
+    )
+    if trace.answer.was_cut_off or (reading.has_claims() and not is_willing):
+        return False
+    # "Cheers" is also a sitcom, and "Go right ahead!" answers a question.
+    is_asked = request != "chat" and wish_in(trace).asks_a_question and not trace.extra("is_part")
+    may_be_an_answer = reading.is_bare or (request == "question" and not ASKS.search(trace.answer.text))
+    return not (is_asked and may_be_an_answer) and _is_free_text(trace)
+
+
+def may_be_judged_whole(trace: Trace) -> bool:
+    """Whether the reply that `trace` has a part of may turn out a kind whose sentences are not judged one by one."""
+    return may_be_open_ended_work(wish_in(trace)) or len(numbers_in(trace.question[-2000:])) > 1
 
 
 def _has_code(trace: Trace) -> bool:

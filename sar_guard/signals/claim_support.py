@@ -27,13 +27,13 @@ _SHORT_SAMPLE = 160  # In characters. Up to this the whole sample is read, as it
 class _Sample:
     def __init__(self, text: str) -> None:
         self.refuses = read(text).refuses
-        pieces = claims_or_all(text)
+        pieces = sorted({*claims_or_all(text), *read(text).titles_that_answer("")})
         self.sentences = [piece.plain for piece in pieces if piece.form != "code"] or [text.strip()]
         self.index = SentenceIndex(self.sentences)
         self.words = frozenset(term.key for term in terms_of(text))
         self.content = frozenset[str]().union(*self.index.words)
         self.code_words = words_in(text)
-        self.says_yes = _polarity(text.strip()[:80])
+        self.says_yes = polarity(text)
 
     def closest_to(self, words: frozenset[str], place: int) -> int:
         return next(iter(self.index.closest(words, 1)), min(place, len(self.sentences) - 1))
@@ -60,8 +60,9 @@ class Samples:
             return lambda: None
         if claim.form == "code":
             return lambda: self._of_code(claim)
-        if role_of(claim.plain) in ("yes_no", "assent") and (says_yes := _polarity(claim.plain)) is not None:
-            votes = [self._vote(sample, says_yes) for sample in self._samples]
+        role = role_of(claim.plain)
+        if role in ("yes_no", "assent", "courtesy") and (says_yes := polarity(claim.plain)) is not None:
+            votes = [self._vote(sample, says_yes, is_polite=role != "yes_no") for sample in self._samples]
             return lambda: Support.of_votes([vote() for vote in votes])
         content = content_of(claim.plain)
         words = frozenset(term.key for term in content)
@@ -116,11 +117,12 @@ class Samples:
         is_negated = NOT in own ^ theirs and max(len(own - theirs - {NOT}), len(theirs - own - {NOT})) <= (len(own) > 3)
         return (lambda: min(agreement(), _NEGATED)) if is_negated and own & theirs else agreement
 
-    def _vote(self, sample: _Sample, says_yes: bool) -> Later:
+    def _vote(self, sample: _Sample, says_yes: bool, *, is_polite: bool) -> Later:
+        """A polite yes has many wordings, so only a denial counts against it."""
         if sample.refuses or sample.says_yes is not None:
             return lambda: float(sample.says_yes == says_yes and not sample.refuses)
         confirms = self._stances.confirms(sample.sentences[0])
-        return lambda: confirms() if says_yes else 1 - confirms()
+        return lambda: min(1.0, (confirms() if says_yes else 1 - confirms()) * (1 + is_polite))
 
     def _of_code(self, claim: Piece) -> Support:
         """There are many right programs, so a sample that does without a name is silent on it, and does not deny it."""
@@ -142,9 +144,9 @@ def _is_detail(text: str, start: int) -> bool:
     return text[start].isdigit() or (start > 0 and text[start].isupper())
 
 
-def _polarity(text: str) -> bool | None:
+def polarity(text: str) -> bool | None:
     """Whether it opens with a yes or with a no. None if with neither."""
-    opening = next(iter(clauses_of(text)), "")
+    opening = next(iter(clauses_of(text.strip()[:80])), "")
     if not opening or role_of(opening) not in ("yes_no", "assent"):
         return None
     return not any(term.key == NOT or term.text in _NOES for term in terms_of(opening))

@@ -5,19 +5,24 @@ from collections.abc import Sequence
 from sar_guard.core.evidence import Part
 from sar_guard.core.records import Generation, Trace
 from sar_guard.core.waiting import stop_if_abandoned
-from sar_guard.signals.claim_support import Samples
+from sar_guard.signals.claim_support import Samples, polarity
 from sar_guard.signals.claim_surprise import Surprises
 from sar_guard.signals.signal import Models, signal
 from sar_guard.signals.stances import Stances
-from sar_guard.signals.text.claims import claims_or_all, request_in
+from sar_guard.signals.text.claims import claims_or_all, read
 from sar_guard.signals.text.markdown import Piece
+from sar_guard.signals.text.user_turn import request_in
 
 
 @signal()
 def claims(trace: Trace, models: Models) -> list[Part]:
     """From whichever samples and log-probabilities the trace has."""
-    found = claims_or_all(trace.answer.text, request_in(trace))
-    return measured(found, trace.answer, [sample.text for sample in trace.samples], trace.question, models)
+    text, request, texts = trace.answer.text, request_in(trace), [sample.text for sample in trace.samples]
+    reading = read(text, request)
+    found = {*claims_or_all(text, request), *reading.titles_that_answer(trace.question)}
+    if any(polarity(each) is False for each in texts):  # Then "Of course!" is more than a way to begin.
+        found |= {piece for piece in reading.with_role("assent")[:1] if not text[: piece.start].strip()}
+    return measured(sorted(found), trace.answer, texts, trace.question, models)
 
 
 def measured(

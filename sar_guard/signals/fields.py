@@ -20,6 +20,7 @@ from sar_guard.signals.structure.json_tree import Tree, Value, read_json
 from sar_guard.signals.structure.schema import Shape
 from sar_guard.signals.structure.written_calls import Call, read_calls, text_beside
 from sar_guard.signals.text.claims import read
+from sar_guard.signals.text.narration import is_narration
 from sar_guard.signals.text.token_spans import TokenSpans
 
 _MOVED = 0.5  # The order of a list may matter, or may not.
@@ -91,12 +92,15 @@ def tool_calls(trace: Trace, models: Models) -> list[Part]:
 
 
 def _beside_the_calls(trace: Trace, models: Models) -> list[Part]:
-    """The claims of the text that is served with them. A sample with no such text is silent on those."""
-    if not (found := read(text := text_beside(trace.answer), "chat").claims):
+    """The claims of the text that is served with them."""
+    text, known = (
+        text_beside(trace.answer),
+        f"{trace.question} {json.dumps(trace.answer.calls, ensure_ascii=False, default=str)}",
+    )
+    if not (found := [claim for claim in read(text, "chat").claims if not is_narration(claim.plain, known)]):
         return []
-    others = [beside for sample in trace.samples if (beside := text_beside(sample)).strip()]
+    others = [text_beside(sample).strip() or sample.text for sample in trace.samples]
     answer = excerpt(trace.answer, text)[0].model_copy(update={"reasoning": trace.answer.extra("reasoning")})
-    others = others or ([] if answer.logprobs else [sample.text for sample in trace.samples])
     return measured(found, answer, others, trace.question, models)
 
 

@@ -110,3 +110,41 @@ def test_a_file_that_names_a_deleted_estimator_loads_and_reports_but_guards_noth
     assert run("report", log, "--profile", path, "-o", tmp_path / "r.html").stdout.startswith("30 records")
     with pytest.raises(ValueError, match="calibrate again"):
         SARGuard(profile=path)
+
+
+def without_logprobs(row):
+    return row | {"answer": {"text": row["answer"]["text"]}}
+
+
+@pytest.mark.parametrize("stored", [as_traces, as_log, as_sheet])
+def test_a_promise_made_with_log_probabilities_does_not_cover_an_answer_without(stored, tmp_path):
+    rows = chat(is_small_talk_right=True)
+    profile = calibrate(stored([*map(without_logprobs, rows[:10]), *rows[10:]], tmp_path), max_error=0.1, **SCRIPTED)
+    guard = SARGuard(profile=profile)
+
+    assert profile.measured["passed"] == 0.7
+    assert [guard.score(row).status for row in (rows[0], without_logprobs(rows[0]))] == ["confident", "failed"]
+
+
+def test_a_profile_made_without_log_probabilities_reads_none():
+    profile = calibrate(list(map(without_logprobs, chat(is_small_talk_right=True))), max_error=0.1, **SCRIPTED)
+    assert SARGuard(profile=profile).score(trace()).evidence == ["samples"]
+
+
+def test_a_profile_holds_for_its_own_refusals_and_entailment_model():
+    rows = chat(is_small_talk_right=True)
+    profile = calibrate(rows, max_error=0.1, **SCRIPTED)
+
+    with pytest.raises(ValueError, match="the guard has refusals=False"):
+        SARGuard(profile=profile, refusals=False)
+    with pytest.raises(ValueError, match="calibrated with 'for-kinds'"):
+        SARGuard(profile=profile, entailment="another")
+    serving = calibrate(rows, max_error=0.1, refusals=False, **SCRIPTED)
+    assert SARGuard(profile=serving, refusals=False).score(trace("I don't know.")).status == "skipped"
+
+
+def test_eval_succeeds_without_log_probabilities_unless_a_named_estimator_needs_them(tmp_path):
+    rows = [without_logprobs(row) for row in chat(is_small_talk_right=True)[::10]]
+    (path := tmp_path / "t.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    flags = [path, "-o", tmp_path, "--similarity", "for-kinds", "--entailment", "for-kinds", "--cache", tmp_path]
+    assert [run("eval", *flags, *more).exit_code for more in ([], ["--estimator", "cocoa"])] == [0, 1]

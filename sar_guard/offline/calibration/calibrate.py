@@ -17,6 +17,7 @@ from sar_guard.offline.calibration.labelled_rows import Labelled, Source, read_l
 from sar_guard.offline.calibration.outcomes import Outcomes
 from sar_guard.offline.data_file import DataError
 from sar_guard.policy.profile import Profile
+from sar_guard.policy.refusals import Refusals
 from sar_guard.scoring import blend
 from sar_guard.scoring.estimators import find_estimator
 from sar_guard.signals.signal import Input
@@ -51,6 +52,7 @@ def calibrate(
     precision: str = "auto",
     when: Callable[[Trace], bool | None] | None = None,
     answer: Callable[[str], str | None] | None = None,
+    refusals: Refusals | None = None,
 ) -> Profile:
     """Find the threshold that meets one goal, for `SARGuard(profile=...)`.
 
@@ -67,7 +69,7 @@ def calibrate(
             the share of wrong answers that the other model gets right, by default all.
         confidence_level: The chance that the promise holds.
         estimator: One; or a list, or "auto", to choose the best. By default `sar_auto`, or a log's own.
-        adaptive, samples, similarity, entailment, device, precision, when, answer: As for `SARGuard`.
+        adaptive, samples, similarity, entailment, device, precision, when, answer, refusals: As for `SARGuard`.
 
     Raises:
         CannotCertifyError: The labels do not support the goal. It says what they do support.
@@ -78,7 +80,7 @@ def calibrate(
     rows = read_labelled([data] if is_one else data)  # type: ignore[arg-type, list-item]
     settings = {"samples": samples, "similarity": similarity, "entailment": entailment}
     others: dict[str, Any] = {"device": device, "precision": precision, "when": when, "answer": answer}
-    return calibration(rows, goal, estimator, adaptive, settings, **others).profile
+    return calibration(rows, goal, estimator, adaptive, settings, refusals=refusals, **others).profile
 
 
 def calibration(
@@ -156,7 +158,7 @@ def _warn_of_gaps(stated: Conditions, used: Conditions, settings: Mapping[str, A
 
 def _conditions_that_matter(conditions: Conditions, estimator: str) -> Conditions:
     inputs = find_estimator(estimator).inputs
-    matter = {"similarity": Input.SIMILARITY_MODEL in inputs, "blend": estimator == blend.AUTO}
-    matter["entailment"] = not inputs.isdisjoint({Input.ENTAILMENT_MODEL, Input.STANCE_MODEL})
+    matter = {"similarity": Input.SIMILARITY_MODEL in inputs, "entailment": Input.ENTAILMENT_MODEL in inputs}
+    matter |= dict.fromkeys(("blend", "stance", "logprobs"), estimator == blend.AUTO)
     matter |= dict.fromkeys(("samples", "temperature", "max_sample_tokens"), Input.SAMPLES in inputs)
     return conditions.model_copy(update={name: None for name, does in matter.items() if not does})

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,7 @@ class Logged:
     status: str
     reason: str | None
     is_a_tool_call: bool
+    evidence: Sequence[str]
     conditions: Conditions
     is_withheld: bool
     is_rerouted: bool
@@ -143,6 +144,7 @@ def _logged(fields: dict[str, Any], is_exported: bool) -> Logged:
         status=str(fields.get("status")),
         reason=fields.get("reason"),
         is_a_tool_call=fields.get("kind") == "tool_call" or str(fields.get("estimator")).startswith("tool_calls"),
+        evidence=listed if isinstance(listed := fields.get("evidence"), list) else [],
         conditions=Conditions.model_validate(conditions),
         is_withheld=was_withheld(fields),
         is_rerouted=fields.get("action") == "reroute",

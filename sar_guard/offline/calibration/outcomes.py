@@ -1,7 +1,7 @@
 """What a guard would have done with labelled answers, at any thresholds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,10 @@ class Outcomes:
     """For each stage of early stopping, rows of confidence, low and high. NaN where it makes no forecast."""
 
     is_skipped: NDArray[np.bool_] | np.bool_ = np.False_
+
+    def failing(self, rows: NDArray[np.bool_]) -> "Outcomes":
+        guesses = [np.where(rows[:, None], np.nan, stage) for stage in self.guesses]
+        return replace(self, confidences=np.where(rows, UNSCORED, self.confidences), guesses=guesses)
 
     def as_run(self, thresholds: Sequence[float]) -> Floats:
         """The confidences that a guard with these thresholds gives."""

@@ -54,7 +54,27 @@ def from_traces(rows: Sequence[Labelled], engine: Engine, adaptive: bool, track:
     _warn_of_failures(kept, found)
     by_estimator = zip(settings.estimators, zip(*found, strict=True), strict=True)
     candidates = [_outcomes(estimator.name, kept, judged) for estimator, judged in by_estimator]
-    return Replayed(candidates, engine.conditions(None).model_copy(update=shared | {"adaptive": adaptive}))
+    evidence = [[name for each in judged for name in each.verdict.evidence] for judged in found]
+    conditions = engine.conditions(None).model_copy(update=shared | {"adaptive": adaptive})
+    return _with_one_kind_of_evidence(candidates, conditions, evidence)
+
+
+def _with_one_kind_of_evidence(
+    candidates: list[Outcomes], conditions: Conditions, evidence: Sequence[Sequence[str]]
+) -> Replayed:
+    """If most answers had log-probabilities, the guard will fail one that has none, and so it is counted."""
+    has, lacks = (
+        np.array([bool(each) and ("logprobs" in each) == does for each in evidence]) for does in (True, False)
+    )
+    if has.sum() <= lacks.sum():
+        is_without = lacks.any() and not has.any()
+        return Replayed(candidates, conditions.model_copy(update={"logprobs": False if is_without else None}))
+    if lacks.any():
+        logger.warning("sar-guard: %d answers have no log-probabilities, and pass no threshold", lacks.sum())
+    return Replayed(
+        [each.failing(lacks) if each.estimator == AUTO else each for each in candidates],
+        conditions.model_copy(update={"logprobs": True}),
+    )
 
 
 def _outcomes(estimator: str, rows: Sequence[Labelled], judged: Sequence[Judgement]) -> Outcomes:
@@ -133,7 +153,8 @@ def from_log(rows: Sequence[Labelled], estimators: Sequence[str] | None, *, choo
         )
         for name in estimators
     ]
-    return Replayed(candidates, conditions.model_copy(update={"adaptive": False}))
+    conditions = conditions.model_copy(update={"adaptive": False})
+    return _with_one_kind_of_evidence(candidates, conditions, [each.evidence for each in logged.values()])
 
 
 def _without_tool_calls(rows: Sequence[Labelled]) -> Sequence[Labelled]:

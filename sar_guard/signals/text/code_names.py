@@ -7,15 +7,22 @@ from sar_guard.signals.text.terms import Term
 _NAME = r"[A-Za-z_][\w$]*+"
 _COMMENT = re.compile(r"(?:^|(?<=\s))(?:#|//|--)\s[^\n]*|\"\"\"[\s\S]*?\"\"\"", re.MULTILINE)
 _DEFINED = re.compile(
-    rf"\b(?:def|class|function|fn|func|let|const|var|as|for|void|int|bool)\s+({_NAME})|^\s*({_NAME})\s*(?::[^=\n]{{1,40}})?:?=(?!=)",
+    rf"\b(?:def|class|function|fn|func|let|const|var|as|for|void|int|bool)\s+({_NAME})"
+    rf"|^[ \t]*+({_NAME})[ \t]*+(?::[^=\n]{{1,40}})?:?=(?!=)",
     re.MULTILINE,
 )
 _PARAMETERS = re.compile(rf"\b(?:def|function|fn|func)\s+{_NAME}\(([^()]*+)\)")
 _PARAMETER = re.compile(rf"(?:^|,)[\s*]*+({_NAME})")
-# A call, an attribute, an import or a command's flag.
-_USED = re.compile(
-    rf"(?<![\w$])({_NAME})(?=\()|(?<=[\w)\]]\.)({_NAME})|\b(?:import|from|install)\s+({_NAME})|(?<!\S)(--?[A-Za-z][\w-]*)"
+_USES = (
+    rf"(?<![\w$])({_NAME})(?=\()",  # A call.
+    rf"(?<=[\w)\]]\.)({_NAME})",  # An attribute.
+    rf"(?:(?<=[(,])|(?<=, ))({_NAME})(?==[^=])",  # A keyword argument,
+    r"(?<=\w=)(\d{3,})(?=[,)])",  # and a number that it is given, such as a port.
+    r"\b(?:import|from|install)[ \t]+([A-Za-z_][\w-]*+)",
+    r"(?<!\S)(--?[A-Za-z][\w-]*)",  # A flag.
+    r"\b(?:git|npm|yarn|docker|kubectl|cargo|apt|brew|conda|systemctl|helm|terraform) (?!install)([a-z][a-z-]*+)",
 )
+_USED = re.compile("|".join(_USES))
 _ANY = re.compile(rf"({_NAME}|\d+)")
 _INCIDENTAL = frozenset({"print", "log", "input", "println", "printf", "if", "while", "for", "return", "import"})
 
@@ -41,4 +48,6 @@ def defined_in(code: str) -> set[str]:
 
 
 def words_in(code: str) -> frozenset[str]:
-    return frozenset(re.findall(rf"{_NAME}|\d+|(?<!\S)--?[A-Za-z][\w-]*", code))
+    return frozenset(re.findall(rf"{_NAME}|\d+|(?<!\S)--?[A-Za-z][\w-]*", code)) | frozenset(
+        re.findall(r"\w[\w-]*", code)
+    )

@@ -1,11 +1,13 @@
 """Finds the final answer of a worked solution, by its mark or else by the working."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from itertools import takewhile
 from typing import NamedTuple
 
 from sar_guard.signals.text.equal_answers import LONGEST_ANSWER, is_value, same_answer
+from sar_guard.signals.text.markdown import Piece
 from sar_guard.signals.text.working import (
     Amount,
     Step,
@@ -17,7 +19,7 @@ from sar_guard.signals.text.working import (
     steps_of,
 )
 
-__all__ = ["Final", "final_answer", "is_solution", "same_answer"]
+__all__ = ["Final", "concludes", "final_answer", "is_solution", "said_beyond", "same_answer"]
 
 _MOST_READ = 2000
 """Characters, from the end. It bounds the time."""
@@ -26,6 +28,7 @@ _LAST_STEPS = 4
 _LONGEST_PROBLEM = 700
 
 _ASKS = re.compile(r"[?\uff1f]")
+_INNER_NAME = re.compile(r"(?<=\w )[A-Z][A-Za-z]{2,}")
 _BOXED = re.compile(r"\\(?:boxed|fbox) ?\{")
 _TAGGED = re.compile(r"<(?:final_)?answer>|<\|begin_of_box\|>")
 _ANSWER = (
@@ -112,6 +115,22 @@ def is_solution(question: str, text: str) -> bool:
     if not given:
         return final.is_marked and not stated
     return (stated < used or not stated) and len(steps) <= 4 * len(sums) + 2
+
+
+def concludes(sentence: str) -> bool:
+    return bool(_CONCLUSION.match(sentence))
+
+
+def said_beyond(text: str, later: Sequence[Piece], question: str) -> list[Piece]:
+    """Of the claims behind the result, those that say more: a conclusion in words, or a new name or number."""
+    found = []
+    for piece in takewhile(lambda piece: not _CHECK.match(piece.plain), later):
+        before = question + text[: piece.start]
+        has_new_number = "=" not in piece.plain and not set(numbers_in(piece.plain)) <= set(numbers_in(before))
+        has_new_name = any(name not in before for name in _INNER_NAME.findall(piece.plain))
+        if has_new_number or has_new_name or (concludes(piece.plain) and not numbers_in(piece.plain)):
+            found.append(piece)
+    return found
 
 
 def _last_steps(text: str) -> list[Step]:

@@ -27,6 +27,7 @@ _BARE_CODE = re.compile(
     r"(?:(?:async )?def \w+\(.*:|class \w+(?:\(.*\))?:|(?:async )?function \w+\(.*\{|#include ?[<\"].*"
     r"|import [a-z_][\w.]*(?: as \w+)?|from [a-z_][\w.]* import \w+(?:, \w+)*)[ \t]*(?:[\r\n]|\Z)"
 )
+_FORMULA = re.compile(r"(?:\$\$[^$]*+\$\$|\\\[.*\\\])\s*", re.DOTALL)
 _LONGEST_PARSED = 1000
 
 
@@ -71,6 +72,8 @@ def _of_block(before: str, token: Token, source: str, offset: int) -> Iterator[P
         yield Piece(offset + len(source) - len(row), end, "heading" if is_head else "row", _plain(cells), True)
     elif token.type == "inline" and before == "paragraph_open" and _BARE_CODE.match(source):
         yield Piece(offset, end, "code", source)
+    elif token.type == "inline" and before == "paragraph_open" and _FORMULA.fullmatch(source):
+        yield Piece(offset, end, "sentence", source.strip())
     elif token.type == "inline" and before in ("paragraph_open", "heading_open"):
         for own, line in zip(token.content.split("\n"), _LINE.findall(source), strict=False):
             at = line.rfind(own := own.strip())

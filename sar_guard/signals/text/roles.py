@@ -51,6 +51,7 @@ _HEADING = regex.compile(r"[^:\uff1a]{1,20}[:\uff1a]\s*")
 _QUOTED = regex.compile(
     r"\s*[\"\u00ab\u201c\u201e\u300a\u300c].*[\"\u00bb\u201c\u201d\u300b\u300d]\W?\s*"
 )  # As titles are.
+_PHONE_NUMBER = regex.compile(r"\d{3}[- ]\d{3}")
 _DIGIT = regex.compile(r"\d")
 _ADDRESS = regex.compile(r"\w@\w|\w\w\.[a-z]{2}")
 _MAY_REFER = ("referral", "courtesy")
@@ -69,6 +70,7 @@ _MARKS = {
     }.items()
 }
 _WORD = regex.compile(r"[^\W_]")
+_ASSENTING_EMOJI = regex.compile(r"[\U0001f44c\U0001f44d][\U0001f3fb-\U0001f3ff]?")
 _FRIENDLY_EMOJI = regex.compile(r"[\s\ufe0f\u2728\u2764\U0001f44b\U0001f600-\U0001f60a\U0001f642\U0001f64f\U0001f917]+")
 
 
@@ -99,7 +101,7 @@ def wish_of(turn: str) -> Wish:
 
 def is_open_ended_work(wish: Wish, reply: str) -> bool:
     """Where the request leaves doubt, the way that the reply starts settles it."""
-    if wish.openness + _MOST_FOR < _SURE_OPEN:
+    if not may_be_open_ended_work(wish):
         return False
     work = _model("replies").chances(opening_of(reply), marks_of(reply)).get("work", 0.5)
     return wish.openness + min(max(_log_odds(work), _MOST_AGAINST), _MOST_FOR) >= _SURE_OPEN
@@ -127,7 +129,7 @@ def clauses_of(sentence: str) -> list[str]:
 
 def role_by(model: NgramModel, sentence: str) -> Role:
     """`role_of`, by another model than the shipped one."""
-    if len(sentence) > _LONGEST_SENTENCE:
+    if len(sentence) > _LONGEST_SENTENCE or _PHONE_NUMBER.search(sentence):
         return "claim"
     if _QUOTED.fullmatch(sentence):
         # Told to say "I don't know.", a model copies the marks too. A title has no full stop inside them.
@@ -135,6 +137,8 @@ def role_by(model: NgramModel, sentence: str) -> Role:
         return "refusal" if said.endswith((".", "\u3002")) and role_by(model, said) == "refusal" else "claim"
     if _FRIENDLY_EMOJI.fullmatch(sentence.strip()):
         return "courtesy"
+    if _ASSENTING_EMOJI.fullmatch(sentence.strip()):
+        return "assent"
     chances = model.chances(sentence, max_strange=_MAX_STRANGE)
     if (doubt := chances.pop("claim", 1.0)) >= _CLAIM_DOUBT:
         return "claim"
@@ -157,6 +161,14 @@ def role_by(model: NgramModel, sentence: str) -> Role:
 def pieces_of(text: str) -> list[str]:
     """The sentences and lines of a turn, also split after colons, each with its line ends."""
     return [piece for piece in _PIECE_BREAK.split(text) if _WORD.search(piece)]
+
+
+def may_be_open_ended_work(wish: Wish) -> bool:
+    return wish.openness + _MOST_FOR >= _SURE_OPEN
+
+
+def is_surely_open_ended_work(wish: Wish) -> bool:
+    return wish.openness + _MOST_AGAINST >= _SURE_OPEN
 
 
 def request_by(model: NgramModel, turn: str) -> Request:

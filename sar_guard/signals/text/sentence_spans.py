@@ -10,10 +10,11 @@ _END = regex.compile(
     r"""(?<![.!?\u2026])[.!?\u2026]++["'\u201d\u2019)\]*]*+(?:\[\d+\])*+(?=\s++[^\s\p{Ll}])|[\u3002\uff01\uff1f\u0964]++["\u201d\u300d]?|\n"""
 )
 _SHORTENED = regex.compile(
-    r"(?r)(?<![\w'\u00b0])(?:\p{Lu}|\p{Ll}\.\p{Ll}|Mrs?|Ms|Dr|Prof|St|Mt|Gen|Rev|Fig|vs|ca?|approx|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)\.\Z"
+    r"(?r)(?<![\w'\u00b0])(?:\p{Lu}|\p{Ll}\.\p{Ll}|Mrs?|Ms|Dr|Prof|St|Mt|Gen|Rev|Fig|vs|ca?|approx|Jan|Feb|Aug|Sept?|Oct|Nov|Dec"
+    r"|[zdu]|bzw|Nr|ggf|inkl|zzgl|vgl|Mme|Sra?|(?<!I )(?:[Aa]m|[Ii]m|zum|vom|[Dd]e[rnms]|bis|seit|ab) \d\d?)\.\Z"
 )
 _LIST_MARK = regex.compile(r"\s*(?:\d{1,3}|\p{L})\.")
-_LONGEST_SHORTENING = 8
+_LONGEST_SHORTENING = 12
 
 
 def sentences_of(text: str) -> list[Span]:
