@@ -17,6 +17,7 @@ from sar_guard.signals.text.markdown import Piece, pieces_of
 from sar_guard.signals.text.terms import NOT, terms_of
 from sar_guard.signals.text.working import numbers_in
 
+_JOINS = re.compile(r"\d[^\d.(]{0,30}(?: (?:and|und|et|y) |\u548c|, ?\w ?=)[^\d.(]{0,20}\d")
 _WORKS = re.compile(r"\d ?[-+*/x\xd7\xf7] ?[$(]?\d")
 
 
@@ -61,7 +62,7 @@ def _differ(own: Piece | None, theirs: Piece | None, question: str) -> bool:
         return False
     given = set(numbers_in(question))
     first, second = (set(numbers_in(each.plain)) - given for each in (own, theirs))
-    if len(first) == len(second) > 1:
+    if len(first) == len(second) > 1 and _JOINS.search(own.plain) and _JOINS.search(theirs.plain):
         return first != second
     are_negated = {any(term.key == NOT for term in terms_of(each.plain)) for each in (own, theirs)}
     return len(are_negated) > 1 and not first

@@ -29,6 +29,7 @@ _LONGEST_PROBLEM = 700
 
 _ASKS = re.compile(r"[?\uff1f]")
 _INNER_NAME = re.compile(r"(?<=\w )[A-Z][A-Za-z]{2,}")
+_STEP_NUMBER = re.compile(r"\b(?:step|line)s? \d+|\d+ (?:steps|lines|decimal)", re.IGNORECASE)
 _BOXED = re.compile(r"\\(?:boxed|fbox) ?\{")
 _TAGGED = re.compile(r"<(?:final_)?answer>|<\|begin_of_box\|>")
 _ANSWER = (
@@ -125,8 +126,11 @@ def said_beyond(text: str, later: Sequence[Piece], question: str) -> list[Piece]
     """Of the claims behind the result, those that say more: a conclusion in words, or a new name or number."""
     found = []
     for piece in takewhile(lambda piece: not _CHECK.match(piece.plain), later):
+        if _PLEASANTRY.search(piece.plain):
+            continue
         before = question + text[: piece.start]
-        has_new_number = "=" not in piece.plain and not set(numbers_in(piece.plain)) <= set(numbers_in(before))
+        new_numbers = set(numbers_in(_STEP_NUMBER.sub("", piece.plain))) - set(numbers_in(before))
+        has_new_number = new_numbers and "=" not in piece.plain
         has_new_name = any(name not in before for name in _INNER_NAME.findall(piece.plain))
         if has_new_number or has_new_name or (concludes(piece.plain) and not numbers_in(piece.plain)):
             found.append(piece)
