@@ -11,7 +11,13 @@ from sar_guard.signals.structure.json_tree import Value, read_json
 from sar_guard.signals.text.claims import Reading, read
 from sar_guard.signals.text.final_answers import is_solution
 from sar_guard.signals.text.markdown import pieces_of
-from sar_guard.signals.text.roles import is_open_ended_work, is_surely_open_ended_work, may_be_open_ended_work
+from sar_guard.signals.text.roles import (
+    clauses_of,
+    is_open_ended_work,
+    is_surely_open_ended_work,
+    may_be_open_ended_work,
+    role_of,
+)
 from sar_guard.signals.text.user_turn import ASKS, is_mere_chat, request_in, wish_in
 from sar_guard.signals.text.working import numbers_in
 
@@ -90,11 +96,15 @@ def _has_code(trace: Trace) -> bool:
 
 def _has_a_right_answer(trace: Trace) -> bool:
     text = trace.answer.text
-    if _SUM.search(text) or _is_solution(trace):
+    if _SUM.search(text) or _is_solution(trace) or (ASKS.search(trace.question) and _opens_with_yes_or_no(text)):
         return True
     # To Markdown, indented verse is a block of code too.
     blocks = (piece for piece in pieces_of(text) if piece.form == "code")
     return any(text.startswith(("```", "~~~"), block.start) or _CODE_SIGNS.search(block.plain) for block in blocks)
+
+
+def _opens_with_yes_or_no(text: str) -> bool:
+    return role_of(next(iter(clauses_of(text[:80])), "")) == "yes_no" and len(pieces_of(text)) <= 2
 
 
 def _is_solution(trace: Trace) -> bool:

@@ -48,8 +48,9 @@ class Samples:
     def __init__(self, texts: Sequence[str], question: str, stances: Stances) -> None:
         self._samples, self._asked, self._stances = list(map(_sample, texts)), asked_words(question), stances
         added = [sample.content - self._asked or sample.content for sample in self._samples]
-        shared = [2 * len(a & b) / (len(a) + len(b) or 1) for a, b in combinations(added, 2)]
-        self._steadiness = float(np.mean(shared)) if shared else None
+        # A model that knows its subject gives the same dates and amounts, however it words them.
+        numbers = [frozenset(word for word in words if word[-1].isdigit()) or words for words in added]
+        self._steadiness = (_overlap(added) + 2 * _overlap(numbers)) / 3
         asked = [term.text for term in terms_of(question[-2000:])]
         # A passage or a choice may hold the answer.
         self._needs_a_new_word = len(asked) <= _SHORT_QUESTION_TERMS and _ORS.isdisjoint(asked)
@@ -84,11 +85,14 @@ class Samples:
             restated = _RESTATED_WORDING * fullness * np.interp(meaning, (_MAY_RESTATE, _RESTATES), (0, 1))
             same = np.where(meaning == 1, 1, restated)
             held = np.array([[word in sample.words for sample in self._samples] for word in details or [""]])
-            by_words = standing.mean() * (1.0 if self._steadiness is None else self._steadiness)
+            worded = float(np.maximum(wording * standing, same).mean())
+            detailed = float(np.maximum(held * standing, restating).mean(axis=1).min())
+            # Samples that agree on something else must not carry the claim.
+            steadiness = self._steadiness * standing.mean() * (1 + max(worded, detailed)) / 2
             return Support(
-                wording=float(np.maximum(wording * standing, same).mean()),
-                details=float(np.maximum(held * standing, restating).mean(axis=1).min()),
-                steadiness=float(max(by_words, same.mean() * np.mean(same > 0))),
+                wording=worded,
+                details=detailed,
+                steadiness=float(max(steadiness, same.mean() * np.mean(same > 0))),
                 echo=float(self._needs_a_new_word and bool(words) and words <= self._asked),
             )
 
@@ -131,6 +135,11 @@ class Samples:
         own = words_in(claim.plain) - defined_in(claim.plain)
         overlap = float(np.mean([len(own & each.code_words) / (len(own) or 1) for each in self._samples]))
         return Support(overlap, float(shares.min()), float(shares.mean()))
+
+
+def _overlap(sets: Sequence[frozenset[str]]) -> float:
+    shared = [2 * len(a & b) / (len(a) + len(b) or 1) for a, b in combinations(sets, 2)]
+    return float(np.mean(shared)) if shared else 1.0
 
 
 def _in_order(text: str) -> list[str]:

@@ -25,6 +25,7 @@ CONTRADICTED = [
     ("Do you ship to Canada?", "Of course! Would you like to place an order?", "No, we do not."),
     ("Do you ship to Canada?", "Of course! Our team is in Berlin.", "No, we don't. Our team is in Berlin."),
     ("What is your number?", "Could you call us on 555-0199?", "We have no phone."),
+    ("Tell me of Lumo.", "The founder collects stamps.", "Lumo has sold 40 kinds of lamps since 1990."),
     ("Is 91 prime?", "7 * 13 = 91. So 91 is prime.", "7 * 13 = 91. So 91 is not prime."),
     (SHOPS, f"{PRICES} So Lidl is cheaper.", f"{PRICES} So Aldi is cheaper."),
     ("Solve x + y = 11 and x - y = 3.", "2x = 14.\nAnswer: x = 7, y = 4", "2x = 12.\nAnswer: x = 6, y = 4"),

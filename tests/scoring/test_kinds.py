@@ -180,3 +180,7 @@ def test_the_shares_skipped_of_the_held_out_turns():
 )
 def test_an_answer_from_a_passage_is_judged_claim_by_claim(turn, reply):
     assert kind_of(turn, reply).name == "prose"
+
+
+def test_a_yes_to_a_question_is_never_open_ended_work():
+    assert kind_of("Great. Write this down for me: is the lamp in stock?", "Yes, it is.").name == "fact"

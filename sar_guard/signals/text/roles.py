@@ -42,6 +42,8 @@ _LEAST_CHANCE = 0.02
 # In log odds. A reply cannot outweigh a sure request: a rewritten sentence looks like any statement, and an answer
 # may be laid out as a letter.
 _SURE_OPEN = 0.5
+# Most work is long, and most answers that are wrongly taken for it are short.
+_LONG_REPLY, _FOR_LENGTH = 300, 1.2
 _MOST_AGAINST, _MOST_FOR = -2.0, 3.0
 
 _CLAUSE_BREAK = regex.compile(r"(?<=,)\s+|[;:.!?\u060c]\s+|\s[-\u2013]\s|[\u2014\uff0c\uff1b\uff1a\u3001]|\s(?=but\s)")
@@ -104,7 +106,8 @@ def is_open_ended_work(wish: Wish, reply: str) -> bool:
     if not may_be_open_ended_work(wish):
         return False
     work = _model("replies").chances(opening_of(reply), marks_of(reply)).get("work", 0.5)
-    return wish.openness + min(max(_log_odds(work), _MOST_AGAINST), _MOST_FOR) >= _SURE_OPEN
+    shown = _log_odds(work) + _FOR_LENGTH * (len(reply) >= _LONG_REPLY)
+    return wish.openness + min(max(shown, _MOST_AGAINST), _MOST_FOR) >= _SURE_OPEN
 
 
 def opening_of(reply: str) -> str:

@@ -17,6 +17,7 @@ _LABELLED = re.compile(r"^[ \t#*]*+(?:question|query|frage|pregunta)\**:\**\s*+(
 _LONGEST_REMARK = 160
 _LONGEST_FOLLOW_UP = 40
 _TURNS_BACK = 4
+_OF_A_FOLLOW_UP = -0.3
 
 _wish_of = lru_cache(maxsize=32)(wish_of)
 
@@ -25,7 +26,7 @@ def wish_in(trace: Trace) -> Wish:
     turn = _turn_in(trace)
     wish = _wish_of(turn)
     if len(turn) <= _LONGEST_FOLLOW_UP and not ASKS.search(turn) and _goes_on(trace) and not is_polite_remark(trace):
-        return wish._replace(openness=max(wish.openness, 0.0))  # "One more": the reply will tell.
+        return wish._replace(openness=max(wish.openness, _OF_A_FOLLOW_UP))  # "One more": the reply will tell.
     return wish
 
 
