@@ -31,7 +31,7 @@ prompt = ChatPromptTemplate(
         ("user", "Extract the person: {input}"),
     ]
 )
-guard = SARGuard(threshold=0.5, max_sample_tokens=40, timeout=300)
+guard = SARGuard(threshold=0.7, max_sample_tokens=40, timeout=300)
 extract = guard.wrap(prompt | llm.with_structured_output(Person), include_verdict=True)
 
 review_queue = []

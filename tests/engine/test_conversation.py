@@ -124,7 +124,10 @@ def test_a_refusal_is_sent_on_unless_that_is_off_or_an_estimator_is_named(reply)
 
 def test_a_refusal_of_ones_own_is_not_skipped_as_small_talk():
     llm = sure("Have a nice day!")
-    assert [verdict_of(llm, refusals=each).status for each in (["nice day"], ["no idea"])] == ["uncertain", "skipped"]
+    assert [verdict_of(llm, "Bye!", refusals=each).status for each in (["nice day"], ["no idea"])] == [
+        "uncertain",
+        "skipped",
+    ]
 
 
 def test_samples_that_do_not_know_support_nothing():
