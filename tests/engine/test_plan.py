@@ -118,9 +118,10 @@ def test_naming_the_default_too_does_not_count_served_calls_against_another_esti
     assert calibrate(rows, coverage=0.4, estimator=["pe", "sar_auto"], similarity="for-plans").measured["labels"] == 40
 
 
-def test_json_is_no_prose_even_without_a_schema():
+def test_json_is_a_refusal_only_where_it_wraps_one():
     guard = make_guard(threshold=0.5, refusals=["I don't know"])
-    assert guard.score(trace(*['{"a": "I don\'t know"}'] * 5)).status == "confident"
+    assert guard.score(trace(*['{"song": "I don\'t know", "year": 1980}'] * 5)).status == "confident"
+    assert guard.score(trace(*['{"a": "I don\'t know"}'] * 5)).status == "uncertain"
 
 
 def test_eval_reports_each_estimators_own_score_of_a_structure(tmp_path):

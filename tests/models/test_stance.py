@@ -10,7 +10,7 @@ from sar_guard.models.cpu_kernels import _rounded_up
 from sar_guard.models.loading import DEFAULT_SIMILARITY, DEFAULT_STANCE, file_of, revision_of
 
 PAIRS = [
-    ("The museum opens at nine.", "The museum opens in the morning."),
+    ("The museum opens at 9 a.m. every day.", "The museum opens in the morning."),
     ("Die Hauptstadt ist nicht Sydney.", "Die Hauptstadt ist Sydney."),
     ("\u9996\u90fd\u662f\u5317\u4eac\u3002", "\u9996\u90fd\u662f\u4e0a\u6d77\u3002"),
     ("She was born in Leeds, " + "and moved many times, " * 30 + "and died in York.", "She wrote three novels."),

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -117,7 +118,8 @@ def words(upstream, tmp_path):
 def test_the_same_command_goes_on_after_ctrl_c_and_then_tidies_up(words, upstream, folder, caplog):
     upstream.holds = lambda body: len(upstream.bodies) > 3
     command = [sys.executable, "-m", "sar_guard", "compare", *words]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # The children of a background job ignore Ctrl-C.
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         try:
             until(lambda: upstream.held)
             os.kill(process.pid, signal.SIGINT)
