@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
+from sar_guard.backends.client import SecondModel
 from sar_guard.backends.endpoints import Endpoints
 from sar_guard.core import extras
 from sar_guard.core.errors import logger
@@ -52,7 +53,7 @@ _DEFAULTS: dict[str, Any] = {
     "temperature": 0.5,
     "similarity": DEFAULT_SIMILARITY,
     "entailment": DEFAULT_ENTAILMENT,
-    "adaptive": False,
+    "adaptive": "auto",
 }
 _TIMEOUT = 60
 _FROM_THE_FIRST_RELEASE = (
@@ -95,7 +96,8 @@ class SARGuard:
         device: Where the similarity and entailment models run: auto, cpu, mps, cuda or cuda:N.
         precision: Their precision: auto, which is float32 on every device; or float16, bfloat16 or int8.
         explain: Put the answer's tokens and the distinct samples in the verdict.
-        adaptive: Draw no samples, or two, when those show the answer to be far from every threshold.
+        adaptive: Gather no more evidence once the answer is far from every threshold. By default `sar_auto` does so,
+            and no other estimator.
         profile: What `calibrate` made, or its file. It sets the threshold and all that the score depends on.
         shadow: Change and delay no answer, and judge this share of the calls in the background.
         sinks: Functions that are each given every verdict, or sinks such as `JsonLinesSink`.
@@ -109,6 +111,7 @@ class SARGuard:
         when: A function of the `Trace`, before any sample is drawn. True judges the reply, False skips it, and None
             leaves it to the guard.
         answer: A function from a reply's text to the part that is to be judged. The samples go through it too.
+        second_opinion: Another chat model. When the verdict is in doubt, it is asked for its answer, and about ours.
 
     Raises:
         ValueError, TypeError: A setting is wrong, or two contradict each other.
@@ -146,6 +149,7 @@ class SARGuard:
         stream_sentences: bool = False,
         when: Callable[[Trace], bool | None] | None = None,
         answer: Callable[[str], str | None] | None = None,
+        second_opinion: "Runnable[Any, Any] | None" = None,
     ) -> None:
         given: dict[str, Any] = {"estimator": estimator, "samples": samples, "temperature": temperature}
         given |= {"max_sample_tokens": max_sample_tokens, "adaptive": adaptive}
@@ -181,8 +185,12 @@ class SARGuard:
             profile=profile,
             **{name: chosen[name] for name in ("samples", "temperature", "max_sample_tokens", "adaptive")},
         )
+        second = None if second_opinion is None else _second_model(second_opinion, settings)
         if profile:
             profile_settings.check_functions(profile, settings.functions)
+            settings = replace(settings, **profile_settings.evidence_of(profile, second))
+        elif shadow is not None and settings.is_auto:  # Nobody waits, and `calibrate` needs all the evidence.
+            settings = replace(settings, stops_for=(), keeps_stages=True)
         check_count("max_in_flight", max_in_flight, 1, 10_000)
         placement = (checked_device(device), checked_precision(precision, PAIR_PRECISIONS))
         reporter = Reporter(Sinks(sinks), profile, in_shadow=shadow is not None)
@@ -203,6 +211,7 @@ class SARGuard:
             question=None if question is None else _of_messages_and_input("question", question),
             documents=None if documents is None else _of_messages_and_input("documents", documents),
             shadow=None if shadow is None else Shadow(shadow),
+            second=second,
         )
         check_actions(self._engine.text_plan)
         if profile and not holds_for_structures(profile, settings.estimators[0]):
@@ -294,6 +303,16 @@ class SARGuard:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _second_model(model: object, settings: Settings) -> SecondModel:
+    from sar_guard.adapters.langchain.second_model import second_model
+
+    if not settings.is_auto:
+        raise ValueError(f"second_opinion needs the default estimator, {AUTO}")
+    if settings.stream_sentences:
+        raise ValueError("second_opinion is about a whole answer, so it cannot be used with stream_sentences")
+    return second_model(model)
 
 
 def _stance_model(

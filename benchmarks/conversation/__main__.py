@@ -124,7 +124,7 @@ def skipping(engine, folder, half):
 
 def timings(folder, half):
     """With no cache. The first rows are used, whatever they hold."""
-    guard = SARGuard(threshold=0.5)
+    guard = SARGuard(threshold=0.5, adaptive=False)
     guard.warm_up()
     chat = [row for row in read(SUPPORT_REPLIES) if not row["claims"]]
     long = [
@@ -159,7 +159,7 @@ def main():
     folder, half = given.folder, given.half
     print_table(["Scoring", "Rows", "Median, ms", "Mean, ms", "Longest, ms"], timings(folder, half))
 
-    engine = cached_engine(threshold=0.5)
+    engine = cached_engine(threshold=0.5, adaptive=False)
     found = list(rankings(engine, folder, half, given.tool_calls))
     print_table(
         ["Set", "AUROC", "Baseline", "Gain"], [(name, *paired_auroc(sets, baseline)) for name, baseline, sets in found]

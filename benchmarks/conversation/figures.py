@@ -2,7 +2,8 @@
 
 import numpy as np
 from scipy.stats import binomtest
-from sklearn.metrics import roc_auc_score
+
+from sar_guard.offline.evaluation.metrics import auroc
 
 _RESAMPLES = 1000
 
@@ -14,9 +15,7 @@ def paired_auroc(sets, baseline):
 
     def both(chosen):
         tables = [np.concatenate(groups) for groups in chosen]
-        return np.mean(
-            [[roc_auc_score(table[:, 0], table[:, column]) for column in (1, 2)] for table in tables], axis=0
-        )
+        return np.mean([[auroc(table[:, column], table[:, 0] == 1) for column in (1, 2)] for table in tables], axis=0)
 
     ours, theirs = both(sets)
     drawn = np.array(

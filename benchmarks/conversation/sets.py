@@ -1,6 +1,7 @@
 """The labelled sets, each in two halves: the even rows for design and fitting, and the odd ones for the report."""
 
 import json
+from importlib.resources import files
 from pathlib import Path
 
 from benchmarks.conversation.rewording import reworded
@@ -35,6 +36,11 @@ def rows_of(folder, name, half):
 def cached_engine(**settings):
     """Its models' scores are kept on disk, so a run that is stopped goes on where it was."""
     return with_cached_models(engine_of(SARGuard(**settings)), PairStore(user_cache()), Meter())
+
+
+def write_weights(weights):
+    print(text := weights.model_dump_json(indent=2))
+    Path(str(files("sar_guard.scoring") / "blend.json")).write_text(text + "\n")
 
 
 def judged(engine, row):

@@ -70,8 +70,7 @@ def sample_settings(body: Json, response_format: Json | None, batch: Batch, *, s
     if batch.max_tokens:
         extra["max_tokens" if server.token_limit in batch.left_out else server.token_limit] = batch.max_tokens
     if batch.logprobs and "logprobs" not in batch.left_out:
-        # One alternative a token shows up invented values. Left out, llama.cpp sends 20.
-        standard["logprobs"], extra["top_logprobs"] = True, 1
+        standard["logprobs"], extra["top_logprobs"] = True, batch.alternatives
     if response_format is not None:
         # In its usual place OpenAI's client parses each choice, and one that is cut off loses them all.
         extra["response_format"] = response_format
@@ -82,6 +81,13 @@ def text_of(content: object) -> str:
     if isinstance(content, list):
         return "".join(text_of(part.get("text") if isinstance(part, Mapping) else part) for part in content)
     return content if isinstance(content, str) else ""
+
+
+def content_with(content: Any, remark: str) -> Any:
+    """A message's content, with more text at its end."""
+    if isinstance(content, list):
+        return [*content, {"type": "text", "text": remark}]
+    return f"{content or ''}\n{remark}"
 
 
 def read_choice(completion: Json, choice: Json) -> Reply:

@@ -1,7 +1,7 @@
 """One call to a model, as an adapter presents it: what it asked, and how it is sent again for samples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
@@ -30,6 +30,8 @@ class Batch:
     caller: Caller
     left_out: frozenset[str] = frozenset()
     """Settings that the server has refused."""
+    alternatives: int = 1
+    """For each token. One shows up invented values; and left out, llama.cpp sends 20."""
 
 
 class Replies(NamedTuple):
@@ -48,6 +50,14 @@ class Client(ABC):
     @abstractmethod
     def ask(self, batch: Batch) -> Steps[Replies]:
         """Send the call again. Fewer choices than `batch.count` will do: the rest is asked for next."""
+
+    def with_remark(self, remark: str) -> "Client | None":
+        """The call with more words from the user at its end, so that a server's cache has all before them."""
+        return None
+
+    def forced_to_say(self, text: str) -> "Client | None":
+        """The call with its reply given, where the model is in this process."""
+        return None
 
     # What the call asked.
 
@@ -147,6 +157,12 @@ class Client(ABC):
     def read_fault(self, error: Exception, texts: Iterable[str] = ()) -> Fault:
         parses_output = bool(self.tools()) or self.forces_tokens()
         return read_fault(error, self.secrets(), texts, remote=self.url() is not None, parses_output=parses_output)
+
+
+class SecondModel(NamedTuple):
+    name: str | None
+    same_call: Callable[[Client], Client]
+    """The first model's conversation, as a call to this one."""
 
 
 def without(settings: Mapping[str, Any], *names: str) -> dict[str, Any]:

@@ -2,9 +2,12 @@
 
 from typing import Any, NamedTuple
 
+from sar_guard.backends.client import Client
 from sar_guard.backends.faults import Fault
 from sar_guard.backends.servers.base import Server
 from sar_guard.backends.step_down import Lesson
+from sar_guard.core.evidence import HIDDEN_STATE, TOKEN_ALTERNATIVES
+from sar_guard.core.limits import ALTERNATIVES
 
 _TIMES_TO_LEARN = 5  # Many, since the calls that follow lose evidence by it.
 
@@ -12,23 +15,33 @@ _TIMES_TO_LEARN = 5  # Many, since the calls that follow lose evidence by it.
 class Additions(NamedTuple):
     logprobs: bool
     checks: bool
-    """An alternative for each token and a count of them all, which show up invented and lost values."""
+    """A count of all tokens, which shows up lost values."""
     for_the_server: dict[str, Any]
+    alternatives: int = 0
+    """For each token. One shows up invented values."""
+    hidden_state: bool = False
 
 
-def fullest(server: Server | None) -> Additions:
-    return Additions(True, True, {**server.for_answers, **server.keeps_streamed_pieces} if server else {})
+_LOGPROBS_ALONE, _NOTHING = Additions(True, False, {}), Additions(False, False, {})
 
 
-LOGPROBS_ALONE, NOTHING = Additions(True, False, {}), Additions(False, False, {})
+def tries_for(client: Client, server: Server | None, wanted: frozenset[str]) -> list[Additions]:
+    """The most first. `wanted` names evidence. The last try is the request as the app made it."""
+    extra = {**server.for_answers, **server.keeps_streamed_pieces} if server else {}
+    checked = Additions(True, True, extra, alternatives=1)
+    is_wanted = "logprobs" in wanted and not client.setting("logprobs")
+    tries = [checked, _LOGPROBS_ALONE, _NOTHING] if is_wanted else [_NOTHING]
+    if TOKEN_ALTERNATIVES in wanted and client.url() and not client.setting("top_logprobs"):
+        tries.insert(0, tries[0]._replace(alternatives=ALTERNATIVES))
+    return [each._replace(hidden_state=HIDDEN_STATE in wanted) for each in tries]
 
 
 class DraftSettings:
-    """For one call. Its last try is always the request as the app made it."""
+    """For one call."""
 
-    def __init__(self, server: Server | None, lesson: Lesson[int], *, needs_logprobs: bool) -> None:
-        self._tries = [fullest(server), LOGPROBS_ALONE, NOTHING] if needs_logprobs else [NOTHING]
-        known = lesson.recall() if needs_logprobs else 0
+    def __init__(self, tries: list[Additions], lesson: Lesson[int]) -> None:
+        self._tries = tries
+        known = lesson.recall() if len(tries) > 1 else 0
         self._at, self._to_learn = known or 0, lesson if known is None else None
 
     @property

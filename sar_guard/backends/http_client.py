@@ -38,6 +38,14 @@ class HttpClient(JsonClient):
             for turn in self.body["messages"]
         ]
 
+    def with_remark(self, remark: str) -> "HttpClient":
+        *before, last = self.body["messages"]
+        if last["role"] == "user":
+            added = [last | {"content": chat_completions.content_with(last.get("content"), remark)}]
+        else:
+            added = [last, {"role": "user", "content": remark}]
+        return replace(self, body=self.body | {"messages": [*before, *added]})
+
     def model_name(self) -> str | None:
         return self.body.get("model")
 

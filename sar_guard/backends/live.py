@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field, replace
 
+from sar_guard.backends.checking import Checker
 from sar_guard.backends.client import Client
 from sar_guard.backends.endpoints import Endpoints
 from sar_guard.backends.faults import Fault, SamplingError, remove_secrets
@@ -15,14 +16,17 @@ from sar_guard.backends.server_detection import caller_of, detect, endpoint_of
 from sar_guard.backends.servers.base import Server
 from sar_guard.core.backend import Receipt, Request
 from sar_guard.core.errors import ScoringError
+from sar_guard.core.evidence import SECOND_OPINION, SELF_CHECK
 from sar_guard.core.limits import MIN_SAMPLES
-from sar_guard.core.reasoning import has_unmarked_thoughts
-from sar_guard.core.records import Generation
+from sar_guard.core.reasoning import has_unmarked_thoughts, without_thoughts
+from sar_guard.core.records import Generation, Inquiry
 from sar_guard.core.waiting import Deadline, Job, OutOfTimeError, Steps
 
 _UNMARKED_THOUGHTS = (
     "the text before a lone closing mark, such as </think>, was taken for reasoning, and was not judged"
 )
+_OF_A_SECOND_MODEL = Request(count=1, temperature=0.0, max_tokens=None, logprobs=False, default_tokens=1024)
+_SHARE_FOR_A_CHECK = 0.4  # Of the time that is left. The samples come after it.
 
 
 @dataclass
@@ -48,7 +52,10 @@ class _Draw:
 
 
 class LiveBackend:
-    def __init__(self, client: Client, endpoints: Endpoints, deadline: Deadline) -> None:
+    def __init__(self, client: Client, endpoints: Endpoints, deadline: Deadline, second: Client | None = None) -> None:
+        """`second` is the same call, to the model that gives a second opinion."""
+        self._endpoints, self._second = endpoints, second
+        self._has_alternatives = False
         self.endpoint, self.deadline, self.receipt = endpoint_of(client, endpoints), deadline, Receipt()
         self.caller = caller_of(client, endpoints)
         self.keeps_streamed_pieces = False
@@ -115,7 +122,49 @@ class LiveBackend:
         server = yield from self._detect()
         is_lossy = draft.was_streamed and bool(server.keeps_streamed_pieces) and not self.keeps_streamed_pieces
         raw = RawValues(self._client, self.endpoint, self.caller, self.deadline, self.receipt)
-        return (yield from raw.of_answer(draft, server, may_lack_pieces=is_lossy, insists=insists))
+        answer = yield from raw.of_answer(draft, server, may_lack_pieces=is_lossy, insists=insists)
+        self._has_alternatives = answer.token_alternatives is not None
+        return answer
+
+    def read_again(self, text: str) -> Steps[Generation | None]:
+        """A stored answer, as the model finds it now. None where the server cannot score a given text."""
+        raw = RawValues(self._client, self.endpoint, self.caller, self.deadline, self.receipt)
+        return (yield from raw.of_given_text(text, (yield from self._detect())))
+
+    def offers(self, name: str) -> bool:
+        """A check reads a token's alternatives, so it is for a server that has shown that it sends them."""
+        return {SELF_CHECK: self._has_alternatives, SECOND_OPINION: self._second is not None}[name]
+
+    def inquire(self, name: str, claim: str | None) -> Steps[Inquiry]:
+        start, is_own = time.perf_counter(), name == SELF_CHECK
+        assert is_own or self._second
+        # With a deadline of its own, running out of time does not end the rest of the call.
+        deadline = Deadline(self.deadline.remaining() * (_SHARE_FOR_A_CHECK if is_own else 1), "it").start()
+        asked = LiveBackend(self._second if self._second and not is_own else self._client, self._endpoints, deadline)
+        asked._hidden_texts = self._hidden_texts
+        try:
+            return (yield from asked._inquiry(claim, answers_too=not is_own))
+        finally:
+            asked.close()
+            self.receipt.costs += asked.receipt.costs
+            self.receipt.seconds = (self.receipt.seconds or 0) + time.perf_counter() - start
+
+    def _inquiry(self, claim: str | None, *, answers_too: bool) -> Steps[Inquiry]:
+        server = yield from self._detect()
+        answer = odds = None
+        if answers_too:
+            said = yield from self.generate(_OF_A_SECOND_MODEL)
+            answer = next((without_thoughts(each.text).strip() for each in said if not each.calls), None) or None
+        if claim is not None:
+            checker = Checker(self._client, server, self.endpoint, self.caller, self.deadline, self.receipt)
+            try:
+                odds = yield from checker.odds(claim)
+            except ScoringError:
+                if not answer:  # A hosted model may refuse to give log-probabilities, and its answer still counts.
+                    raise
+        right, wrong = odds or (None, None)
+        model, usage = self._client.model_name(), self.receipt.usage
+        return Inquiry(model=model, claim=claim, right=right, wrong=wrong, answer=answer, usage=usage)
 
     def generate(self, request: Request) -> Steps[list[Generation]]:
         start = time.perf_counter()

@@ -10,10 +10,11 @@ from sar_guard.backends.client import Batch, Client
 from sar_guard.backends.endpoints import Caller, Endpoint
 from sar_guard.backends.json_client import JsonClient
 from sar_guard.backends.reading import LOST_PIECES, NO_ENTRIES, as_written, read_generation
-from sar_guard.backends.reply import Reply
+from sar_guard.backends.reply import Reply, entries_in
 from sar_guard.backends.server_detection import scales
 from sar_guard.backends.servers.base import Server
 from sar_guard.core.backend import Receipt
+from sar_guard.core.limits import ALTERNATIVES, MAX_TEXT_TOKENS
 from sar_guard.core.records import Generation, Usage
 from sar_guard.core.waiting import Deadline, Steps, together
 
@@ -67,6 +68,15 @@ class RawValues:
         if not found and self._client.url() and not is_masked and (insists or reply.entries):
             found = yield from self._asked_again(reply, answer, server)
         return found or self._with_cure(answer, server)
+
+    def of_given_text(self, text: str, server: Server) -> Steps[Generation | None]:
+        read = partial(self._read, name="answer", server=server)
+        if forced := self._client.forced_to_say(text):
+            batch = self._greedy(server, MAX_TEXT_TOKENS, ALTERNATIVES)
+            return read((yield from self._send(lambda: forced.ask(batch))).choices[0])
+        if not server.rescores or not isinstance(self._client, JsonClient):
+            return None
+        return read((yield from self._scored(self._client, Reply(text), text, server, ALTERNATIVES)))
 
     def of_sample(self, reply: Reply, name: str, batch: Batch, *, reads_tool_calls: bool) -> Steps[Generation]:
         server = batch.server
@@ -143,19 +153,23 @@ class RawValues:
             [written] if reply.tool_calls else [written if text in written else reply.text, reply.text]
         ):
             with suppress(Exception):  # The first reason then stands.
-                request = yield from client.request_for(self._greedy(server, None))
-                entries = yield from server.rescore(request, whole, reply.entries, partial(self._post, client))
-                if reply.tool_calls:
-                    entries = _from_the_end(entries, len(whole.strip()))
-                if (found := read(replace(reply, entries=entries, output_tokens=0, is_part=True))).logprobs:
+                if (found := read((yield from self._scored(client, reply, whole, server, _listed(reply))))).logprobs:
                     return found
         return None
+
+    def _scored(self, client: JsonClient, reply: Reply, whole: str, server: Server, alternatives: int) -> Steps[Reply]:
+        request = yield from client.request_for(self._greedy(server, None, alternatives))
+        entries = yield from server.rescore(request, whole, reply.entries, partial(self._post, client))
+        if reply.tool_calls:
+            entries = _from_the_end(entries, len(whole.strip()))
+        return replace(reply, entries=entries, output_tokens=0, is_part=True)
 
     def _asked_again(self, reply: Reply, answer: Generation, server: Server) -> Steps[Generation | None]:
         """Whole, greedy and with no penalty, a server's values are raw. They count if the answer is the same."""
         longest = max(reply.output_tokens or 0, len(reply.entries) + len(answer.text.encode())) + _SPARE_TOKENS
         with suppress(Exception):  # The first reason then stands.
-            batch = self._greedy(server, reply.output_tokens if answer.was_cut_off and reply.output_tokens else longest)
+            limit = reply.output_tokens if answer.was_cut_off and reply.output_tokens else longest
+            batch = self._greedy(server, limit, _listed(reply))
             again = (yield from self._send(lambda: self._client.ask(batch))).choices[0]
             self._receipt.costs.append(Usage(input_tokens=again.input_tokens, output_tokens=again.output_tokens or 0))
             if list(again.tool_calls) == list(reply.tool_calls) and again.text.strip() == reply.text.strip():
@@ -163,8 +177,8 @@ class RawValues:
                 return found if (found := self._read(same, "answer", server)).logprobs else None
         return None
 
-    def _greedy(self, server: Server, max_tokens: int | None) -> Batch:
-        return Batch(1, 0.0, max_tokens, 0, True, self._deadline, server, self._caller)
+    def _greedy(self, server: Server, max_tokens: int | None, alternatives: int) -> Batch:
+        return Batch(1, 0.0, max_tokens, 0, True, self._deadline, server, self._caller, alternatives=alternatives)
 
     def _post(self, client: JsonClient, path: str, body: dict[str, Any]) -> Steps[Any]:
         reply = yield from self._send(lambda: client.post(path, body, self._deadline))
@@ -182,7 +196,13 @@ class RawValues:
 
 
 def _unread(generation: Generation, reason: str) -> Generation:
-    return generation.model_copy(update={"tokens": None, "logprobs": None, "unread": reason})
+    return generation.without_logprobs(unread=reason)
+
+
+def _listed(reply: Reply) -> int:
+    """How many alternatives to ask for again. The server may allow no more than it gave."""
+    has_many = any(len(entries_in(entry.get("top_logprobs"))) >= ALTERNATIVES for entry in reply.entries)
+    return ALTERNATIVES if has_many else 1
 
 
 def _without_a_lost_mark(reply: Reply, read: Callable[[Reply], Generation]) -> Generation | None:

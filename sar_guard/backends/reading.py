@@ -1,15 +1,17 @@
 """Reads a reply as a generation. It gets log-probabilities only if they cover all of its text, else the reason."""
 
 import json
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
-from sar_guard.backends.reply import RawEntry, Reply, bytes_of
+from sar_guard.backends.reply import RawEntry, Reply, alternatives_of, bytes_of
 from sar_guard.core.alignment import GARBLED, Alignment, Entry, align, spelled_from_bytes
 from sar_guard.core.errors import ScoringError, describe_invalid
-from sar_guard.core.limits import MAX_TEXT_CHARACTERS
+from sar_guard.core.limits import ALTERNATIVES, MAX_TEXT_CHARACTERS
 from sar_guard.core.reasoning import without_thoughts
 from sar_guard.core.records import POSITIVE_LOGPROB, Generation, checked_logprob, is_positive_logprob
 
@@ -20,6 +22,8 @@ INVENTED = (
 NO_ENTRIES = "logprobs: the reply has no log-probabilities"
 LOST_PIECES = "logprobs: the server lost log-probabilities inside characters that span several tokens"
 _NOT_SPELLED = "tokens: the tokens do not spell the text, so some of it has no log-probability"
+_NEARLY_ALL = 0.99
+_MOST_TRIED = 64  # Entries with the same log-probability.
 
 
 class _UnreadError(Exception):
@@ -40,12 +44,16 @@ def read_generation(
     _check_the_server(listed, name, with_alternatives=with_alternatives)
     text = _answer_text(reply, listed, reads_tool_calls=reads_tool_calls)
     fields: dict[str, Any] = {"text": text, "finish_reason": reply.finish_reason}
+    if name == "answer":
+        fields["hidden_state"] = reply.hidden_state
     if reply.tool_calls:
         fields |= {"tool_calls": list(reply.tool_calls), "content": without_thoughts(reply.text)}
     if logprobs and text.strip() and len(text) <= MAX_TEXT_CHARACTERS:  # Too long is refused before aligning.
         try:
             aligned = _aligned(text, reply, stops)
             fields |= _as_lists(aligned.entries)
+            if name == "answer":
+                fields["token_alternatives"] = _alternatives(aligned.entries, reply.entries)
             if aligned.before and name == "answer" and not reply.is_part:
                 fields["reasoning"] = _as_lists(aligned.before)
         except _UnreadError as error:
@@ -74,6 +82,39 @@ def _answer_text(reply: Reply, listed: Sequence[RawEntry], *, reads_tool_calls: 
 
 def _as_lists(entries: Sequence[Entry]) -> dict[str, list[Any]]:
     return {"tokens": [each.token for each in entries], "logprobs": [each.logprob for each in entries]}
+
+
+def _alternatives(aligned: Sequence[Entry], listed: Sequence[RawEntry]) -> list[list[tuple[str, float]]] | None:
+    """A token that was joined from several entries has none. Reasoning comes first, so the search is from the end."""
+    if not any(map(_likeliest, listed)):
+        return None
+    places = defaultdict(list)
+    for at, entry in enumerate(listed):
+        places[entry["logprob"]].append(at)
+    found, before = [], len(listed)
+    for token in reversed(aligned):
+        earlier = (
+            at
+            for at in places[token.logprob][: -_MOST_TRIED - 1 : -1]
+            if at < before and _spells(listed[at], token.token)
+        )
+        place = next(earlier, None)
+        found.append([] if place is None else _likeliest(listed[place]))
+        before = before if place is None else place
+        while places[token.logprob] and places[token.logprob][-1] >= before:
+            places[token.logprob].pop()
+    return found[::-1]
+
+
+def _spells(entry: RawEntry, token: str) -> bool:
+    return token.strip() in bytes_of(entry).decode(errors="replace") or token.strip() in entry["token"]
+
+
+def _likeliest(entry: RawEntry) -> list[tuple[str, float]]:
+    """Fewer than were asked for would make what lies beyond them look large."""
+    listed = alternatives_of(entry)[:ALTERNATIVES] if entry.get("top_logprobs") else []
+    is_nearly_all = len(listed) > 1 and sum(math.exp(logprob) for _, logprob in listed) > _NEARLY_ALL
+    return listed if len(listed) == ALTERNATIVES or is_nearly_all else []
 
 
 def _aligned(text: str, reply: Reply, stops: Sequence[str]) -> Alignment:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from sar_guard.core.records import Verdict
+from sar_guard.core.records import Verdict, checked_logprob
 
 _SPELLED_BYTES = re.compile(r"<0x[0-9A-F]{2}>|(?:bytes:)?(?:\\x[0-9a-f]{2})+")
 _MARKED_SPACES = str.maketrans("\u0120\u010a\u0109", " \n\t")  # As a byte-level vocabulary lists them.
@@ -32,6 +33,7 @@ class Reply:
     output_tokens: int | None = None
     """Of this choice alone, if the server said."""
     reasoning_tokens: int = 0
+    hidden_state: Sequence[float] | None = None
     seconds: float = 0.0
     """How long it took to write, if that is known."""
     verdict: Verdict | None = None
@@ -58,6 +60,15 @@ def bytes_of(entry: RawEntry) -> bytes:
     if _SPELLED_BYTES.fullmatch(token):
         return bytes.fromhex("".join(re.findall("x(..)", token)))
     return token.translate(_MARKED_SPACES).encode(errors="replace")
+
+
+def alternatives_of(entry: RawEntry) -> list[tuple[str, float]]:
+    """The likeliest tokens at its place, likeliest first. One with no true log-probability is left out."""
+    found = []
+    for each in entries_in(entry.get("top_logprobs")):
+        with suppress(ValueError):
+            found.append((bytes_of(each).decode(errors="replace"), checked_logprob(each.get("logprob"))))
+    return sorted(found, key=lambda each: -each[1])
 
 
 def stops_in(given: Any) -> Sequence[str]:

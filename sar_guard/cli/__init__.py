@@ -12,6 +12,7 @@ from sar_guard.cli.ask import ask
 from sar_guard.cli.calibrate import calibrate
 from sar_guard.cli.compare import compare_systems
 from sar_guard.cli.doctor import doctor
+from sar_guard.cli.enrich import enrich
 from sar_guard.cli.evaluate import evaluate
 from sar_guard.cli.record import record
 from sar_guard.cli.report import report
@@ -23,6 +24,7 @@ app.command()(ask)
 app.command()(score)
 app.command()(doctor)
 app.command()(record)
+app.command()(enrich)
 app.command("eval")(evaluate)
 app.command()(calibrate)
 app.command()(report)

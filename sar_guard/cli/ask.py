@@ -40,7 +40,7 @@ def ask(
     precision: shared.Precision = "auto",
     as_json: Annotated[bool, typer.Option("--json", help='Print {"output": ..., "verdict": ...}.')] = False,
     explain: shared.Explain = False,
-    adaptive: shared.Adaptive = False,
+    adaptive: shared.Adaptive = None,
 ) -> None:
     """Answer a question greedily, and show how sure the model is. Exit 1 if that could not be scored."""
     if not question.strip():

@@ -40,7 +40,10 @@ def calibrate(
             metavar="NAME", help="sar_auto, or a log's own, by default. Repeat it, or say auto, to choose the best."
         ),
     ] = None,
-    adaptive: shared.Adaptive = False,
+    adaptive: shared.Adaptive = None,
+    learn: Annotated[
+        bool, typer.Option("--learn", help="Fit sar_auto's weights to half of the rows, and certify on the others.")
+    ] = False,
     similarity: shared.AnySimilarity = None,
     samples: shared.AnySamples = None,
     device: shared.Device = "auto",
@@ -71,6 +74,7 @@ def calibrate(
                 estimator,
                 adaptive,
                 {"samples": samples, "similarity": similarity, "entailment": None},
+                learn=learn,
                 track=_tracked,
                 prepare=lambda engine: _cached(engine, cache or shared.user_cache(), stack),
                 device=device,

@@ -16,11 +16,12 @@ from sar_guard.guard import engine_of
 from sar_guard.offline.data_file import DataError
 from sar_guard.offline.recording import prompts
 from sar_guard.offline.recording.columns import Columns
+from sar_guard.offline.recording.in_order import in_order
 from sar_guard.offline.recording.questions import Question, read_questions
 from sar_guard.offline.recording.trace_log import TraceLog, open_log
 
 if TYPE_CHECKING:
-    from sar_guard.offline.recording.recorder import Failure
+    from sar_guard.offline.recording.failure import Failure
 
 _FAILURES_IN_A_ROW = 5
 _FAILURES_AT_THE_START = 25
@@ -80,7 +81,7 @@ def record(
     if base_url is not None:
         chat_models.check_url(base_url)
     guard = shared.checked_guard(
-        ["sar"],  # Its samples have log-probabilities, so that every estimator can read the traces.
+        ["sar_auto", "sar"],  # So the traces have all that any estimator reads.
         samples=samples,
         temperature=temperature,
         max_sample_tokens=max_tokens,
@@ -105,13 +106,15 @@ def record(
     with chat_models.refusing_faults(base_url):
         llm = chat_models.chat_model(base_url, model, max_tokens, timeout, device, answer_temperature)
     name = model or str(getattr(llm, "model_name", ""))
-    recorder = Recorder(engine_of(guard), llm, name, prompter, answer_temperature, max_tokens, seed)
+    recorder = Recorder(
+        engine_of(guard).with_settings(keeps_stages=True), llm, name, prompter, answer_temperature, max_tokens, seed
+    )
     try:
         with open_log(output) as log:
             missing, notes = resume(log, recorder, questions, wanted)
             for note in notes:
                 shared.warn(f"{output}: {note}")
-            outcomes = recorder.record_all(missing, concurrency)
+            outcomes = in_order(recorder.record, missing, concurrency)
             done = _store(outcomes, log, len(wanted) - len(missing), len(wanted))
     except KeyboardInterrupt:
         shared.interrupted()

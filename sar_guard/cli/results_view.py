@@ -13,6 +13,7 @@ def show(results: Results) -> None:
         _print_table(result.estimators)
         print(tables.describe_kinds(result))
         _print_rows(tables.KIND_HEADINGS, tables.kind_rows(result))
+        _print_rows(tables.EVIDENCE_HEADINGS, tables.evidence_rows(result))
         for line in filter(None, [result.message, tables.describe_threshold(result)]):
             print(line)
         print(flush=True)

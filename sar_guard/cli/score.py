@@ -27,7 +27,7 @@ def score(
     device: shared.Device = "auto",
     precision: shared.Precision = "auto",
     explain: shared.Explain = False,
-    adaptive: shared.Adaptive = False,
+    adaptive: shared.Adaptive = None,
     profile: Annotated[Path | None, typer.Option(metavar="FILE", help="Take all settings from this profile.")] = None,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Score on a Ray cluster: auto, local or HOST:PORT.")
@@ -35,7 +35,7 @@ def score(
 ) -> None:
     """Print one verdict a line for stored traces. Exit 1 if any could not be scored."""
     settings: dict[str, Any] = {"estimator": estimator or None, "similarity": similarity, "samples": samples}
-    settings |= {"threshold": threshold, "device": device, "precision": precision, "adaptive": adaptive or None}
+    settings |= {"threshold": threshold, "device": device, "precision": precision, "adaptive": adaptive}
     settings |= {"profile": profile, "explain": explain}
     guard = shared.checked_guard(**settings)
     done = failed = 0

@@ -32,7 +32,7 @@ def serve(
     samples: shared.AnySamples = None,
     temperature: Annotated[float | None, _option("T", "Of the samples; 0.5 by default.")] = None,
     max_sample_tokens: Annotated[int | None, _option("N", "Where a sample is cut off.")] = None,
-    adaptive: Annotated[bool | None, typer.Option(help="Use fewer samples where the threshold is far.")] = None,
+    adaptive: shared.Adaptive = None,
     explain: Annotated[bool | None, typer.Option(help="Put the tokens and the samples in the verdict.")] = None,
     tool_calls: Annotated[
         list[str] | None, _option("NAME=X", "A tool's threshold; * is any; none judges no call.")

@@ -40,7 +40,9 @@ Precision = Annotated[
     str, typer.Option(metavar="NAME", help="Of the similarity model: auto (float32), float16, bfloat16 or int8.")
 ]
 Explain = Annotated[bool, typer.Option("--explain", help="Put the answer's tokens and the samples in the JSON.")]
-Adaptive = Annotated[bool, typer.Option("--adaptive", help="Use fewer samples where the threshold is far.")]
+Adaptive = Annotated[
+    bool | None, typer.Option(help="Gather less evidence where the threshold is far; sar_auto's default.")
+]
 
 _BIDI_CONTROLS = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 

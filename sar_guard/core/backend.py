@@ -1,9 +1,9 @@
-"""What the engine asks of a source of samples."""
+"""What the engine asks of a source of samples and further evidence."""
 
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sar_guard.core.records import Generation, Usage
+from sar_guard.core.records import Generation, Inquiry, Usage
 from sar_guard.core.waiting import Steps
 
 SAMPLE_TOKENS = 512
@@ -51,3 +51,9 @@ class Backend(Protocol):
 
     def generate(self, request: Request) -> Steps[list[Generation]]:
         """The first `count` samples. Those that an earlier request with the same settings drew are among them."""
+
+    def offers(self, name: str) -> bool:
+        """Whether an inquiry of this name can be made."""
+
+    def inquire(self, name: str, claim: str | None) -> Steps[Inquiry]:
+        """`claim` is what the model is to check, if anything. It raises `ScoringError` if there is no reply."""

@@ -1,13 +1,22 @@
 """What the signals measure of a trace, and all that an estimator may read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+
+# What `sar_auto` can use beside the samples and the log-probabilities, as a verdict's `evidence` names it.
+TOKEN_ALTERNATIVES, SELF_CHECK, SECOND_OPINION, HIDDEN_STATE = FURTHER_EVIDENCE = (
+    "alternatives",
+    "self_check",
+    "second_opinion",
+    "hidden_state",
+)
 
 
 class Support(NamedTuple):
@@ -45,6 +54,11 @@ class Part(NamedTuple):
     tool: str | None = None
     is_weighed: bool = False
     """Whether the similarity model weighed its words by their relevance."""
+    clues: Mapping[str, float] = MappingProxyType({})
+    """From further evidence. Each is named for its source, as in `second_opinion.agrees`."""
+
+    def with_clues(self, clues: Mapping[str, float]) -> "Part":
+        return self._replace(clues={**self.clues, **clues}) if clues else self
 
 
 @dataclass(init=False, repr=False, eq=False, frozen=True)
@@ -74,6 +88,7 @@ class Evidence:
     answer_word_relevance: Floats
     answer_similarity: Floats
     """For each sample, g(x+answer, x+s)."""
+    hidden_state: Floats | None
     claims: list[Part]
     final_answer: list[Part]
     fields: list[Part]

@@ -12,7 +12,7 @@ def excerpt(generation: Generation, part: str) -> tuple[Generation, int | None]:
     if part == text:
         return generation, 0
     start = text.rfind(part) if part else -1
-    changes: dict[str, Any] = {"text": part, "tokens": None, "logprobs": None}
+    changes: dict[str, Any] = {"text": part}
     if start >= 0 and generation.tokens and generation.logprobs:
         spelled = "".join(generation.tokens)
         first = start + (len(spelled) - len(spelled.lstrip())) - (len(text) - len(text.lstrip()))
@@ -23,10 +23,12 @@ def excerpt(generation: Generation, part: str) -> tuple[Generation, int | None]:
         cuts = [0, *(min(ends[at] - first, len(part)) for at in inside)]
         changes["tokens"] = [part[begin:end] for begin, end in pairwise(cuts)]
         changes["logprobs"] = [generation.logprobs[at] for at in inside]
+        listed = generation.token_alternatives
+        changes["token_alternatives"] = listed and [listed[at] for at in inside]
         earlier, before = generation.extra("reasoning") or {}, slice(inside[0] if inside else 0)
         if isinstance(earlier, dict) and before.stop:
             changes["reasoning"] = {
                 "tokens": [*earlier.get("tokens", ()), *generation.tokens[before]],
                 "logprobs": [*earlier.get("logprobs", ()), *generation.logprobs[before]],
             }
-    return generation.model_copy(update=changes), start if start >= 0 else None
+    return generation.without_logprobs(**changes), start if start >= 0 else None

@@ -4,6 +4,8 @@ from numbers import Integral
 
 MIN_SAMPLES = 2
 MAX_SAMPLES = 32  # Sample pairs grow with the square of this.
+ALTERNATIVES = 5  # Asked for each token. TGI and Azure give no more.
+MAX_STATE = 32_768  # Numbers in a hidden state.
 MAX_TEXT_TOKENS = 4096
 MAX_TEXT_CHARACTERS = 32_768
 MAX_DEPTH = 64  # Of a structure.

@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 from sar_guard.core.errors import ScoringError
-from sar_guard.core.limits import MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS
+from sar_guard.core.limits import MAX_STATE, MAX_TEXT_CHARACTERS, MAX_TEXT_TOKENS
 
 VERDICT_VERSION = 1
 SCORING_RULES = 1
@@ -98,6 +98,9 @@ class Generation(_Record):
     tokens: Annotated[list[str], Field(max_length=MAX_TEXT_TOKENS)] | None = None
     logprobs: Annotated[list[_Logprob], Field(max_length=MAX_TEXT_TOKENS)] | None = None
     finish_reason: str | None = None
+    token_alternatives: list[list[tuple[str, _Logprob]]] | None = Field(default=None, exclude_if=_is_none)
+    """For each token, the likeliest tokens at its place. Empty where they are not known."""
+    hidden_state: list[float] | None = Field(default=None, max_length=MAX_STATE, exclude_if=_is_none, repr=False)
 
     @field_validator("tokens")
     @classmethod
@@ -111,7 +114,12 @@ class Generation(_Record):
     def _one_logprob_a_token(self) -> Self:
         if self.logprobs is not None and len(self.logprobs) != len(self.tokens or []):
             raise ValueError(f"{len(self.tokens or [])} tokens but {len(self.logprobs)} logprobs")
+        if self.token_alternatives and len(self.token_alternatives) != len(self.logprobs or []):
+            raise ValueError(f"{len(self.logprobs or [])} logprobs but {len(self.token_alternatives)} alternatives")
         return self
+
+    def without_logprobs(self, **changes: Any) -> Self:
+        return self.model_copy(update={"tokens": None, "logprobs": None, "token_alternatives": None, **changes})
 
     @property
     def calls(self) -> list[Mapping[str, Any]]:
@@ -135,6 +143,29 @@ class Generation(_Record):
         return not (self.finish_reason or "stop").lower().startswith(_OWN_ENDINGS)
 
 
+class Usage(_Record):
+    """What the guard's requests cost, beyond the answer itself."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Inquiry(_Record):
+    """What a model said when the guard asked it about an answer."""
+
+    model: str | None = None
+    claim: str | None = None
+    """The words that it was shown."""
+    right: float | None = None
+    """The log odds of its "Yes" to whether they are correct."""
+    wrong: float | None = None
+    """The same, to whether they are wrong."""
+    answer: Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS), AfterValidator(_checked_text)] | None = None
+    """Another model's own answer to the call."""
+    usage: Usage = Usage()
+
+
 class Trace(_Record):
     """A question, the answer to judge, and further samples. Other keys are kept."""
 
@@ -149,6 +180,7 @@ class Trace(_Record):
     temperature: float | None = None
     answers: list[str] | None = None
     correct: bool | None = None
+    inquiries: dict[str, Inquiry] = Field(default={}, exclude_if=operator.not_)
 
     def extra(self, key: str) -> Any:
         """One of the other keys, or None."""
@@ -182,14 +214,6 @@ class Sentence(_Record):
     confidence: float | None = None
     grounding: float | None = None
     weak: bool = False
-
-
-class Usage(_Record):
-    """What the samples cost, beyond the answer itself."""
-
-    requests: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
 
 
 Status = Literal["confident", "uncertain", "scored", "skipped", "failed"]
@@ -239,7 +263,15 @@ class Conditions(_Record):
     max_sample_tokens: int | None = None
     similarity: str | None = None
     entailment: str | None = None
-    adaptive: bool = False
+    adaptive: bool | Literal["auto"] = False
+    stops_for: list[float] | None = Field(default=None, exclude_if=_is_none)
+    """The thresholds that a confidence had to be far from, for the guard to stop early. None is its own."""
+    evidence: list[str] | None = Field(default=None, exclude_if=_is_none)
+    """What `sar_auto` used beside the samples and the log-probabilities."""
+    second_opinion: str | None = Field(default=None, exclude_if=_is_none)
+    """The name of that model."""
+    is_learned: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether `sar_auto` had the weights of `calibrate --learn`."""
     blend: int | None = Field(default=None, exclude_if=_is_none)
     """The version of `sar_auto`'s signals and weights."""
     stance: str | None = Field(default=None, exclude_if=_is_none)
@@ -266,6 +298,10 @@ class Record(Verdict):
     prompt: list[dict[str, str]] | None = Field(default=None, exclude_if=operator.not_)
     question: str | None = Field(default=None, exclude_if=operator.not_)
     answer: str | None = Field(default=None, exclude_if=operator.not_)
+    stages: list[tuple[float, float, float]] = Field(default=[], exclude_if=operator.not_)
+    """In shadow mode, the confidence and its bounds at each point where a guard might have stopped."""
+    trace: dict[str, Any] | None = Field(default=None, exclude_if=_is_none)
+    """In shadow mode, with the texts: all that the verdict was made from."""
 
     def line(self) -> str:
         """In ASCII, so that no text can break the line or drive a terminal."""

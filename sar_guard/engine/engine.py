@@ -8,9 +8,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from sar_guard.backends.client import SecondModel
 from sar_guard.backends.endpoints import Endpoints
 from sar_guard.backends.stored import StoredBackend
 from sar_guard.core.errors import ModelLoadError, ScoringError, describe_error, describe_invalid
+from sar_guard.core.evidence import HIDDEN_STATE, SECOND_OPINION, SELF_CHECK, TOKEN_ALTERNATIVES
 from sar_guard.core.records import Conditions, Trace, Verdict, checked_id
 from sar_guard.core.waiting import Deadline, Steps, Wait
 from sar_guard.engine.judge import judge
@@ -20,6 +22,7 @@ from sar_guard.engine.settings import Settings
 from sar_guard.models.similarity.registry import LazyModel
 from sar_guard.policy.profile import made_under
 from sar_guard.scoring.blend import BLEND_VERSION
+from sar_guard.scoring.weights import BUILT_IN
 from sar_guard.signals.signal import Models
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.reporter import Reporter
@@ -35,6 +38,7 @@ class Engine:
     shadow: Shadow | None
     question: Callable[[Any, Any], object] | None
     documents: Callable[[Any, Any], object] | None
+    second: SecondModel | None = None
     acts_in_outages: bool = True
     """Else the model's own error is raised, for what stands around the guard to handle."""
     origin: Origin = field(default_factory=Origin)
@@ -63,6 +67,20 @@ class Engine:
     def needed_models(self) -> list[LazyModel]:
         return self.models.among(self.text_plan.wanted)
 
+    @cached_property
+    def wanted_with_the_answer(self) -> frozenset[str]:
+        """The evidence that the answer's own request is to bring."""
+        planned = self.text_plan
+        is_for_a_probe = self.settings.weights.probe or self.settings.keeps_stages
+        wanted = planned.evidence - ({HIDDEN_STATE} if not is_for_a_probe else set())
+        wanted |= {TOKEN_ALTERNATIVES} if SELF_CHECK in wanted else set()
+        return wanted | {"logprobs"} if planned.wants_answer_logprobs else frozenset()
+
+    def check_second_opinion(self) -> None:
+        """For live calls. A stored trace brings its own."""
+        if SECOND_OPINION in (self.settings.evidence or ()) and not self.second:
+            raise ValueError("the profile was calibrated with a second opinion; pass that model as second_opinion=")
+
     def warm_up(self) -> None:
         for load in self.needed_models:
             try:
@@ -71,7 +89,8 @@ class Engine:
                 raise ModelLoadError(str(error)) from None
 
     def conditions(self, server: str | None) -> Conditions:
-        settings = self.settings
+        settings, planned = self.settings, self.text_plan
+        may_stop = planned.stops_early or (self.second and planned.is_blended)
         is_blended = any(each.welcomes for each in settings.estimators)
         own = Conditions(
             server=server,
@@ -80,7 +99,10 @@ class Engine:
             max_sample_tokens=settings.max_sample_tokens,
             similarity=self.models.similarity.name,
             entailment=self.models.entailment.name,
-            adaptive=self.text_plan.stops_early,
+            adaptive=planned.stops_early and settings.adaptive,
+            stops_for=list(planned.stops_for) if may_stop and planned.stops_for else None,
+            second_opinion=self.second and self.second.name,
+            is_learned=settings.weights is not BUILT_IN,
             blend=BLEND_VERSION if is_blended else None,
             stance=self.models.stance.name if is_blended else None,
             functions=settings.functions,

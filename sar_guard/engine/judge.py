@@ -1,8 +1,8 @@
 """`judge` is the only loop from a plan to a verdict: check the answer, draw samples, measure, combine, decide."""
 
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,21 +12,22 @@ from sar_guard.core.evidence import Evidence
 from sar_guard.core.reasoning import without_thoughts
 from sar_guard.core.records import Generation, Trace
 from sar_guard.core.waiting import Deadline, Steps, Wait
-from sar_guard.engine.judgement import Findings, Judgement, concluded
+from sar_guard.engine.further_evidence import Inquiries, usable_answer
+from sar_guard.engine.judgement import Findings, Judgement, Step, concluded
 from sar_guard.engine.plan import Plan, judged_part
+from sar_guard.engine.stages import stages_of
 from sar_guard.policy import decision
+from sar_guard.policy.actions import Clarify, Consensus
 from sar_guard.policy.profile import made_under
 from sar_guard.scoring import early_stopping
-from sar_guard.scoring.blend import WEIGHTS
-from sar_guard.scoring.early_stopping import FIRST_SAMPLES, NO_GUESS, Guess
+from sar_guard.scoring.early_stopping import FIRST_SAMPLES, Guess
 from sar_guard.scoring.explanation import explain
-from sar_guard.scoring.kinds import SOLUTION, TOOL_CALL, lone_text_in, was_asked_for_a_structure
+from sar_guard.scoring.kinds import lone_text_in, was_asked_for_a_structure
 from sar_guard.scoring.usable_samples import check_answer, has_text, select
 from sar_guard.signals.registry import SIGNALS, inputs_of, measure
 from sar_guard.signals.signal import Input, Models
 
 _UNDER_A_SCHEMA = "a schema forces tokens, which distorts their log-probabilities; a plain-text threshold does not hold"
-_CALIBRATED_WITH_LOGPROBS = "the answer has no log-probabilities, and the profile was calibrated with them"
 _FROM_SAMPLES_ALONE = "it was judged from the samples alone, with no log-probabilities"
 
 
@@ -58,7 +59,7 @@ class _Judge:
 
     def __init__(self, plan: Plan, trace: Trace, backend: Backend, models: Models, deadline: Deadline | None) -> None:
         self._plan, self._trace, self._backend, self._models, self._deadline = plan, trace, backend, models, deadline
-        self.found = Findings(id=trace.id, trace=trace, receipt=backend.receipt)
+        self.found = Findings(id=trace.id, trace=trace, gathered=trace, receipt=backend.receipt)
         self._whole = trace
         self.texts = [trace.answer.text]
         """What no reason may quote."""
@@ -68,10 +69,6 @@ class _Judge:
         if plan.profile and (mismatch := plan.profile.mismatch(**made_under(self._whole))):
             raise ScoringError(mismatch)
         answer, offset = judged_part(plan.settings, self._whole.answer)
-        had_logprobs = plan.profile.conditions.logprobs if plan.profile and plan.is_blended else None
-        if had_logprobs is False:
-            answer = answer.model_copy(update={"tokens": None, "logprobs": None})
-        self._trace = trace = self._whole.model_copy(update={"answer": answer})
         said = without_thoughts(self._whole.answer.text) if plan.is_prose else lone_text_in(answer, plan.kind)
         if said is not None and policy.is_refusal and policy.is_refusal(said):
             return decision.on_refusal(policy)
@@ -79,22 +76,24 @@ class _Judge:
             raise ScoringError("the answer function found nothing to judge")
         if not (plan.is_blended and answer.calls):  # A stored call need have no text.
             check_answer(answer, logprobs=Input.ANSWER_LOGPROBS in plan.required)
-        if had_logprobs and not answer.logprobs:
-            raise ScoringError(
-                _CALIBRATED_WITH_LOGPROBS + (f"; answer.{answer.why_unread}" if answer.why_unread else "")
-            )
+        answer = usable_answer(plan, answer)
+        self._trace = trace = self._whole.model_copy(update={"answer": answer, "inquiries": {}})
         if was_asked_for_a_structure(trace) and not plan.is_blended:
             self._warn(_UNDER_A_SCHEMA)
         if plan.is_blended and not answer.logprobs:
             self._warn(_FROM_SAMPLES_ALONE + (f"; answer.{answer.why_unread}" if answer.why_unread else ""))
 
         grounding = yield from self._grounding()
-        if plan.stops_early and (guess := (yield from self._settling_guess())):
+        if plan.is_blended:
+            confidence = yield from self._by_stages()
+        elif plan.stops_early and (guess := (yield from self._settling_guess())):
             confidence = self._stop_at(guess)
         else:
-            confidence = yield from self._score((yield from self._draw(plan.request.count)), plan.request.count)
+            confidence = yield from self._score((yield from self._draw(plan.request.count)), plan.request.count, plan)
         ruling = _moved(decision.on_scores(policy, self.found.scores, confidence, grounding), offset)
-        return decision.on_cut_off(policy, ruling) if answer.was_cut_off else ruling
+        ruling = decision.on_cut_off(policy, ruling) if answer.was_cut_off else ruling
+        yield from self._samples_for(ruling.decision.action)
+        return ruling
 
     def _grounding(self) -> Steps[decision.Grounding]:
         if self._plan.checks_documents:
@@ -107,8 +106,6 @@ class _Judge:
         """A forecast that settles the decision: from the answer alone, else with two samples."""
         name, logprobs = self._plan.decider.name, self._trace.answer.logprobs or []
         self._check_server()
-        if self._plan.is_blended:
-            return (yield from self._settling_blend())
         if obstacle := early_stopping.obstacle(logprobs):
             self._warn(f"could not stop early, as {obstacle}")
             return None
@@ -124,39 +121,53 @@ class _Judge:
         ):
             return None
         warnings_before = self.found.warnings
-        confidence = yield from self._score(first, FIRST_SAMPLES)
+        confidence = yield from self._score(first, FIRST_SAMPLES, self._plan)
         if self._settles(guess := early_stopping.from_two_samples(name, logprobs, confidence)):
             return guess
         # The two samples' findings reach the verdict only if they are the last word.
         self.found = replace(self.found, warnings=warnings_before, samples=0, empty_samples=0, explanation=None)
         return None
 
-    def _settling_blend(self) -> Steps[Guess | None]:
-        """The blend itself, of less evidence. After working or reasoning, an answer's own words say too little."""
-        plan, answer, before = self._plan, self._trace.answer, self.found.warnings
-        is_telling = answer.logprobs and plan.kind is not SOLUTION and not answer.extra("reasoning")
-        has_one_threshold = plan.kind is not TOOL_CALL or not isinstance(plan.policy.tool_calls, Mapping)
-        for count, stage in ((0, "alone"), (FIRST_SAMPLES, "with_two")):
-            if count >= plan.request.count or (not count and not is_telling):
-                self.found.stages = [*self.found.stages, NO_GUESS]
+    def _by_stages(self) -> Steps[float]:
+        """The blend's confidence, from no more evidence than could change the action."""
+        plan, found, before = self._plan, self.found, self.found.warnings
+        inquiries = Inquiries(plan, self._trace, self._backend)
+        *early, last = stages_of(plan, self._trace.answer, inquiries.names)
+        if not plan.stops_for and not plan.settings.keeps_stages:
+            early = []
+        for stage in [*early, last]:
+            self._check_server()
+            yield from inquiries.make(stage.inquiries)
+            self._trace = self._trace.model_copy(update={"inquiries": dict(inquiries.made)})
+            samples = yield from self._draw(stage.samples)
+            found.warnings = [*before, *inquiries.warnings]
+            usable = sum(has_text(sample, is_prose=plan.is_prose) for sample in samples)
+            if stage.samples < last.samples and usable < stage.samples:
                 continue
-            first = yield from self._draw(count)
-            if sum(has_text(sample, is_prose=plan.is_prose) for sample in first) < count:
+            alone = replace(plan, combiners=plan.combiners[:1]) if stage.samples < last.samples else plan
+            confidence = yield from self._score(samples, stage.samples, alone)
+            found.steps = [*found.steps, Step(stage, found.scores[0], found.samples)]
+            if stage is not last and self._settles(stage.guess(confidence, found.scores[0], plan.settings.weights)):
+                found.stopped_early = True
                 break
-            guess = early_stopping.around((yield from self._score(first, count)), WEIGHTS["stopping"][stage])
-            if self._settles(guess) and has_one_threshold:
-                return guess
-            self.found.warnings = before
-        return None
+        return confidence
+
+    def _samples_for(self, action: object) -> Steps[None]:
+        """An action that chooses among the samples needs them all, though the verdict did not."""
+        if self.found.stopped_early and isinstance(action, Clarify | Consensus):
+            with suppress(ScoringError):  # The action then has less to offer.
+                samples = yield from self._draw(self._plan.request.count)
+                usable = [each for each in samples if has_text(each, is_prose=self._plan.is_prose)]
+                self.found.trace = self._whole.model_copy(update={"samples": usable})
 
     def _settles(self, guess: Guess) -> bool:
         self.found.stages = [*self.found.stages, guess]
-        return bool(early_stopping.settles(guess.low, guess.high, [band.threshold for band in self._plan.policy.bands]))
+        return bool(early_stopping.settles(guess.low, guess.high, self._plan.stops_for))
 
     def _stop_at(self, guess: Guess) -> float:
         forecast = self._plan.decider.score_for(guess.confidence, self._plan.request.count)
         forecast = forecast._replace(evidence=["logprobs", *["samples"] * bool(self.found.samples)])
-        self.found.scores = self.found.scores[:1] if self._plan.is_blended else [forecast]
+        self.found.scores = [forecast]
         self.found.stopped_early = True
         if self._plan.settings.temperature != early_stopping.FITTED_TEMPERATURE:
             self._warn("stopped early, by a forecast that was fitted at another temperature")
@@ -168,12 +179,13 @@ class _Judge:
             replace(request, count=count, more_may_follow=count < request.count)
         )
         self._check_server()
+        self.found.gathered = self._whole.model_copy(update={"samples": samples, "inquiries": self._trace.inquiries})
         self.texts += [sample.text for sample in samples]
         return samples
 
-    def _score(self, samples: list[Generation], count: int) -> Steps[float]:
+    def _score(self, samples: list[Generation], count: int, plan: Plan) -> Steps[float]:
         """The deciding estimator's confidence."""
-        plan, found, explains = self._plan, self.found, self._plan.settings.explain
+        found, explains = self.found, plan.settings.explain
         parts = [judged_part(plan.settings, sample)[0] for sample in samples]
         trace, found.empty_samples, warnings = select(
             self._trace.model_copy(update={"samples": parts}),
@@ -183,7 +195,7 @@ class _Judge:
             are_optional=Input.SAMPLES not in plan.required,
         )
         whole = [sample for sample in samples[:count] if has_text(sample, is_prose=plan.is_prose)]
-        is_narrowed = parts != samples or self._trace.answer != self._whole.answer
+        is_narrowed = parts != samples or self._trace.answer.text != self._whole.answer.text
         found.trace = self._whole.model_copy(update={"samples": whole}) if is_narrowed else trace
         found.samples = len(trace.samples)
         self._warn(*warnings)

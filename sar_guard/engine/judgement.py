@@ -7,11 +7,18 @@ from typing import NamedTuple
 from sar_guard.core.backend import Receipt
 from sar_guard.core.records import Explanation, Trace, Verdict, new_id
 from sar_guard.engine.plan import Plan, Skip
+from sar_guard.engine.stages import Stage
 from sar_guard.policy.actions import Action, action_name
 from sar_guard.policy.bands import Decision
 from sar_guard.policy.decision import Ruling, on_failure
 from sar_guard.scoring.combiner import Score
 from sar_guard.scoring.early_stopping import Guess
+
+
+class Step(NamedTuple):
+    stage: Stage
+    score: Score
+    samples: int
 
 
 class Judgement(NamedTuple):
@@ -22,6 +29,10 @@ class Judgement(NamedTuple):
     """What was scored, for an action that makes another answer of it."""
     stages: Sequence[Guess] = ()
     """The forecasts that early stopping made, in order."""
+    steps: Sequence[Step] = ()
+    """What `sar_auto` found at each stage."""
+    gathered: Trace | None = None
+    """All that was drawn and asked, so that the verdict can be replayed."""
 
     def acting(self, action: Action) -> "Judgement":
         """The same finding, where the way in cannot carry out the policy's own action."""
@@ -39,6 +50,8 @@ class Findings:
     scores: Sequence[Score] = ()
     stopped_early: bool = False
     stages: Sequence[Guess] = ()
+    steps: Sequence[Step] = ()
+    gathered: Trace | None = None
     explanation: Explanation | None = None
     warnings: Sequence[str] = ()
     scoring_seconds: float | None = None
@@ -79,7 +92,7 @@ def concluded(plan: Plan, ruling: Ruling, found: Findings) -> Judgement:
         explanation=found.explanation,
         previous=found.previous,
     )
-    return Judgement(verdict, action, found.trace, found.stages)
+    return Judgement(verdict, action, found.trace, found.stages, found.steps, found.gathered)
 
 
 def failed(plan: Plan, reason: str, found: Findings | None = None) -> Judgement:

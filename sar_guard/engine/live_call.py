@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from sar_guard.backends.client import Client
-from sar_guard.backends.draft_settings import Additions, DraftSettings
+from sar_guard.backends.draft_settings import Additions, DraftSettings, tries_for
 from sar_guard.backends.faults import Fault, without_output
 from sar_guard.backends.live import LiveBackend
 from sar_guard.backends.reply import Reply
@@ -40,7 +40,9 @@ class LiveCall(Generic[C]):
     def __init__(self, engine: Engine, client: C) -> None:
         self.engine, self.client = engine, client
         deadline = Deadline(engine.settings.timeout * _SAMPLING_SHARE, "sampling")
-        self.backend = LiveBackend(client, engine.endpoints, deadline)
+        self.backend = LiveBackend(
+            client, engine.endpoints, deadline, engine.second and engine.second.same_call(client)
+        )
         self._settings: DraftSettings | None = None
         self._began: float | None = None
 
@@ -61,9 +63,9 @@ class LiveCall(Generic[C]):
     def additions(self) -> Additions:
         """What the adapter is to add to the call, on this try."""
         if self._settings is None:
-            is_wanted = self.engine.text_plan.wants_answer_logprobs and not self.client.setting("logprobs")
-            lesson = self.backend.caller.lessons["answer", bool(self.client.tools()), self.client.forces_tokens()]
-            self._settings = DraftSettings(self.server, lesson, needs_logprobs=is_wanted)
+            tries = tries_for(self.client, self.server, self.engine.wanted_with_the_answer)
+            sort_of_call = ("answer", bool(self.client.tools()), self.client.forces_tokens(), len(tries))
+            self._settings = DraftSettings(tries, self.backend.caller.lessons[sort_of_call])
         self.backend.keeps_streamed_pieces = bool(self._settings.now.for_the_server)
         return self._settings.now
 
@@ -96,7 +98,9 @@ class LiveCall(Generic[C]):
 
     def judge_part(self, part: Reply) -> Steps[Judgement]:
         """Some sentences of a draft that is still being written, against the same samples as the whole."""
-        return self._judge(self.engine.with_settings(explain=False), replace(part, is_part=True), _NOTHING)
+        return self._judge(
+            self.engine.with_settings(explain=False, adaptive=False), replace(part, is_part=True), _NOTHING
+        )
 
     def failed_to_answer(self, error: Exception) -> tuple[Judgement, Fault]:
         self._note_origin(self.engine)
@@ -128,7 +132,7 @@ class LiveCall(Generic[C]):
                 trace = yield from self._completed(trace, engine, planned, around)
             if isinstance(chosen := plan(engine.settings, trace), Skip):
                 engine.origin.answer = trace.answer.text
-                return passed_over(planned, chosen)
+                return passed_over(planned, chosen)._replace(gathered=trace)
             planned = chosen
             yield from load_models(engine.models, planned.required)  # Before the clocks start.
             deadline = Deadline(seconds, "sampling and scoring").start()
@@ -182,8 +186,10 @@ class LiveCall(Generic[C]):
 
         def judge_and_report() -> None:
             with LiveCall(engine, client) as call:
-                verdict = run(call.judge(draft, around)).verdict
-            run(engine.report(verdict))
+                judgement = run(call.judge(draft, around))
+            if engine.settings.keeps_stages:
+                engine.origin.stages, engine.origin.trace = judgement.stages, judgement.gathered
+            run(engine.report(judgement.verdict))
 
         return judge_and_report
 

@@ -1,11 +1,13 @@
 """`plan` alone picks a reply's kind and the score that decides. Live calls and stored traces all go through it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from sar_guard.core.backend import SAMPLE_TOKENS, Request
 from sar_guard.core.errors import ScoringError
+from sar_guard.core.evidence import FURTHER_EVIDENCE, SELF_CHECK
 from sar_guard.core.excerpts import excerpt
 from sar_guard.core.reasoning import without_thoughts
 from sar_guard.core.records import Generation, Trace
@@ -105,7 +107,30 @@ class Plan:
 
     @property
     def stops_early(self) -> bool:
-        return self.settings.adaptive and (self.is_blended or self.decider.name in early_stopping.RULES)
+        settings = self.settings
+        if settings.adaptive == "auto":
+            needs_samples_anyway = len(self.combiners) > 1 or settings.stream_sentences
+            return self.is_blended and (self.profile is not None or not needs_samples_anyway)
+        return settings.adaptive and (self.is_blended or self.decider.name in early_stopping.RULES)
+
+    @property
+    def must_forecast(self) -> bool:
+        return self.settings.adaptive is True and self.stops_early
+
+    @property
+    def stops_for(self) -> Sequence[float]:
+        own = self.settings.stops_for
+        return [band.threshold for band in self.policy.bands] if own is None else own
+
+    @cached_property
+    def evidence(self) -> frozenset[str]:
+        """What may count beside the samples and the log-probabilities. It was measured on prose alone."""
+        settings = self.settings
+        if not self.is_prose or not any(isinstance(each, Blend) for each in self.combiners):
+            return frozenset()
+        if settings.evidence is not None:
+            return settings.evidence
+        return frozenset(FURTHER_EVIDENCE) - {SELF_CHECK if not settings.samples else None}  # 0 means no request.
 
     @property
     def may_sample_beside_the_answer(self) -> bool:
@@ -155,9 +180,8 @@ def plan(settings: Settings, trace: Trace) -> Plan | Skip:
             policy = policy.judging_every_tool()
         if any(map(policy.for_tool, tools_to_run(trace))):
             holds = settings.is_auto and policy.tool_calls is True
-            return Plan(
-                settings, kind, (kind.blend,), policy.with_answer_tools(answer_tools(trace)), profile if holds else None
-            )
+            policy = policy.with_answer_tools(answer_tools(trace))
+            return Plan(settings, kind, (_blend_of(kind, settings),), policy, profile if holds else None)
         if not answer_tools(trace):
             why = "that has no threshold in tool_calls" if policy.tool_calls else "and tool_calls is not set"
             return Skip(f"the turn calls a tool, {why}, so it was not scored", kind)
@@ -166,7 +190,7 @@ def plan(settings: Settings, trace: Trace) -> Plan | Skip:
         return skip
     if profile and was_asked_for_a_structure(trace) and not holds_for_structures(profile, settings.estimators[0]):
         raise ScoringError(_UNCERTIFIED)
-    combiners = tuple(kind.blend if each.name == AUTO else each for each in settings.estimators)
+    combiners = tuple(_blend_of(kind, settings) if each.name == AUTO else each for each in settings.estimators)
     return Plan(settings, kind, combiners, policy, profile)
 
 
@@ -178,14 +202,14 @@ def plan_for_text(settings: Settings) -> Plan:
 def check_actions(planned: Plan) -> None:
     """That each action will have what it works on. A reply of another kind gets the action's `otherwise`."""
     settings, policy = planned.settings, planned.policy
-    if settings.adaptive and not policy.bands:
+    if settings.adaptive is True and not policy.bands:
         raise ValueError("adaptive needs a threshold: it stops when the answer is far from one")
     for action in policy.named_actions:
         name = type(action).__name__
         if isinstance(action, Trim | Mark) and not planned.is_blended and not policy.grounding_threshold:
             raise ValueError(f"{name}() needs the default estimator, {AUTO}, or a grounding_threshold")
-        if isinstance(action, Clarify | Consensus) and (settings.adaptive or not planned.request.count):
-            raise ValueError(f"{name}() needs all the samples, so neither adaptive nor an estimator that draws none")
+        if isinstance(action, Clarify | Consensus) and not planned.request.count:
+            raise ValueError(f"{name}() needs samples, so not an estimator that draws none")
     if not settings.stream_sentences:
         return
     if not planned.is_blended or len(planned.combiners) > 1 or len(policy.bands) > 1:
@@ -199,6 +223,10 @@ def check_actions(planned: Plan) -> None:
 def holds_for_structures(profile: Profile, decider: Combiner) -> bool:
     """Else `calibrate` may have let the fields' score decide, and written the decider's name over it."""
     return profile.holds_for_structures or not decider.is_built_in
+
+
+def _blend_of(kind: Kind, settings: Settings) -> Blend:
+    return replace(kind.blend, weights=settings.weights)
 
 
 def _skip_of(kind: Kind, policy: Policy, trace: Trace) -> Skip | None:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from sar_guard.backends.client import SecondModel
+from sar_guard.core.evidence import FURTHER_EVIDENCE, SECOND_OPINION
 from sar_guard.core.records import SCORING_RULES
 from sar_guard.core.urls import is_url
 from sar_guard.models.loading import DEFAULT_STANCE
@@ -12,6 +14,7 @@ from sar_guard.policy.actions import Abstain, Action, Flag
 from sar_guard.policy.profile import Profile
 from sar_guard.scoring.blend import BLEND_VERSION
 from sar_guard.scoring.estimators import find_estimator
+from sar_guard.scoring.weights import BUILT_IN
 
 
 def opened(profile: object) -> Profile:
@@ -49,6 +52,8 @@ def settings_of(profile: Profile, given: Mapping[str, Any]) -> dict[str, Any]:
             named[keyword] = LazyModel(keyword, given[keyword], "auto", "auto").name
         elif (name := getattr(conditions, keyword) or "").startswith(CUSTOM):
             raise ValueError(f"the profile was calibrated with a {keyword} of your own ({name}); pass it as {keyword}=")
+    if named["adaptive"] is True and conditions.adaptive == "auto":
+        named["adaptive"] = None
     refuse_mismatch(profile, **named)
     if conditions.samples and conditions.max_sample_tokens is None and given["max_sample_tokens"] is not None:
         raise ValueError("max_sample_tokens is set, but the profile was calibrated without it")
@@ -56,6 +61,22 @@ def settings_of(profile: Profile, given: Mapping[str, Any]) -> dict[str, Any]:
     if conditions.stance not in (None, DEFAULT_STANCE, conditions.similarity) and not is_url(given["entailment"]):
         own["entailment"] = None if str(conditions.stance).startswith(CUSTOM) else conditions.stance
     return {name: own[name] if value is None else value for name, value in given.items()}
+
+
+def evidence_of(profile: Profile, second: SecondModel | None) -> dict[str, Any]:
+    """The settings that hold `sar_auto` to the procedure that was certified."""
+    conditions = profile.conditions
+    if unknown := set(conditions.evidence or ()) - set(FURTHER_EVIDENCE):
+        raise ValueError(f"the profile was calibrated with the evidence {min(unknown)!r:.40}, which this release lacks")
+    if second and SECOND_OPINION not in (conditions.evidence or ()):
+        raise ValueError("second_opinion is set, but the profile was calibrated without one")
+    refuse_mismatch(profile, second_opinion=second and second.name)
+    return {
+        "evidence": frozenset(conditions.evidence or ()),
+        "needs_its_evidence": True,
+        "weights": profile.weights or BUILT_IN,
+        "stops_for": None if conditions.stops_for is None else tuple(conditions.stops_for),
+    }
 
 
 def bands_of(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from sar_guard.backends.reply import Reply
+from sar_guard.core.evidence import SELF_CHECK
 from sar_guard.core.reasoning import may_begin_thoughts
 from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import Steps
@@ -60,6 +61,10 @@ class SentenceGate:
         entries = [entry for each in self._pending for entry in each.entries]
         part = replace(chunk, text=rest, entries=entries, finish_reason=None, is_unfinished=False, output_tokens=None)
         judgement = yield from self._call.judge_part(part)
+        # Alone, a claim gets more evidence than in a paragraph, so the first waits until there is a second.
+        is_alone = not self._passed and not read(done, "chat").has_claims(2)
+        if is_alone and self._call.backend.offers(SELF_CHECK):
+            return ""
         verdict, weak = judgement.verdict, weak_among(whole, judgement.verdict.sentences)
         # The user's `when` may skip a part, and yet have the whole judged.
         is_skipped = verdict.status == "skipped" and not self._call.engine.settings.when

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 from sar_guard.core.limits import MAX_SAMPLES, MAX_TEXT_TOKENS, MIN_SAMPLES, check_count
 from sar_guard.core.records import Trace
@@ -13,6 +13,7 @@ from sar_guard.policy.profile import Profile
 from sar_guard.scoring.blend import AUTO
 from sar_guard.scoring.combiner import Combiner
 from sar_guard.scoring.estimators import find_estimator
+from sar_guard.scoring.weights import BUILT_IN, Weights
 from sar_guard.signals.signal import Input
 
 CALL_KEYS = ("sar_threshold", "sar_estimator", "sar_samples")
@@ -28,13 +29,22 @@ class Settings:
     max_sample_tokens: int | None
     timeout: float
     explain: bool
-    adaptive: bool = False
+    adaptive: bool | Literal["auto"] = False
     stream_sentences: bool = False
     profile: Profile | None = None
     when: Callable[[Trace], object] | None = None
     answer: Callable[[str], object] | None = None
     has_own_timeout: bool = True
     """Else it grows for an answer that took long."""
+    evidence: frozenset[str] | None = None
+    """What `sar_auto` may use beside the samples and the log-probabilities. None is all that can be had."""
+    needs_its_evidence: bool = False
+    """Else it does without what is missing."""
+    weights: Weights = BUILT_IN
+    stops_for: tuple[float, ...] | None = None
+    """The thresholds that a confidence must be far from, to stop early. None is the policy's."""
+    keeps_stages: bool = False
+    """Go through every stage even where none can be the last, so that `calibrate` can try any threshold."""
 
     def __post_init__(self) -> None:
         self._check_samples("samples", self.samples)
@@ -47,9 +57,9 @@ class Settings:
         _check_positive("temperature", self.temperature)
         _check_positive("timeout", self.timeout)
         for name in ("explain", "adaptive", "stream_sentences"):
-            if not isinstance(value := getattr(self, name), bool):
+            if not isinstance(value := getattr(self, name), bool) and (name, value) != ("adaptive", "auto"):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
-        if self.adaptive and not self.estimators[0].is_built_in:
+        if self.adaptive is True and not self.estimators[0].is_built_in:
             raise ValueError(f"adaptive can forecast built-in estimators only, not {self.estimators[0].name!r}")
 
     @property

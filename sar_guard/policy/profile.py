@@ -12,8 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from sar_guard.core.errors import describe_invalid
 from sar_guard.core.records import Conditions, Trace
+from sar_guard.scoring.weights import Weights
 
-PROFILE_VERSION = 1
+VERSIONS = (1, 2)
+"""Version 2 has keys that change the score, which a reader of version 1 would pass over."""
 
 _MOST_BYTES = 2**20
 
@@ -56,7 +58,7 @@ class Curve(_Part):
 class Profile(_Part):
     """What `calibrate` found. `docs/calibration.md` explains each field."""
 
-    version: int = PROFILE_VERSION
+    version: int = VERSIONS[0]
     threshold: _Share
     estimator: str
     abstain_below: _Share | None = None
@@ -68,6 +70,8 @@ class Profile(_Part):
     spread: Spread
     holds_for_structures: bool = Field(default=False, exclude_if=operator.not_)
     """Without it, the threshold may have been certified on the fields' score, under another estimator's name."""
+    weights: Weights | None = Field(default=None, exclude_if=lambda weights: weights is None)
+    """Those that `calibrate --learn` fitted, in place of the built-in ones."""
 
     @model_validator(mode="after")
     def _bands_rise(self) -> Self:
@@ -86,8 +90,8 @@ class Profile(_Part):
             fields = json.loads(content)
             if not isinstance(fields, dict) or "version" not in fields:
                 raise ValueError("it has no version")
-            if fields["version"] != PROFILE_VERSION:
-                raise ValueError(f"its version is {fields['version']!r:.20}, and this release reads {PROFILE_VERSION}")
+            if fields["version"] not in VERSIONS:
+                raise ValueError(f"its version is {fields['version']!r:.20}, and this release reads 1 and 2")
             return cls.model_validate(fields)
         except (RecursionError, ValueError) as error:
             cause = describe_invalid(error) if isinstance(error, ValidationError) else error

@@ -1,49 +1,50 @@
 """`sar_auto`: one logistic blend gives each part of a reply its chance of being right, whatever the reply's kind."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 
 from sar_guard.core.errors import ScoringError
-from sar_guard.core.evidence import Evidence, Part, Support
+from sar_guard.core.evidence import FURTHER_EVIDENCE, HIDDEN_STATE, Evidence, Part
 from sar_guard.scoring.combiner import Combiner, FieldScore, Score, SentenceScore
+from sar_guard.scoring.weights import BUILT_IN, Table, Weights
 from sar_guard.signals.signal import Input
 
 AUTO = "sar_auto"
 BLEND_VERSION = 1
 """Raised by any change to its signals or weights, since a profile's threshold holds for one version."""
 FITTED_SAMPLES = 5
-WEIGHTS: dict[str, dict[str, float]] = json.loads(files(__package__).joinpath("blend.json").read_bytes())
-"""`benchmarks/conversation/fit.py` writes them."""
 _LEAST_CONFIDENCE = 1e-6
 # In log odds: the most that samples add to the log-probabilities, if they are copies of the answer and if they are not.
 _OF_COPIES, _OF_OTHERS = 1.0, 4.0
 
 
-def features(support: Support | None, surprise: float | None) -> dict[str, float]:
-    found = {"constant": 1.0, **(support._asdict() if support else {})}
-    return found if surprise is None else found | {"surprise": math.sqrt(surprise)}
+def features(part: Part) -> Table:
+    found = {"constant": 1.0} if part.support or part.surprise is not None else {}
+    found |= {**(part.support._asdict() if part.support else {}), **part.clues}
+    return found if part.surprise is None else found | {"surprise": math.sqrt(part.surprise)}
 
 
-def chance(support: Support | None, surprise: float | None, samples: int) -> float:
-    if support is None and surprise is None:
+def chance(part: Part, samples: int, weights: Weights = BUILT_IN) -> float:
+    if part.support is None and part.surprise is None:
         raise ScoringError("answer.logprobs: with no samples, the answer needs log-probabilities, and it has none")
-    alone = 0.0 if surprise is None else _log_odds("alone", None, surprise)
-    log_odds = alone
-    if support:
+    log_odds = alone = _log_odds(weights.alone, part._replace(support=None))
+    if part.support:
         # Fewer samples than were fitted on say less.
         share = min(1.0, samples / (samples + 1) * (FITTED_SAMPLES + 1) / FITTED_SAMPLES)
-        log_odds = share * _log_odds("with_samples", support, surprise) + (1 - share) * alone
-    if support and surprise is not None:
+        log_odds = share * _log_odds(weights.with_samples, part) + (1 - share) * alone
+    if part.support and part.surprise is not None:
         # Copies of an unlikely answer come from a server that narrows its samples, and not from knowledge.
-        log_odds = min(log_odds, alone + _OF_OTHERS - (_OF_OTHERS - _OF_COPIES) * support.wording)
+        log_odds = min(log_odds, alone + _OF_OTHERS - (_OF_OTHERS - _OF_COPIES) * part.support.wording)
     return max(_LEAST_CONFIDENCE, (1 + math.tanh(log_odds / 2)) / 2)
 
 
-def _log_odds(table: str, support: Support | None, surprise: float | None) -> float:
-    return sum(WEIGHTS[table].get(name, 0.0) * value for name, value in features(support, surprise).items())
+def _log_odds(table: Table, part: Part) -> float:
+    return sum(table.get(name, 0.0) * value for name, value in features(part).items())
+
+
+def source_of(clue: str) -> str:
+    return clue.partition(".")[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,17 +53,26 @@ class Blend(Combiner):
 
     parts: str
     """The signal that measures them."""
+    weights: Weights = BUILT_IN
 
     def score(self, evidence: Evidence) -> Score:
         parts: list[Part] = getattr(evidence, self.parts)
+        if self.weights.probe and evidence.hidden_state is not None:
+            probed = {HIDDEN_STATE: self.weights.probe(evidence.hidden_state)}
+            parts = [part.with_clues(probed) for part in parts]
         samples = len(evidence.samples)
-        scored = [(part, chance(part.support, part.surprise, samples)) for part in parts]
+        scored = [(part, chance(part, samples, self.weights)) for part in parts]
         tools = dict.fromkeys(part.tool for part in parts if part.tool is not None)
-        calls = {tool: _of_a_call([part for part in parts if part.tool == tool], samples) for tool in tools}
+        calls = {
+            tool: chance(_as_one([part for part in parts if part.tool == tool]), samples, self.weights)
+            for tool in tools
+        }
+        sources = {source_of(clue) for part in parts for clue in part.clues}
         used = {
             "logprobs": any(part.surprise is not None for part in parts),
             "relevance": any(part.is_weighed for part in parts),
             "samples": any(part.support for part in parts),
+            **{name: name in sources for name in FURTHER_EVIDENCE},
         }
         return Score(
             self.name,
@@ -71,16 +81,17 @@ class Blend(Combiner):
             [SentenceScore(*part.span, confidence) for part, confidence in scored if part.span],
             calls,
             [name for name, counted in used.items() if counted],
+            parts,
         )
 
 
-def _of_a_call(parts: Sequence[Part], samples: int) -> float:
+def _as_one(parts: Sequence[Part]) -> Part:
     """A call is one claim, whose words are its name and its arguments."""
     supports = [part.support for part in parts if part.support]
     surprises = [part.surprise for part in parts if part.surprise is not None]
-    return chance(min(supports, default=None), sum(surprises) if surprises else None, samples)
+    return Part(min(supports, default=None), sum(surprises) if surprises else None)
 
 
 def blend_of(parts: str) -> Blend:
     optional = {Input.SAMPLES, Input.ANSWER_LOGPROBS, Input.SIMILARITY_MODEL, Input.STANCE_MODEL}
-    return Blend(name=AUTO, parts=parts, needs=frozenset({parts}), welcomes=frozenset(optional))
+    return Blend(name=AUTO, parts=parts, needs=frozenset({parts, "hidden_state"}), welcomes=frozenset(optional))

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from sar_guard.core.errors import ScoringError
-from sar_guard.core.evidence import Evidence
+from sar_guard.core.evidence import Evidence, Part
 from sar_guard.scoring import formulas
 from sar_guard.signals.registry import inputs_of
 from sar_guard.signals.signal import Input
@@ -38,6 +38,8 @@ class Score(NamedTuple):
     calls: Mapping[str, float] = MappingProxyType({})
     """For each tool that is called, the confidence in its calls as a whole."""
     evidence: Sequence[str] = ()
+    parts: Sequence[Part] = ()
+    """What a blend made it from."""
 
 
 @dataclass(frozen=True, kw_only=True)

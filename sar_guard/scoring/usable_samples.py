@@ -1,6 +1,6 @@
 """Picks the generations of a trace that count, or says why the trace cannot be scored."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sar_guard.core.alignment import join_empty_tokens
 from sar_guard.core.errors import ScoringError
@@ -60,4 +60,8 @@ def _whole_characters(generation: Generation) -> Generation:
     if not generation.tokens or not generation.logprobs or all(generation.tokens):
         return generation
     joined = join_empty_tokens(zip(generation.tokens, generation.logprobs, strict=True))
-    return generation.model_copy(update={"tokens": [e.token for e in joined], "logprobs": [e.logprob for e in joined]})
+    changes: dict[str, Any] = {"tokens": [each.token for each in joined], "logprobs": [each.logprob for each in joined]}
+    listed = generation.token_alternatives
+    kept = [own for token, own in zip(generation.tokens, listed or (), strict=False) if token]
+    changes["token_alternatives"] = kept if len(kept) == len(joined) else listed and []
+    return generation.model_copy(update=changes)

@@ -106,6 +106,8 @@ class Options(BaseModel):
         )
         if (samples := engine_of(guard).settings.samples) > self.max_samples:
             raise ValueError(f"samples is {samples}, over max_samples")
+        if self.base_url:
+            engine_of(guard).check_second_opinion()
         return guard
 
 

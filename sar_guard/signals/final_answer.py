@@ -1,12 +1,14 @@
 """A worked solution, by its result: how many samples reach the same, however they get there."""
 
 import re
+from functools import partial
 
 from sar_guard.core.errors import ScoringError
 from sar_guard.core.evidence import Part, Support
 from sar_guard.core.records import Generation, Trace
 from sar_guard.signals.claim_surprise import Surprises
 from sar_guard.signals.claims import measured
+from sar_guard.signals.inquiries import with_inquiries
 from sar_guard.signals.signal import Models, signal
 from sar_guard.signals.stances import Later, Stances
 from sar_guard.signals.text import final_answers
@@ -23,6 +25,10 @@ _WORKS = re.compile(r"\d ?[-+*/x\xd7\xf7] ?[$(]?\d")
 
 @signal()
 def final_answer(trace: Trace, models: Models) -> list[Part]:
+    return with_inquiries(trace, partial(_final_answer, models=models))
+
+
+def _final_answer(trace: Trace, models: Models) -> list[Part]:
     text, question = trace.answer.text, trace.question
     if not (final := final_answers.final_answer(text, question)):
         raise ScoringError("answer.text: the solution has no final answer")

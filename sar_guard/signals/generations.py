@@ -30,3 +30,8 @@ def answer_tokens(trace: Trace, _: Models) -> list[str]:
 @signal(Input.ANSWER_LOGPROBS, is_instant=True)
 def answer_logprobs(trace: Trace, _: Models) -> Floats:
     return np.array(trace.answer.logprobs)
+
+
+@signal(is_instant=True)
+def hidden_state(trace: Trace, _: Models) -> Floats | None:
+    return np.array(trace.answer.hidden_state) if trace.answer.hidden_state else None

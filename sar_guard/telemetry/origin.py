@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
-from sar_guard.core.records import Conditions, Record, Verdict
+from sar_guard.core.records import Conditions, Record, Trace, Verdict
 from sar_guard.core.turns import Turn
 
 # What a server or an exception says after its name may repeat the prompt.
@@ -33,6 +33,8 @@ class Origin:
     answer: str | None = None
     response_id: str | None = None
     """The server's id of the reply that is judged."""
+    stages: Sequence[tuple[float, float, float]] = ()
+    trace: Trace | None = None
     context: Callable[[], Context] = field(default_factory=lambda: copy_context().copy, repr=False, compare=False)
     """Gives the context in which the call began, with the application's span. A stream may end in another."""
 
@@ -54,12 +56,15 @@ class Origin:
             prompt=prompt or None,
             question=self.question,
             answer=self.answer,
+            stages=[tuple(each) for each in self.stages],
+            trace=self.trace and self.trace.model_dump(mode="json", exclude_none=True, fallback=_plain),
         )
 
 
 def without_texts(record: Record) -> Record:
     notes = _notes(record, lambda note: _QUOTED_ERROR.sub(r"\1", note))
-    return record.model_copy(update=notes | dict.fromkeys(("prompt", "question", "answer", "explanation", "previous")))
+    texts = ("prompt", "question", "answer", "explanation", "previous", "trace")
+    return record.model_copy(update=notes | dict.fromkeys(texts))
 
 
 def with_texts(record: Record, redact: Callable[[str], str] | None) -> Record:
@@ -70,7 +75,7 @@ def with_texts(record: Record, redact: Callable[[str], str] | None) -> Record:
 
     prompt = record.prompt and [turn | {"content": clean(turn["content"])} for turn in record.prompt]
     texts = {"question": record.question and clean(record.question), "answer": record.answer and clean(record.answer)}
-    # An explanation holds the answer in pieces, which no redaction would recognise.
+    # An explanation and a trace hold the answer in pieces, which no redaction would recognise.
     kept = without_texts(record) if redact else record
     return kept.model_copy(update={"prompt": prompt, **texts, **_notes(record, clean)})
 

@@ -34,7 +34,7 @@ from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.reroute import ReportsVerdict
 from sar_guard.adapters.langchain.run_origin import origin_of
 from sar_guard.adapters.langchain.tool_check import ToolCheck
-from sar_guard.backends.draft_settings import LOGPROBS_ALONE, fullest
+from sar_guard.backends.draft_settings import tries_for
 from sar_guard.backends.server_detection import endpoint_of
 from sar_guard.core.errors import logger
 from sar_guard.core.records import Verdict
@@ -148,7 +148,7 @@ class _Run:
             self.chain = replace_models(wrapper.chain, self._with_logprobs)
         manager = cast(BaseCallbackManager, config["callbacks"]).copy()
         # A v3 event stream keeps the log-probabilities of its last chunk only.
-        unwanted = _private.V3_HANDLERS if Input.ANSWER_LOGPROBS in planned.required or planned.stops_early else ()
+        unwanted = _private.V3_HANDLERS if Input.ANSWER_LOGPROBS in planned.required or planned.must_forecast else ()
         for handler in list(manager.handlers):
             if isinstance(
                 handler,
@@ -250,15 +250,14 @@ class _Run:
 
     def _with_logprobs(self, model: BaseChatModel) -> Runnable[Any, Any]:
         client = client_of(ModelCall(model, []))
-        if client.call.setting("logprobs") or model not in self._wrapper.models:
+        if model not in self._wrapper.models:
             return model
         _private.cache_description(model)  # A copy then shares it, and is known by it.
         server = endpoint_of(client, self._engine.endpoints).server
-        tries = (
-            client.with_additions(ModelCall(model, []), each, server) for each in (fullest(server), LOGPROBS_ALONE)
-        )
-        first, second = (each.model.bind(**each.kwargs) for each in tries)
-        return first.with_fallbacks([second, model], exceptions_to_handle=client.refusals())
+        tries = tries_for(client, server, self._engine.wanted_with_the_answer)
+        calls = (client.with_additions(ModelCall(model, []), each, server) for each in tries)
+        first, *others = (each.model.bind(**each.kwargs) if each.kwargs else each.model for each in calls)
+        return first.with_fallbacks(others, exceptions_to_handle=client.refusals()) if others else first
 
 
 def _is_control_flow(error: Exception) -> bool:

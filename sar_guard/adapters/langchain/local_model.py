@@ -11,7 +11,8 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from pydantic import AfterValidator, AliasChoices, ConfigDict, Field, PrivateAttr
 
-from sar_guard.core.alignment import Entry
+from sar_guard.adapters.langchain.messages import STATE_KEY
+from sar_guard.core.limits import ALTERNATIVES
 from sar_guard.models.forks import ForkSafeLock
 from sar_guard.models.generation.growing_reply import GrowingReply
 from sar_guard.models.generation.options import Options
@@ -66,6 +67,9 @@ class LocalChatModel(BaseChatModel):
     seed: int | None = None
     stop: list[str] | None = None
     logprobs: bool = True
+    top_logprobs: int = ALTERNATIVES
+    hidden_state: bool = False
+    """Put a hidden state of the reply in its metadata. A guard that needs it asks for it."""
     streaming: bool | None = None
     """True hands callbacks each token under `invoke` too."""
     device: Annotated[str, AfterValidator(checked_device)] = "auto"
@@ -99,7 +103,7 @@ class LocalChatModel(BaseChatModel):
         *_, replies = steps
         generations = []
         for reply in replies:
-            text, metadata = _content(reply.entries, options)
+            text, metadata = _content(reply, range(len(reply.entries)), options)
             metadata |= self._ending(reply)
             message = AIMessage(text, response_metadata=metadata, usage_metadata=_usage(prompt_tokens, reply))
             generations.append(ChatGeneration(message=message))
@@ -117,8 +121,8 @@ class LocalChatModel(BaseChatModel):
             raise ValueError("a stream holds one reply; use generate() for n above 1")
         prompt_tokens, steps = self._start(messages, stop, options)
         for [reply] in steps:
-            if entries := reply.release():
-                text, metadata = _content(entries, options)
+            if places := reply.release():
+                text, metadata = _content(reply, places, options)
                 yield ChatGenerationChunk(message=AIMessageChunk(content=text, response_metadata=metadata))
         usage = _usage(prompt_tokens, reply)
         last = AIMessageChunk(
@@ -130,7 +134,7 @@ class LocalChatModel(BaseChatModel):
         given = {name: value for name, value in kwargs.items() if name != "stream" and value is not None}
         if unknown := sorted(given.keys() - Options.model_fields.keys()):
             raise ValueError(f"LocalChatModel does not take {unknown[0]}=; it takes {', '.join(Options.model_fields)}")
-        return Options(**{name: getattr(self, name) for name in Options.model_fields if name != "n"} | given)
+        return Options(**{name: vars(self)[name] for name in Options.model_fields if name in vars(self)} | given)
 
     def _start(
         self, messages: list[BaseMessage], stop: list[str] | None, options: Options
@@ -145,7 +149,10 @@ class LocalChatModel(BaseChatModel):
         )
 
     def _ending(self, reply: GrowingReply) -> dict[str, Any]:
-        return {"finish_reason": reply.finish_reason, "model_name": self.model}
+        from sar_guard.models.generation.hidden_states import state_of
+
+        state = {STATE_KEY: state_of(reply.states)} if reply.states else {}
+        return {"finish_reason": reply.finish_reason, "model_name": self.model, **state}
 
 
 def _turn(message: BaseMessage) -> dict[str, str]:
@@ -155,9 +162,12 @@ def _turn(message: BaseMessage) -> dict[str, str]:
     return {"role": role, "content": str(message.text)}
 
 
-def _content(entries: list[Entry], options: Options) -> tuple[str, dict[str, Any]]:
-    metadata = {"logprobs": {"content": [entry._asdict() for entry in entries]}} if options.logprobs else {}
-    return "".join(entry.token for entry in entries), metadata
+def _content(reply: GrowingReply, places: range, options: Options) -> tuple[str, dict[str, Any]]:
+    entries = [reply.entries[at]._asdict() for at in places]
+    for entry, at in zip(entries, places, strict=True):
+        entry |= {"top_logprobs": [each._asdict() for each in reply.alternatives[at]]} if options.top_logprobs else {}
+    metadata = {"logprobs": {"content": entries}} if options.logprobs else {}
+    return "".join(entry["token"] for entry in entries), metadata
 
 
 def _usage(prompt_tokens: int, reply: GrowingReply) -> UsageMetadata:

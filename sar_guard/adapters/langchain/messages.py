@@ -15,6 +15,7 @@ from sar_guard.core.turns import Turn
 Message = TypeVar("Message", bound=BaseMessage)
 
 VERDICT_KEY = "sar"
+STATE_KEY = "hidden_state"
 
 
 def get_verdict(output: object) -> Verdict | None:
@@ -58,6 +59,7 @@ def reply_of(message: BaseMessage) -> Reply:
         input_tokens=usage.get("input_tokens", 0),
         output_tokens=usage.get("output_tokens"),
         reasoning_tokens=(usage.get("output_token_details") or {}).get("reasoning") or 0,
+        hidden_state=metadata.get(STATE_KEY),
         verdict=get_verdict(message),
     )
 

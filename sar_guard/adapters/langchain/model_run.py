@@ -16,6 +16,7 @@ from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.isolation import isolated, isolated_astream, isolated_stream, quiet_copy
 from sar_guard.adapters.langchain.message_outlet import MessageOutlet
 from sar_guard.adapters.langchain.messages import (
+    STATE_KEY,
     VERDICT_KEY,
     as_chunk,
     get_verdict,
@@ -60,7 +61,8 @@ class ModelRun:
             SentenceGate(self._live) if by_sentence and not client.forces_tokens() and not client.tools() else None
         )
 
-        self._hidden = [VERDICT_KEY, *(["logprobs"] if self._live.additions().logprobs else [])]
+        added = self._live.additions()
+        self._hidden = [VERDICT_KEY, *["logprobs"] * added.logprobs, *[STATE_KEY] * added.hidden_state]
 
     def __enter__(self) -> Self:
         return self

@@ -57,6 +57,7 @@ def _check(engine: Engine, model: Unbound) -> None:
     client.check(logprobs=engine.text_plan.needs_logprobs)
     if profile := engine.settings.profile:
         refuse_mismatch(profile, **client.made_under())
+    engine.check_second_opinion()
 
 
 def _with_its_verdict(message: BaseMessage) -> AddableDict:

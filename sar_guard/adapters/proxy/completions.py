@@ -6,6 +6,7 @@ from uuid import uuid4
 
 from sar_guard.backends.chat_completions import Json
 from sar_guard.backends.client import without
+from sar_guard.backends.reply import entries_in
 
 _HEAD = ("id", "created", "model", "system_fingerprint")
 
@@ -46,8 +47,18 @@ def with_the_finish_apart(event: Json) -> list[Json]:
 def without_added(reply: Json, asked: Json) -> Json:
     """Without what only the guard asked the server for."""
     gone = () if asked.get("return_token_ids") else ("prompt_token_ids", "token_ids")
-    blank: Json = {} if asked.get("logprobs") else {"logprobs": None}
-    return without(reply, *gone) | {"choices": [without(choice, *gone) | blank for choice in reply["choices"]]}
+    choices = [without(choice, *gone) | _logprobs_as_asked(choice, asked) for choice in reply["choices"]]
+    return without(reply, *gone) | {"choices": choices}
+
+
+def _logprobs_as_asked(choice: Json, asked: Json) -> Json:
+    if not asked.get("logprobs"):
+        return {"logprobs": None}
+    given = choice.get("logprobs")
+    if asked.get("top_logprobs") or not isinstance(given, dict) or not (entries := entries_in(given)):
+        return {}
+    bare = [{**entry, "top_logprobs": []} if entry.get("top_logprobs") else entry for entry in entries]
+    return {"logprobs": given | {"content": bare}}
 
 
 def _head(reply: Json) -> Json:

@@ -154,8 +154,8 @@ class Exchange:
     def _drafting(self, call: LiveCall[HttpClient]) -> HttpClient:
         additions, body = call.additions(), self._body
         added = additions.for_the_server | ({"logprobs": True} if additions.logprobs else {})
-        if additions.checks:
-            added["top_logprobs"] = body.get("top_logprobs") or 1
+        if additions.alternatives:
+            added["top_logprobs"] = body.get("top_logprobs") or additions.alternatives
         if additions.checks and body.get("stream") and not wants_usage(body):
             added["stream_options"] = {"include_usage": True}
         return replace(self._client, body=body | added)

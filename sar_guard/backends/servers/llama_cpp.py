@@ -41,7 +41,7 @@ class LlamaCpp(Server):
         tokens = (yield from post("/tokenize", asked))["tokens"]
         pieces = [each["piece"].encode() if isinstance(each["piece"], str) else bytes(each["piece"]) for each in tokens]
         ends = accumulate(len(bytes_of(entry)) for entry in listed)
-        known = {(end, entry.get("id")): entry.get("logprob") for end, entry in zip(ends, listed, strict=True)}
+        known = {(end, entry.get("id")): entry for end, entry in zip(ends, listed, strict=True)}
 
         first, end = len(tokens), len(written.encode())
         while end > 0:
@@ -50,11 +50,15 @@ class LlamaCpp(Server):
         ids, entries = [each["id"] for each in tokens], []
         for at in range(first, len(ids)):
             end += len(pieces[at])
-            if (logprob := known.get((end, ids[at]))) is None:
+            own = known.get((end, ids[at]), {})
+            logprob, alternatives = own.get("logprob"), own.get("top_logprobs")
+            if logprob is None:
                 stops = stops_in(request.get("stop")) if at + 1 == len(ids) else ()
                 alternatives = yield from _alternatives(request, ids[:at], post)
                 logprob = max(each["logprob"] for each in alternatives if _served_as(each, pieces[at], stops))
-            entries.append({"token": pieces[at].decode(errors="replace"), "bytes": pieces[at], "logprob": logprob})
+            entry = {"token": pieces[at].decode(errors="replace"), "bytes": pieces[at], "logprob": logprob}
+            most = request.get("top_logprobs", 0)
+            entries.append(entry | ({"top_logprobs": (alternatives or [])[:most]} if most > 1 else {}))
         return entries
 
 

@@ -39,7 +39,11 @@ class VLLM(Server):
         body = {name: request[name] for name in _OF_THE_PROMPT if name in request}
         body |= {"tool_choice": "none"} if "tools" in body else {}
         body["messages"] = [*turns, {"role": "assistant", "content": begun + written.rstrip()}]
-        body |= {"continue_final_message": True, "add_generation_prompt": False, "prompt_logprobs": 0, "max_tokens": 1}
+        body |= {"continue_final_message": True, "add_generation_prompt": False, "max_tokens": 1}
+        body["prompt_logprobs"] = most = request["top_logprobs"] if request.get("top_logprobs", 0) > 1 else 0
         _, *places = (yield from post("chat/completions", body))["prompt_logprobs"]
-        tokens = (next(iter(place.values())) for place in places[-len(written.encode()) - 1 :])
-        return [{"token": token["decoded_token"], "logprob": token["logprob"]} for token in tokens]
+        entries = []
+        for place in places[-len(written.encode()) - 1 :]:  # Its own token comes first.
+            tokens = [{"token": each["decoded_token"], "logprob": each["logprob"]} for each in place.values()]
+            entries.append(tokens[0] | ({"top_logprobs": tokens} if most else {}))
+        return entries

@@ -7,6 +7,7 @@ unasked, and runs the prompt once for each reply.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -24,6 +25,8 @@ from sar_guard.models.generation.prefix_tree import PrefixTree, RecentPrompts
 from sar_guard.models.generation.shared_pass import SharedPass, can_share_passes
 from sar_guard.models.loading import is_out_of_memory, loading, on_device
 from sar_guard.models.passes import model_pass
+
+Choose = Callable[[Tensor], Tensor]
 
 _COLDEST = 1e-5  # Dividing logits by less overflows; such a temperature is greedy in all but name.
 _MOST_TREE_TOKENS = 4096  # In a tree, each token pays for attention to the other branches too.
@@ -69,12 +72,18 @@ class Decoder:
         replies = [GrowingReply(spell, stops) for _ in range(options.n)]
         limit = min(options.max_tokens, self._positions - len(prompt)) if self._positions else options.max_tokens
         generator = None if options.seed is None else torch.Generator(self.device).manual_seed(options.seed)
-        choose = partial(_choose, options=options, generator=generator)
+        choose: Choose = partial(_choose, options=options, generator=generator)
+        if options.forced_reply is not None:
+            with self._tokenizer_lock:
+                forced = self.tokenizer.encode(options.forced_reply, add_special_tokens=False)
+            choose = partial(_next_of, chain(forced, repeat(self.tokenizer.eos_token_id)))
+            limit = min(limit, len(forced) + 1)
         passes = self._passes if options.n * limit <= _MOST_TREE_TOKENS else None
         at_once = options.n if passes else max(1, _MOST_BATCH_TOKENS // (len(prompt) + limit))
         while waiting := [index for index, reply in enumerate(replies) if reply.finish_reason is None][:at_once]:
             try:
-                for _ in self._steps(self._start(prompt, passes), [replies[index] for index in waiting], limit, choose):
+                live = [replies[index] for index in waiting]
+                for _ in self._steps(self._start(prompt, passes), live, limit, choose, options):
                     yield replies
             except Exception as error:
                 if len(waiting) == 1 or not is_out_of_memory(error):
@@ -90,41 +99,47 @@ class Decoder:
         return PlainBatch(self.model, self._model_lock, torch.tensor([prompt], device=self.device))
 
     def _steps(
-        self, batch: PrefixTree | PlainBatch, live: list[GrowingReply], limit: int, choose: Callable[[Tensor], Tensor]
+        self, batch: PrefixTree | PlainBatch, live: list[GrowingReply], limit: int, choose: Choose, options: Options
     ) -> Iterator[None]:
         """Tokens stay on the device for several steps. A reply that has ended by then has a few too many drawn."""
         drawn, rows = 0, [0] * len(live)
         tokens: Tensor | None = None
         while live:
-            ahead = []
+            ahead, states = [], []
             for _ in range(min(max(1, drawn), self._most_unread, limit - drawn)):
                 stop_if_abandoned()
                 with torch.inference_mode():
                     if tokens is not None:
                         batch.extend(rows, tokens)
                         rows = list(range(len(live)))
-                    logits = batch.next_logits().float().expand(len(live), -1)
-                    tokens = choose(logits)
-                    ahead.append(torch.cat([tokens, logits.log_softmax(dim=-1).gather(1, tokens)], dim=1))
+                    logits = batch.next_logits(keeps_states=options.hidden_state and tokens is not None)
+                    logits = logits.float().expand(len(live), -1)
+                    tokens, logprobs = choose(logits), logits.log_softmax(dim=-1)
+                    likeliest = logprobs.topk(min(options.top_logprobs * options.logprobs, logits.shape[-1])).indices
+                    shown = torch.cat([tokens, likeliest], dim=1)
+                    ahead.append(torch.stack([shown, logprobs.gather(1, shown)], dim=2))
+                    states.append(batch.states)
             drawn += len(ahead)
-            self._read(torch.stack(ahead, dim=1).tolist(), live, limit)
+            self._read(torch.stack(ahead, dim=1).tolist(), states, live, limit)
             going = [index for index, reply in enumerate(live) if reply.finish_reason is None]
             if tokens is not None and len(going) < len(live):
                 live, rows, tokens = [live[index] for index in going], [rows[index] for index in going], tokens[going]
             yield
 
-    def _read(self, drawn: list[list[list[float]]], replies: list[GrowingReply], limit: int) -> None:
+    def _read(self, drawn: list[Any], states: list[Tensor | None], replies: list[GrowingReply], limit: int) -> None:
+        """`drawn` has for each reply and step the token, then its alternatives, each with its log-probability."""
         with self._tokenizer_lock:
-            for reply, steps in zip(replies, drawn, strict=True):
-                for token, logprob in steps:
+            for row, (reply, steps) in enumerate(zip(replies, drawn, strict=True)):
+                for ((token, logprob), *likeliest), state in zip(steps, states, strict=True):
                     if reply.finish_reason:
                         break
+                    reply.states += [] if state is None else [state[row]]
                     if math.isnan(logprob):
                         raise ValueError("the model's output is NaN; try precision='float32' or 'bfloat16'")
                     if int(token) in self._end_ids:
                         reply.finish("stop")
                         break
-                    reply.add(int(token), logprob)
+                    reply.add(int(token), logprob, [(int(each), value) for each, value in likeliest])
                     if reply.token_count == limit:
                         reply.finish("length")
 
@@ -137,6 +152,10 @@ def _load(name: str, device: str, precision: str) -> Any:
         with torch.inference_mode(), model_pass():
             model(input_ids=torch.zeros(1, 1, dtype=torch.long, device=model.device))
     return model
+
+
+def _next_of(tokens: Iterator[int], logits: Tensor) -> Tensor:
+    return torch.full((len(logits), 1), next(tokens), device=logits.device)
 
 
 def _choose(logits: Tensor, options: Options, generator: torch.Generator | None) -> Tensor:

@@ -13,3 +13,7 @@ class Options(BaseModel):
     top_p: float = Field(gt=0, le=1)
     seed: int | None
     logprobs: bool
+    top_logprobs: int = Field(ge=0, le=20)
+    hidden_state: bool
+    forced_reply: str | None = None
+    """The reply is this text, with the log-probabilities that the model gives it."""

@@ -58,13 +58,17 @@ class PrefixTree:
         self._sees = torch.ones(1, len(prompt), dtype=torch.bool)
         self._leaves: list[int] = []
         self._leaf_of_row = [0]
+        self.states: torch.Tensor | None = None
+        """Of each row's last token, if they were kept."""
 
-    def next_logits(self) -> torch.Tensor:
+    def next_logits(self, *, keeps_states: bool = False) -> torch.Tensor:
         if not self._leaves:
             with self._recent.turn_to_read(self._prompt):
                 return self._read_prompt()
-        step = Step(self._leaves, self._positions, self._sees, self._kept, logits_of_last=len(self._leaves))
-        return self._passes.run(step)[self._leaf_of_row]
+        step = Step(self._leaves, self._positions, self._sees, self._kept, len(self._leaves), keeps_states)
+        logits = self._passes.run(step)[self._leaf_of_row]
+        self.states = step.states[self._leaf_of_row] if keeps_states and step.states is not None else None
+        return logits
 
     def extend(self, rows: list[int], tokens: torch.Tensor) -> None:
         """Keep `rows`, repeated where they repeat, and add a token to each."""

@@ -17,6 +17,7 @@ from transformers.masking_utils import sdpa_mask
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from sar_guard.models.forks import ForkSafeLock, reset_in_child
+from sar_guard.models.generation.hidden_states import telling_layer
 from sar_guard.models.passes import model_pass
 
 _ATTENTION = "sar_guard_steps"
@@ -60,6 +61,9 @@ class Step:
     """New tokens by slots."""
     kept: KeysAndValues
     logits_of_last: int
+    keeps_states: bool = False
+    states: torch.Tensor | None = None
+    """A row for each of the logits."""
     logits: Future[torch.Tensor] = field(default_factory=Future)
 
 
@@ -135,8 +139,13 @@ class SharedPass:
             attention_mask=torch.empty(1, 1, 0, 0),  # Each step brings its own. One of four dimensions is left alone.
             logits_to_keep=torch.tensor(wanted),
             use_cache=False,
+            output_hidden_states=any(step.keeps_states for step in steps),
             steps=steps,
         )
+        if output.hidden_states:
+            states = telling_layer(output.hidden_states)[0, wanted].split([step.logits_of_last for step in steps])
+            for step, own in zip(steps, states, strict=True):
+                step.states = own
         logits: torch.Tensor = output.logits[0]
         return logits
 

@@ -6,20 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sar_guard.core import extras
 from sar_guard.core.errors import logger
+from sar_guard.core.evidence import HIDDEN_STATE
 from sar_guard.core.records import Conditions, Trace
 from sar_guard.engine.engine import Engine
 from sar_guard.guard import SARGuard, engine_of
 from sar_guard.models.similarity.registry import SimilaritySource
 from sar_guard.offline.calibration import p_correct_curve, replay
 from sar_guard.offline.calibration.goals import Goal
-from sar_guard.offline.calibration.labelled_rows import Labelled, Source, read_labelled
+from sar_guard.offline.calibration.labelled_rows import Labelled, Source, as_traces, read_labelled
 from sar_guard.offline.calibration.outcomes import Outcomes
 from sar_guard.offline.data_file import DataError
 from sar_guard.policy.profile import Profile
 from sar_guard.policy.refusals import Refusals
 from sar_guard.scoring import blend
 from sar_guard.scoring.estimators import find_estimator
+from sar_guard.scoring.weights import Weights
 from sar_guard.signals.signal import Input
 from sar_guard.telemetry.drift import spread_of
 
@@ -44,7 +47,8 @@ def calibrate(
     costs: Mapping[str, float] | None = None,
     confidence_level: float = 0.9,
     estimator: str | Sequence[str] | None = None,
-    adaptive: bool = False,
+    adaptive: bool | None = None,
+    learn: bool = False,
     samples: int | None = None,
     similarity: SimilaritySource | None = None,
     entailment: SimilaritySource | None = None,
@@ -69,6 +73,7 @@ def calibrate(
             the share of wrong answers that the other model gets right, by default all.
         confidence_level: The chance that the promise holds.
         estimator: One; or a list, or "auto", to choose the best. By default `sar_auto`, or a log's own.
+        learn: Fit `sar_auto`'s weights to half of the rows, and certify on the other half.
         adaptive, samples, similarity, entailment, device, precision, when, answer, refusals: As for `SARGuard`.
 
     Raises:
@@ -80,21 +85,26 @@ def calibrate(
     rows = read_labelled([data] if is_one else data)  # type: ignore[arg-type, list-item]
     settings = {"samples": samples, "similarity": similarity, "entailment": entailment}
     others: dict[str, Any] = {"device": device, "precision": precision, "when": when, "answer": answer}
-    return calibration(rows, goal, estimator, adaptive, settings, refusals=refusals, **others).profile
+    return calibration(rows, goal, estimator, adaptive, settings, learn=learn, refusals=refusals, **others).profile
 
 
 def calibration(
     rows: list[Labelled],
     goal: Goal,
     estimator: str | Sequence[str] | None,
-    adaptive: bool,
+    adaptive: bool | None,
     settings: Mapping[str, Any],
     *,
+    learn: bool = False,
     track: replay.Track = iter,
     prepare: Callable[[Engine], Engine] = lambda engine: engine,
     **others: Any,
 ) -> Calibration:
     names = list(dict.fromkeys([estimator] if isinstance(estimator, str) else estimator or ()))
+    stops: replay.Adaptive = "auto" if adaptive is None else adaptive
+    if learn and names not in ([], [blend.AUTO]):
+        raise ValueError(f"only {blend.AUTO} can learn, so name no estimator")
+    rows, learned, weights = as_traces(rows) if learn else rows, dict[str, int | float | None](), None
     if len({isinstance(row.answer, Trace) for row in rows}) > 1:
         raise DataError("traces and logged verdicts cannot be calibrated together")
     if is_traces := isinstance(rows[0].answer, Trace):
@@ -102,11 +112,15 @@ def calibration(
         for name in competing:  # Refuses what the guard would, before any work is done.
             SARGuard(estimator=name, adaptive=adaptive, threshold=0.5)
         engine = prepare(engine_of(SARGuard(estimator=competing, **settings, **others)))
-        candidates, conditions = replay.from_traces(rows, engine, adaptive, track)
-    elif adaptive:
-        raise DataError("early stopping can be calibrated from traces only: a log does not hold each stage")
+        engine = replay.as_under_a_profile(rows, engine, stops)
+        if learn:
+            rows, weights, learned = _learned(rows, engine, track)
+        if weights:
+            probed = {HIDDEN_STATE} if weights.probe else set()
+            engine = engine.with_settings(weights=weights, evidence=frozenset(engine.settings.evidence or ()) | probed)
+        candidates, conditions = replay.from_traces(rows, engine, track)
     else:
-        candidates, conditions = replay.from_log(rows, names, choose=names == [AUTO])
+        candidates, conditions = replay.from_log(rows, names, stops, choose=names == [AUTO])
     if not (candidates := [each for each in candidates if ((each.confidences >= 0) & ~each.is_skipped).any()]):
         raise DataError("no answer could be scored")
 
@@ -124,6 +138,7 @@ def calibration(
         "calibration_error": fit.error,
     } | ({"skipped": float(np.mean(outcomes.is_skipped))} if outcomes.is_skipped.any() else {})
     profile = Profile(
+        version=2 if learn or used.evidence or used.adaptive == "auto" or used.stops_for else 1,
         threshold=float(threshold),
         estimator=outcomes.estimator,
         abstain_below=abstain_below,
@@ -131,12 +146,32 @@ def calibration(
         goal=goal.stated,
         conditions=used,
         measured={"labels": len(outcomes.correct)}
-        | {name: value and round(value, 4) for name, value in measured.items()},
+        | {name: value and round(value, 4) for name, value in (measured | learned).items()},
         p_correct=fit.curve,
         spread=spread_of(as_run[scored]),
         holds_for_structures=True,
+        weights=weights,
     )
     return Calibration(profile, candidates, fit)
+
+
+def _learned(
+    rows: list[Labelled], engine: Engine, track: replay.Track
+) -> tuple[list[Labelled], Weights | None, dict[str, int | float | None]]:
+    """The rows that are left to certify on; the weights, if they are better; and how that was measured."""
+    extras.require("evaluation")
+    from sar_guard.offline.calibration import learning
+
+    halves = learning.folds_of([row.answer.question for row in rows if isinstance(row.answer, Trace)], 2)
+    left, fitting = ([row for row, own in zip(rows, halves, strict=True) if own == half] for half in (0, 1))
+    found = learning.learn(replay.examples_in(fitting, engine, track))
+    if found.auroc is None:
+        raise DataError(
+            f"too few labels to learn from: half of the rows must have {learning.FEWEST_OF_A_CLASS} right and"
+            f" {learning.FEWEST_OF_A_CLASS} wrong answers that can be scored; label more, or do not learn"
+        )
+    measured = {"fitted_on": len(fitting), "auroc_learned": found.auroc, "auroc_built_in": found.built_in_auroc}
+    return left, found.weights, measured
 
 
 def _completed(logged: Conditions, settings: Mapping[str, Any]) -> Conditions:
@@ -159,6 +194,11 @@ def _warn_of_gaps(stated: Conditions, used: Conditions, settings: Mapping[str, A
 def _conditions_that_matter(conditions: Conditions, estimator: str) -> Conditions:
     inputs = find_estimator(estimator).inputs
     matter = {"similarity": Input.SIMILARITY_MODEL in inputs, "entailment": Input.ENTAILMENT_MODEL in inputs}
-    matter |= dict.fromkeys(("blend", "stance", "logprobs"), estimator == blend.AUTO)
+    matter |= dict.fromkeys(
+        ("blend", "stance", "logprobs", "evidence", "second_opinion", "stops_for"), estimator == blend.AUTO
+    )
     matter |= dict.fromkeys(("samples", "temperature", "max_sample_tokens"), Input.SAMPLES in inputs)
-    return conditions.model_copy(update={name: None for name, does in matter.items() if not does})
+    changes: dict[str, Any] = {name: None for name, does in matter.items() if not does}
+    if estimator != blend.AUTO and (conditions.adaptive == "auto" or conditions.stops_for):
+        changes["adaptive"] = False
+    return conditions.model_copy(update=changes)

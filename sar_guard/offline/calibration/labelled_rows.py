@@ -6,7 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from sar_guard.core.errors import describe_invalid, logger
 from sar_guard.core.records import Conditions, Trace
 from sar_guard.offline.data_file import DataError, DataRow, NotUTF8Error, read_data
 from sar_guard.offline.evaluation.correctness_rules import Rule
+from sar_guard.scoring.early_stopping import Guess
 from sar_guard.telemetry.log_reader import counts_in_the_promise, was_withheld
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | BaseModel
@@ -46,6 +47,9 @@ class Logged:
     is_withheld: bool
     is_rerouted: bool
     is_exported: bool
+    is_prose: bool = True
+    stages: Sequence[Guess] = ()
+    trace: Mapping[str, Any] | None = field(default=None, repr=False)
 
     @property
     def was_seen(self) -> bool:
@@ -149,6 +153,9 @@ def _logged(fields: dict[str, Any], is_exported: bool) -> Logged:
         is_withheld=was_withheld(fields),
         is_rerouted=fields.get("action") == "reroute",
         is_exported=is_exported,
+        is_prose=fields.get("kind") not in ("structure", "tool_call"),
+        stages=[Guess(*map(float, each)) for each in fields.get("stages") or ()],
+        trace=trace if isinstance(trace := fields.get("trace"), dict) else None,
     )
 
 
@@ -193,7 +200,7 @@ def _once_each(rows: list[Labelled]) -> list[Labelled]:
         elif (isinstance(answer, Logged) and answer.is_exported) or _file_of(row) != _file_of(kept[at]):
             if {row.correct, kept[at].correct} == {True, False}:
                 raise DataError(f"{row.place}: the same answer has the other label at {kept[at].place}")
-            kept[at] = kept[at] if row.correct is None else row
+            kept[at] = _with_the_trace_of(*((kept[at], row) if row.correct is None else (row, kept[at])))
         else:
             kept.append(row)
             repeats += 1
@@ -202,6 +209,31 @@ def _once_each(rows: list[Labelled]) -> list[Labelled]:
             "sar-guard: %d rows repeat an answer and its id; unless drawn so at random, they void the promise", repeats
         )
     return kept
+
+
+def _with_the_trace_of(row: Labelled, twin: Labelled) -> Labelled:
+    """A sheet has the label, and the log has the trace."""
+    if isinstance(row.answer, Logged) and isinstance(twin.answer, Logged) and twin.answer.trace:
+        return replace(row, answer=replace(row.answer, trace=twin.answer.trace))
+    return row
+
+
+def as_traces(rows: Sequence[Labelled]) -> list[Labelled]:
+    """Logged verdicts become the traces that shadow mode has stored with them."""
+    found = []
+    for row in rows:
+        if isinstance(logged := row.answer, Logged):
+            if not logged.trace:
+                raise DataError(
+                    f"{row.place}: it has no trace to learn from; give traces, or a log of shadow mode with texts=True"
+                )
+            conditions = {name: getattr(logged.conditions, name) for name in ("server", "temperature")}
+            try:
+                row = replace(row, answer=Trace.model_validate({**conditions, **logged.trace}))
+            except ValidationError as error:
+                raise DataError(f"{row.place}: {describe_invalid(error, within='trace')}") from None
+        found.append(row)
+    return found
 
 
 def _file_of(row: Labelled) -> str:

@@ -23,5 +23,14 @@ def describe(profile: Profile) -> list[tuple[str, str]]:
         said.append(("Abstains", f"Below {lower:g}: {abstained:.1%}."))
     if calibration_error is not None:
         said.append(("p_correct", f"Off by {calibration_error:.3f} in the mean, on answers that the fit had not seen."))
-    known = (f"{name} {value}" for name, value in profile.conditions if value is not None)
+    if "fitted_on" in measured:
+        aurocs = (
+            f"{measured.get('auroc_learned') or 0:.3f}, against the built-in {measured.get('auroc_built_in') or 0:.3f}"
+        )
+        kept = "They are kept." if profile.weights else "That is not clearly better, so the built-in ones are kept."
+        said.append(
+            ("Learned", f"Weights from {measured['fitted_on']:,} other labels had an AUROC of {aurocs}. {kept}")
+        )
+    stated = profile.conditions.model_dump(exclude_none=True).items()
+    known = (f"{name} {', '.join(map(str, value)) if isinstance(value, list) else value}" for name, value in stated)
     return [*said, ("Holds for", "; ".join(known) + ".")]

@@ -2,26 +2,31 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from sar_guard.core.errors import logger
+from sar_guard.core.evidence import SECOND_OPINION, Floats
 from sar_guard.core.records import SCORING_RULES, Conditions, Trace
 from sar_guard.core.waiting import run
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.judgement import Judgement
+from sar_guard.offline.calibration import shared_evidence
+from sar_guard.offline.calibration.fitting import Example
 from sar_guard.offline.calibration.labelled_rows import Labelled, Logged
 from sar_guard.offline.calibration.outcomes import SKIPPED, UNSCORED, Outcomes
 from sar_guard.offline.data_file import DataError
 from sar_guard.policy.decision import CUT_OFF, REFUSED
 from sar_guard.policy.profile import made_under
 from sar_guard.scoring.blend import AUTO, BLEND_VERSION
-from sar_guard.scoring.early_stopping import NO_GUESS
+from sar_guard.scoring.early_stopping import NO_GUESS, Guess
 from sar_guard.scoring.estimators import find_estimator
-from sar_guard.scoring.kinds import TOOL_CALL
+from sar_guard.scoring.kinds import STRUCTURE, TOOL_CALL
 from sar_guard.signals.signal import Input
 
+Adaptive = bool | Literal["auto"]
 Track = Callable[[Sequence[Labelled]], Iterable[Labelled]]
 
 
@@ -30,7 +35,29 @@ class Replayed(NamedTuple):
     conditions: Conditions
 
 
-def from_traces(rows: Sequence[Labelled], engine: Engine, adaptive: bool, track: Track) -> Replayed:
+def as_under_a_profile(rows: Sequence[Labelled], engine: Engine, adaptive: Adaptive) -> Engine:
+    traces = (row.answer for row in rows if isinstance(row.answer, Trace))
+    blends = tuple(each for each in engine.settings.estimators if each.name == AUTO)
+    evidence = shared_evidence.of_traces(traces, replace(engine.settings, estimators=blends)) if blends else frozenset()
+    return engine.with_settings(evidence=evidence, needs_its_evidence=True, keeps_stages=True, adaptive=adaptive)
+
+
+def examples_in(rows: Sequence[Labelled], engine: Engine, track: Track) -> list[Example]:
+    """What there is to learn from: the replies that the blend decides on."""
+    engine.warm_up()
+    found = []
+    for row in track(rows):
+        trace = row.answer
+        assert isinstance(trace, Trace)
+        judgement = run(engine.judge_trace(trace))
+        verdict, steps = judgement.verdict, judgement.steps
+        if verdict.score is not None and not verdict.reason:
+            state = trace.answer.hidden_state if verdict.kind not in (TOOL_CALL.name, STRUCTURE.name) else None
+            found.append(Example(bool(row.correct), steps, state, trace.question))
+    return found
+
+
+def from_traces(rows: Sequence[Labelled], engine: Engine, track: Track) -> Replayed:
     """Each trace is judged as under the profile that is to come. `engine` has every estimator that competes.
 
     It has no threshold yet, so no forecast settles a decision, and early stopping goes through all its stages.
@@ -42,11 +69,13 @@ def from_traces(rows: Sequence[Labelled], engine: Engine, adaptive: bool, track:
     if most < settings.samples and Input.SAMPLES in engine.text_plan.wanted:
         raise DataError(f"the traces have {most} samples, not {settings.samples}; say so with the samples setting")
     engine.warm_up()
-    engines = [engine.with_settings(estimators=(each,), adaptive=adaptive) for each in settings.estimators]
+    engines = [engine.with_settings(estimators=(each,)) for each in settings.estimators]
     kept: list[Labelled] = []
     found: list[list[Judgement]] = []
     for row in track(rows):
-        judged = [run(each.judge_trace(traces[row.place]))._replace(trace=None) for each in engines]
+        judged = [
+            run(each.judge_trace(traces[row.place]))._replace(trace=None, gathered=None, steps=()) for each in engines
+        ]
         if not any(_has_its_own_threshold(each.verdict.kind, each.verdict.status) for each in judged):
             kept.append(row)
             found.append(judged)
@@ -55,7 +84,10 @@ def from_traces(rows: Sequence[Labelled], engine: Engine, adaptive: bool, track:
     by_estimator = zip(settings.estimators, zip(*found, strict=True), strict=True)
     candidates = [_outcomes(estimator.name, kept, judged) for estimator, judged in by_estimator]
     evidence = [[name for each in judged for name in each.verdict.evidence] for judged in found]
-    conditions = engine.conditions(None).model_copy(update=shared | {"adaptive": adaptive})
+    shared |= {"adaptive": settings.adaptive, "evidence": sorted(settings.evidence or ()) or None}
+    if SECOND_OPINION in (settings.evidence or ()):
+        shared["second_opinion"] = shared_evidence.second_model_of(traces.values())
+    conditions = engine.conditions(None).model_copy(update=shared)
     return _with_one_kind_of_evidence(candidates, conditions, evidence)
 
 
@@ -80,17 +112,15 @@ def _with_one_kind_of_evidence(
 def _outcomes(estimator: str, rows: Sequence[Labelled], judged: Sequence[Judgement]) -> Outcomes:
     verdicts = [each.verdict for each in judged]
     confidences = [_as_it_counts(each.status, each.reason, each.confidence) for each in verdicts]
-    stages = [
-        np.array(
-            [
-                each.stages[stage] if stage < len(each.stages) and each.verdict.reason != CUT_OFF else NO_GUESS
-                for each in judged
-            ]
-        )
-        for stage in range(max(len(each.stages) for each in judged))
-    ]
+    stages = _by_stage([() if each.verdict.reason == CUT_OFF else each.stages for each in judged])
     is_skipped = np.array([each.status == "skipped" for each in verdicts])
     return Outcomes(estimator, _labels(rows), np.array(confidences), stages, is_skipped)
+
+
+def _by_stage(rows: Sequence[Sequence[Guess]]) -> list[Floats]:
+    return [
+        np.array([row[stage] if stage < len(row) else NO_GUESS for row in rows]) for stage in range(max(map(len, rows)))
+    ]
 
 
 def _as_it_counts(status: str, reason: str | None, confidence: float | None) -> float:
@@ -120,21 +150,27 @@ def _check_some_are_left(kept: Sequence[Labelled], rows: Sequence[Labelled]) -> 
         )
 
 
-def from_log(rows: Sequence[Labelled], estimators: Sequence[str] | None, *, choose: bool) -> Replayed:
+def from_log(
+    rows: Sequence[Labelled], estimators: Sequence[str] | None, adaptive: Adaptive, *, choose: bool
+) -> Replayed:
     """With no estimator named, the one that decided; or to `choose`, all that were logged."""
     rows = _without_tool_calls(rows)
     logged = {row.place: row.answer for row in rows if isinstance(row.answer, Logged)}
     for place, each in logged.items():
-        if each.stopped_early:
+        if each.stopped_early and (each.estimator != AUTO or not each.conditions.stops_for or adaptive is False):
             raise DataError(
                 f"{place}: it stopped early, and would not have at another threshold;"
-                " log without adaptive, or calibrate from traces"
+                " log in shadow mode or with adaptive=False, or calibrate from traces"
             )
     conditions = Conditions(**_shared((place, dict(each.conditions)) for place, each in logged.items()))
     if conditions.scoring_rules != SCORING_RULES:
         raise DataError(f"the log's scoring rules are version {conditions.scoring_rules}, not {SCORING_RULES}")
     if conditions.blend not in (None, BLEND_VERSION):
         raise DataError(f"the log was scored by version {conditions.blend} of {AUTO}, not {BLEND_VERSION}")
+    if conditions.is_learned:
+        raise DataError("the log was scored with learned weights, which it does not hold; calibrate from traces")
+    if adaptive is True and not (conditions.blend and conditions.adaptive):
+        raise DataError("early stopping can be calibrated from traces only: this log does not hold each stage")
     is_skipped = np.array([each.status == "skipped" for each in logged.values()])
     scored = [each for each in logged.values() if each.confidence is not None]
     if conditions.samples is None and (counts := Counter(each.samples for each in scored if each.samples)):
@@ -147,14 +183,33 @@ def from_log(rows: Sequence[Labelled], estimators: Sequence[str] | None, *, choo
         estimators = [_deciding_estimator(logged)]
     if len(estimators) > 1 and any(each.estimator is None for each in scored):
         raise DataError("the rows hold one confidence each, so only one estimator can be named")
+    conditions, stages = _as_logged(list(logged.values()), conditions, adaptive)
     candidates = [
         Outcomes(
-            name, _labels(rows), np.array([_logged_confidence(*item, name) for item in logged.items()]), (), is_skipped
+            name,
+            _labels(rows),
+            np.array([_logged_confidence(*item, name) for item in logged.items()]),
+            stages if name == AUTO else (),
+            is_skipped,
         )
         for name in estimators
     ]
-    conditions = conditions.model_copy(update={"adaptive": False})
     return _with_one_kind_of_evidence(candidates, conditions, [each.evidence for each in logged.values()])
+
+
+def _as_logged(logged: Sequence[Logged], conditions: Conditions, adaptive: Adaptive) -> tuple[Conditions, list[Floats]]:
+    """A log of shadow mode has every stage, so the profile stops early around its own threshold.
+
+    Any other has only the confidence at which it stopped. That is the score to certify, so the profile stops alike.
+    """
+    evidence = shared_evidence.of_log([each.evidence for each in logged if each.is_prose], conditions)
+    stages = [() if each.reason == CUT_OFF else each.stages for each in logged]
+    changes: dict[str, Any] = {"evidence": sorted(evidence) or None}
+    if adaptive is False:
+        stages, changes["adaptive"] = [each[-1:] if SECOND_OPINION in evidence else () for each in stages], False
+    if not any(stages) and not conditions.stops_for:
+        changes |= {"adaptive": False, "stops_for": [] if SECOND_OPINION in evidence else None}
+    return conditions.model_copy(update=changes), _by_stage(stages)
 
 
 def _without_tool_calls(rows: Sequence[Labelled]) -> Sequence[Labelled]:

@@ -13,10 +13,12 @@ from sar_guard.core.waiting import run
 from sar_guard.engine.engine import Engine
 from sar_guard.models.similarity.registry import LazyModel
 from sar_guard.offline.evaluation.correctness import Label
+from sar_guard.offline.evaluation.purchases import Purchase, Signals, purchases
 from sar_guard.offline.evaluation.results import Cost
 from sar_guard.offline.pair_cache import Meter
 from sar_guard.policy.decision import REFUSED
 from sar_guard.scoring import formulas
+from sar_guard.scoring.blend import AUTO
 from sar_guard.scoring.combiner import Combiner, Formula
 from sar_guard.scoring.explanation import explain
 from sar_guard.scoring.kinds import TOOL_CALL
@@ -48,6 +50,7 @@ class Measured:
     explanation: Explanation | None = None
     varied: dict[str, dict[Any, Confidences]] = field(default_factory=dict)
     """By study, then by the value of its setting."""
+    purchases: dict[Signals | str, Purchase] = field(default_factory=dict)
     relevance: dict[str, Floats] = field(default_factory=dict)
     """For tokens and for sentences, two rows: the relevance of each, and its share of the uncertainty."""
 
@@ -63,12 +66,18 @@ class Measurer:
         settings = self.engine.settings
         texts = [Generation(text=sample.text) for sample in trace.samples[: settings.samples]]
         first, *others = settings.estimators
-        row = Measured(
-            trace.model_copy(update={"samples": texts, "messages": None}), label, self._metered(trace, first)
-        )
+        answer = trace.answer.model_copy(update={"hidden_state": None})
+        kept = trace.model_copy(update={"answer": answer, "samples": texts, "messages": None})
+        row = Measured(kept, label, self._metered(trace, first))
         self._keep(trace, first, row.verdict, row)
+        if (
+            settings.policy.bands and first.name == AUTO
+        ):  # The figures are from all the evidence; a guard may stop early.
+            row.verdict = self._judge(trace, estimators=(first,), stops_for=None)
         for estimator in others:
             self._keep(trace, estimator, self._metered(trace, estimator), row)
+        if AUTO in row.confidences or AUTO in row.failures:
+            row.purchases = purchases(self.engine, trace)
         working = [estimator for estimator in settings.estimators if estimator.name in row.scores]
         served = {name: value for name, value in row.confidences.items() if name not in row.scores}
         counts = [count for count in _SAMPLE_COUNTS if count < settings.samples]
@@ -103,7 +112,7 @@ class Measurer:
         return replace(self, engine=replace(self.engine, models=self.engine.models._replace(similarity=similarity)))
 
     def _judge(self, trace: Trace, *, explain: bool = False, **changes: Any) -> Verdict:
-        return run(self.engine.with_settings(explain=explain, **changes).judge_trace(trace)).verdict
+        return run(self.engine.with_settings(explain=explain, **{"stops_for": ()} | changes).judge_trace(trace)).verdict
 
     def _metered(self, trace: Trace, estimator: Combiner) -> Verdict:
         self.meter.reset()

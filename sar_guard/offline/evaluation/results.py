@@ -77,6 +77,17 @@ class OfKind:
 
 
 @dataclass
+class OfSignals:
+    """`sar_auto` with one set of signals."""
+
+    name: str
+    tokens: float
+    """Generated beyond the answer, in the mean."""
+    auroc: float
+    auroc_interval: Interval
+
+
+@dataclass
 class SetResult:
     name: str
     models: list[str]
@@ -89,6 +100,7 @@ class SetResult:
     estimators: dict[str, Quality]
     at_threshold: AtThreshold | None = None
     kinds: dict[str, OfKind] = field(default_factory=dict)
+    evidence: list[OfSignals] = field(default_factory=list)
     studies: dict[str, Study] = field(default_factory=dict)
     relevance: dict[str, RelevanceBins] = field(default_factory=dict)
     confident_wrong: list[Example] = field(default_factory=list)

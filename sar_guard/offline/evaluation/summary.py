@@ -14,7 +14,8 @@ from sar_guard.engine.settings import Settings
 from sar_guard.offline.evaluation import metrics, studies
 from sar_guard.offline.evaluation.measurer import Measured
 from sar_guard.offline.evaluation.metrics import Flags
-from sar_guard.offline.evaluation.results import AtThreshold, Cost, Example, OfKind, Quality, SetResult
+from sar_guard.offline.evaluation.purchases import Purchase, Signals
+from sar_guard.offline.evaluation.results import AtThreshold, Cost, Example, OfKind, OfSignals, Quality, SetResult
 from sar_guard.policy.bands import Policy
 from sar_guard.scoring.explanation import word_doubts
 from sar_guard.scoring.kinds import KINDS
@@ -68,6 +69,7 @@ def summarise(
     _add_intervals(result.estimators, resampled)
     if resampled:
         result.studies = studies.studies(rows, list(resampled))
+        result.evidence = by_signals([row.purchases for row in rows], correct, seed)
     if (decider := names[0]) in confidences:
         result.at_threshold = _at_threshold(settings.policy, rows, correct)
         scored = sorted((row for row in rows if decider in row.scores), key=lambda row: row.confidences[decider])
@@ -125,6 +127,27 @@ def _by_kind(rows: Sequence[Measured], first: str, seed: int) -> dict[str, OfKin
             else None,
         )
     return found
+
+
+def by_signals(rows: Sequence[Mapping[Signals | str, Purchase]], correct: Flags, seed: int) -> list[OfSignals]:
+    """Cheapest first. Sets that differ only in signals that no trace has are one."""
+    columns: dict[str, list[Purchase]] = {}
+    for key in rows[0] if all(rows) else ():
+        column = [row[key] for row in rows]
+        if counted := frozenset[str]().union(*(each.evidence for each in column)):
+            columns.setdefault(key if isinstance(key, str) else key.name(counted), column)
+    confidences = {name: np.array([each.confidence for each in column]) for name, column in columns.items()}
+    resampled = metrics.resampled_aurocs(confidences, correct, seed) if columns else {}
+    found = [
+        OfSignals(
+            name,
+            float(np.mean([each.tokens for each in column])),
+            metrics.auroc(confidences[name], correct) or 0.0,
+            metrics.interval(resampled[name]),
+        )
+        for name, column in columns.items()
+    ]
+    return sorted(found, key=lambda each: each.tokens)
 
 
 def _warnings(rows: Sequence[Measured]) -> dict[str, int]:

@@ -1,11 +1,8 @@
 """Asks a model the questions, and makes a trace of each."""
 
 import zlib
-from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import convert_to_messages
@@ -18,19 +15,13 @@ from sar_guard.core.records import Trace
 from sar_guard.core.waiting import run
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.live_call import LiveCall
+from sar_guard.offline.recording.enricher import inquiries_about
+from sar_guard.offline.recording.failure import Failure, failure_of
 from sar_guard.offline.recording.prompts import Prompter
 from sar_guard.offline.recording.questions import Question
 from sar_guard.scoring.usable_samples import check_answer
 
 _SEEDS = 2**30
-_NO_ROW_WILL_WORK = (401, 403, 404)
-
-
-class Failure(NamedTuple):
-    id: str | int
-    reason: str
-    is_general: bool
-    """The fault is the server's or the model's, not this question's."""
 
 
 @dataclass(frozen=True)
@@ -55,40 +46,31 @@ class Recorder:
             "max_tokens": self.max_tokens,
         }
 
-    def record_all(self, questions: Iterable[Question], concurrency: int) -> Iterator[Trace | Failure]:
-        """In the order given. Few are begun ahead, so that a kill wastes little."""
-        pool = ThreadPoolExecutor(concurrency)
-        begun: deque[Future[Trace | Failure]] = deque()
-        try:
-            for question in questions:
-                begun.append(pool.submit(self.record, question))
-                if len(begun) == 2 * concurrency:
-                    yield begun.popleft().result()
-            while begun:
-                yield begun.popleft().result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-
     def record(self, question: Question) -> Trace | Failure:
         prompt = self.prompter(question)
         conditions = self.conditions | {"messages": prompt.messages(question)}
         # One seed for all questions would give them all the same luck.
         seed = {} if self.seed is None else {"seed": zlib.crc32(f"{self.seed} {question.id}".encode()) % _SEEDS}
         call = ModelCall(self.model, convert_to_messages(conditions["messages"]), kwargs=seed)
-        with LiveCall(self.engine, client_of(call)) as live:
-            try:
-                generated = generate(live)
-            except ModelLoadError:
-                raise
-            except ScoringError as error:
-                return Failure(question.id, str(error), is_general=False)
-            except Exception as error:
-                fault = live.backend.unanswered(error)
-                return Failure(question.id, fault.description, fault.outage or fault.status in _NO_ROW_WILL_WORK)
         options = list(question.options) if prompt.shows_options else []
         given = {"answers": list(question.answers), "options": options, "prompt": prompt.name}
-        present = {name: value for name, value in (given | generated).items() if value}
-        return Trace.model_validate({"id": question.id, "question": question.question, **conditions, **present})
+        with LiveCall(self.engine, client_of(call)) as live:
+            try:
+                present = {name: value for name, value in (given | generate(live)).items() if value}
+                trace = Trace.model_validate(
+                    {"id": question.id, "question": question.question, **conditions, **present}
+                )
+            except ModelLoadError:
+                raise
+            except Exception as error:
+                return failure_of(question.id, error, live.backend)
+            try:
+                return trace.model_copy(
+                    update={"inquiries": inquiries_about(trace, self.engine.settings, live.backend)}
+                )
+            except ScoringError as error:
+                warnings = [*(trace.extra("warnings") or ()), f"self_check was left out: {error}"]
+                return trace.model_copy(update={"warnings": warnings})
 
 
 def generate(live: LiveCall[ModelClient]) -> dict[str, Any]:

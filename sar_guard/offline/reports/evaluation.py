@@ -42,6 +42,7 @@ def render(results: Results) -> str:
         tables=tables,
         doubt_level=doubt_level,
         ranking=lambda qualities: list(_ranking(plotter, qualities)),
+        evidence=lambda result: [_evidence(plotter, result)],
         studies=lambda result: list(_studies(plotter, result, closeness)),
         relevance=lambda result: list(_relevance(plotter, result)),
     )
@@ -63,6 +64,12 @@ def _ranking(plotter: Plotter, qualities: Mapping[str, Quality]) -> Iterator[Plo
     if curves:
         plot = Plot("Risk and coverage", "What a threshold buys: serve only the surest answers. Lower is better.")
         yield plotter.shares(plot, curves, "answers served", "wrong among those served")
+
+
+def _evidence(plotter: Plotter, result: SetResult) -> Plot:
+    plot = Plot("AUROC against tokens spent", "Each point is a row of the table. The line joins the best buys.")
+    points = [(each.tokens, each.auroc) for each in result.evidence]
+    return plotter.numbered(plot, points, "tokens generated beyond the answer")
 
 
 def _studies(plotter: Plotter, result: SetResult, closeness: str) -> Iterator[Plot]:

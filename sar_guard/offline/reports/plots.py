@@ -97,6 +97,19 @@ class Plotter:
             legend(axes)
         return plot
 
+    def numbered(self, plot: Plot, points: Sequence[tuple[float, float]], x_label: str) -> Plot:
+        """AUROCs, each under its number in a table. The line joins those that no cheaper one beats."""
+        best = [point for at, point in enumerate(points) if all(point[1] > other[1] for other in points[:at])]
+        with drawing(plot) as axes:
+            axes.plot(*zip(*best, strict=True), color=COLOURS[3], linewidth=1.1)
+            for number, point in enumerate(points, 1):
+                axes.plot(*point, marker="o", markersize=12, color=COLOURS[0], markeredgecolor="white")
+                axes.annotate(str(number), point, ha="center", va="center_baseline", color="white", fontsize=7)
+            low, high = axes.get_ylim()
+            spare = max(0.005, (0.05 - (high - low)) / 2)
+            axes.set(xlabel=x_label, ylabel="AUROC", ylim=(low - spare, high + spare))
+        return plot
+
     def bins(self, plot: Plot, edges: Sequence[float], heights: Numbers, x_label: str, y_label: str) -> Plot:
         with drawing(plot, height=2.6) as axes:
             axes.bar(edges[:-1], _with_gaps(heights), edges[1], align="edge", color=COLOURS[0], edgecolor="white")

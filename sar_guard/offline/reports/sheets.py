@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # A spreadsheet rounds numbers and reads some ids as numbers, so all that `calibrate` needs travels in one cell of text.
 _NEEDED = ("id", "status", "action", "shadow", "estimator", "confidence", "scores", "samples", "stopped_early")
-_ALSO = ("model", "server", "conditions", "reason", "kind", "evidence")
+_ALSO = ("model", "server", "conditions", "reason", "kind", "evidence", "stages")
 _LONGEST_CELL = 16_000  # Excel's limit is 32,767 units of UTF-16.
 # A formula; or what a spreadsheet would turn into a number, a date or a truth value.
 _NOT_KEPT_AS_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20'\d.($\t\r]|(?:true|false)\s*$", re.IGNORECASE)

@@ -6,6 +6,7 @@ from sar_guard.offline.evaluation.results import Quality, SetResult
 
 HEADINGS = ("Estimator", "AUROC (95%)", "Against sar (95%)", "PRR", "Pairs", "ms")
 KIND_HEADINGS = ("Kind", "Rows", "Right", "Skipped", "Mean confidence", "AUROC (95%)")
+EVIDENCE_HEADINGS = ("Signals of sar_auto", "Point", "Tokens", "AUROC (95%)")
 
 _RULES = {
     "label": "their own label",
@@ -44,6 +45,13 @@ def kind_rows(result: SetResult) -> list[list[str]]:
             _with_interval(kind.auroc, kind.auroc_interval, ".3f"),
         ]
         for name, kind in result.kinds.items()
+    ]
+
+
+def evidence_rows(result: SetResult) -> list[list[str]]:
+    return [
+        [each.name, str(number), f"{each.tokens:,.1f}", _with_interval(each.auroc, each.auroc_interval, ".3f")]
+        for number, each in enumerate(result.evidence, 1)
     ]
 
 

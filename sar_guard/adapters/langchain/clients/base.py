@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.outputs import ChatGeneration
 from pydantic import BaseModel, SecretStr, TypeAdapter
 
 from sar_guard.adapters.langchain.isolation import isolated, quiet_copy
-from sar_guard.adapters.langchain.messages import reply_of, turns_of
+from sar_guard.adapters.langchain.messages import is_from_user, reply_of, turns_of
 from sar_guard.adapters.langchain.model_call import ModelCall
-from sar_guard.backends.chat_completions import TOKEN_LIMITS, schema_in, unless_plain_text
+from sar_guard.backends.chat_completions import TOKEN_LIMITS, content_with, schema_in, unless_plain_text
 from sar_guard.backends.client import Batch, Client, Replies, Temperature, without
 from sar_guard.backends.draft_settings import Additions
 from sar_guard.backends.reply import Reply, stops_in
@@ -37,6 +37,14 @@ class ModelClient(Client):
 
     def messages(self) -> list[BaseMessage]:
         return self.call.messages
+
+    def with_remark(self, remark: str) -> Self | None:
+        *before, last = self.call.messages
+        if is_from_user(last):
+            added = [last.model_copy(update={"content": content_with(last.content, remark)})]
+        else:
+            added = [last, HumanMessage(remark)]
+        return replace(self, call=replace(self.call, messages=[*before, *added]))
 
     def model_name(self) -> str | None:
         return name if isinstance(name := self.call.setting("model", "model_name"), str) else None
@@ -132,6 +140,7 @@ class ModelClient(Client):
         settings = {"n": batch.count, "temperature": batch.temperature}
         settings |= {limit: batch.max_tokens} if batch.max_tokens else {}
         settings |= {"logprobs": True} if batch.logprobs else {}
+        settings |= {"top_logprobs": batch.alternatives} if batch.logprobs and "top_logprobs" in fields else {}
         settings |= {"seed": batch.seed} if self.seed() is not None else {}
         settings |= {"top_p": 1.0} if call.setting("top_p") is not None else {}
         unset = {"top_k": None} if "top_k" in fields else {}

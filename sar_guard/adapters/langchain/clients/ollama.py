@@ -15,6 +15,7 @@ from sar_guard.adapters.langchain.clients.base import ModelClient
 from sar_guard.adapters.langchain.isolation import quiet_copy
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.backends.client import Batch, without
+from sar_guard.backends.draft_settings import Additions
 from sar_guard.backends.reply import Reply
 from sar_guard.backends.servers.base import Server
 from sar_guard.backends.servers.ollama import NO_TRUNCATION
@@ -51,6 +52,11 @@ class OllamaClient(ModelClient):
 
         return (ResponseError,)
 
+    def with_additions(self, call: ModelCall, additions: Additions, server: Server | None) -> ModelCall:
+        call = super().with_additions(call, additions, server)
+        is_wanted = additions.alternatives > 1
+        return replace(call, kwargs={**call.kwargs, "top_logprobs": additions.alternatives}) if is_wanted else call
+
     def for_samples(self, batch: Batch) -> ModelCall:
         """The model is built anew, since that is the public way to give it another HTTP client."""
         call, model = self.call, self.call.model
@@ -64,7 +70,8 @@ class OllamaClient(ModelClient):
             ours = {"auth": auth, "timeout": batch.deadline.remaining(), "follow_redirects": False}
             ours |= {} if given.keys() & {"verify", "cert", "trust_env"} else {"verify": _certificates()}
             fields[name] = (fields.get(name) or {}) | ours
-        asks = {"logprobs": True, "top_logprobs": 1} if batch.logprobs and "logprobs" not in batch.left_out else {}
+        is_asked = batch.logprobs and "logprobs" not in batch.left_out
+        asks = {"logprobs": True, "top_logprobs": batch.alternatives} if is_asked else {}
         kwargs = {**call.kwargs, "stream": False, **asks}
         BaseModel.__init__(twin := model.model_copy(), **fields)  # A subclass's own may take other arguments.
         return replace(call, model=quiet_copy(twin), kwargs=kwargs)

@@ -70,14 +70,19 @@ class OpenAIClient(JsonClient, ModelClient):
         return (*own, openai.InternalServerError)
 
     def with_additions(self, call: ModelCall, additions: Additions, server: Server | None) -> ModelCall:
-        if not additions.logprobs or self._options_of_responses():
+        if self._options_of_responses():
+            return call
+        if additions.alternatives:
+            most = call.setting("top_logprobs") or additions.alternatives
+            call = replace(call, kwargs={**call.kwargs, "top_logprobs": most})
+        if not additions.logprobs:
             return call
         fields: dict[str, Any] = {"use_responses_api": False}
         if not (server and server.streams_logprobs_with_tools) and not call.model.disable_streaming:
             fields |= {"streaming": False} if call.setting("tools") else {"disable_streaming": "tool_calling"}
         kwargs = {**call.kwargs, "logprobs": True}
         if additions.checks:
-            fields["stream_usage"], kwargs["top_logprobs"] = True, call.setting("top_logprobs") or 1
+            fields["stream_usage"] = True
         if additions.for_the_server:
             kwargs["extra_body"] = self.extra_body() | additions.for_the_server
         return replace(call, model=call.model.model_copy(update=fields), kwargs=kwargs)

@@ -1,11 +1,13 @@
 """Picks the client for a chat model, by the name of its class, so that no provider's package is imported."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 from sar_guard.adapters.langchain.clients.base import ModelClient
 from sar_guard.adapters.langchain.clients.ollama import OllamaClient
 from sar_guard.adapters.langchain.clients.openai import OpenAIClient
 from sar_guard.adapters.langchain.model_call import ModelCall, unguarded
+from sar_guard.backends.client import Client
 from sar_guard.backends.draft_settings import Additions
 from sar_guard.backends.servers.base import Server
 from sar_guard.core.errors import ModelLoadError
@@ -13,6 +15,9 @@ from sar_guard.models.loading import pick_device
 
 
 class _TextOnlyClient(ModelClient):
+    def with_remark(self, remark: str) -> None:
+        """A check of an answer reads log-probabilities."""
+
     def check(self, *, logprobs: bool) -> None:
         if logprobs:
             raise ValueError(
@@ -35,6 +40,14 @@ class _HuggingFaceClient(ModelClient):
 
 
 class _LocalClient(ModelClient):
+    def with_additions(self, call: ModelCall, additions: Additions, server: Server | None) -> ModelCall:
+        call = super().with_additions(call, additions, server)
+        return replace(call, kwargs={**call.kwargs, "hidden_state": True}) if additions.hidden_state else call
+
+    def forced_to_say(self, text: str) -> Client:
+        kwargs = {**self.call.kwargs, "forced_reply": text, "hidden_state": True}
+        return replace(self, call=replace(self.call, kwargs=kwargs))
+
     def shares_work_with_the_answer(self) -> bool:
         # Which tokens share a pass changes the rounding, and a seeded call should repeat to the last digit.
         try:

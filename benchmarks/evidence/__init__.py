@@ -1,0 +1,1 @@
+"""What the evidence beyond the samples adds, and what it costs."""
