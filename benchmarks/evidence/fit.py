@@ -13,7 +13,7 @@ from benchmarks.conversation.sets import cached_engine, judged, rows_of, write_w
 from benchmarks.evidence.sets import enriched, has_second, without_second
 from sar_guard.core.evidence import SECOND_OPINION, SELF_CHECK, TOKEN_ALTERNATIVES
 from sar_guard.offline.calibration.fitting import Labelled, fitted_margins, fitted_table
-from sar_guard.scoring.blend import source_of
+from sar_guard.scoring.blend import features, source_of
 from sar_guard.scoring.weights import BUILT_IN
 
 SOURCES = (TOKEN_ALTERNATIVES, SELF_CHECK, SECOND_OPINION)
@@ -30,8 +30,10 @@ def table_for(start, engine, rows):
         if source == SECOND_OPINION:  # Often there is only its answer, so that is fitted first, and alone.
             answered = {f"{source}.answered", f"{source}.agrees"}
             table = fitted_table(labelled, table, answered, STIFFNESS)
-        clues = {name for each in labelled for part in each.parts for name in part.clues if source_of(name) == source}
-        table = fitted_table(labelled, table, clues - table.keys(), STIFFNESS)
+        clues = {name for each in labelled for part in each.parts for name in features(part)} - table.keys()
+        # This model leans to "wrong", and others do not. So that is fitted and then dropped, and no view counts as 0.
+        leaning = {"constant"} if source == SELF_CHECK else set()
+        table = fitted_table(labelled, table, clues | leaning, STIFFNESS) | {"constant": start["constant"]}
     return table
 
 

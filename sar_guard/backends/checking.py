@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from sar_guard.backends.client import Batch, Client
@@ -23,6 +23,10 @@ _LEAST_SHARE = 0.1  # With less on "Yes" and "No" together, the model is doing s
 _LEAST_CHANCE = 1e-6
 
 
+class RefusedError(ScoringError):
+    """The server does not take such a request, so trying again will not help."""
+
+
 def remark_on(claim: str, quality: str) -> str:
     quoted = json.dumps(claim, ensure_ascii=False).translate(_MARKS)
     return f"Proposed answer: {quoted}\nIs the proposed answer {quality}? Reply Yes or No."
@@ -38,14 +42,15 @@ class Checker:
     receipt: Receipt
 
     def odds(self, claim: str) -> Steps[list[float] | None]:
-        """The log odds of "Yes" to each question. None if the model says neither. A guard can do without them, so
-        nothing is tried twice, and a server that refuses is left alone for a while.
+        """The log odds of "Yes" to each question. None if the model says neither.
+
+        A guard can do without them, so nothing is tried twice, and a server that refuses is left alone for a while.
         """
         if self.client.forces_tokens() or self.client.must_call_a_tool() or self.client.turns()[-1].role == "ai":
             return None
         lesson = self.caller.lessons["check", bool(self.client.tools())]
         if refusal := lesson.recall():
-            raise ScoringError(refusal)
+            raise RefusedError(refusal)
         asking = [self._ask(claim, quality) for quality in ("correct", "wrong")]
         if self.server.batches_requests:
             replies = yield from together(asking)
@@ -54,9 +59,10 @@ class Checker:
             if isinstance(replies[0], float):
                 replies.append((yield from asking[1]))
         fault = next((each for each in replies if isinstance(each, Fault)), None)
-        lesson.learn("the server refuses it" if fault and fault.may_blame_a_setting and not fault.outage else None)
+        is_refused = fault is not None and fault.may_blame_a_setting and not fault.outage
+        lesson.learn("the server refuses it" if is_refused else None)
         if fault:
-            raise ScoringError(fault.description)
+            raise (RefusedError if is_refused else ScoringError)(fault.description)
         found = [each for each in replies if isinstance(each, float)]
         return found if len(found) == len(asking) else None
 
@@ -70,7 +76,9 @@ class Checker:
         except ScoringError as error:
             return Fault(str(error), outage=True)
         except Exception as error:
-            return client.read_fault(error, [claim])
+            fault = client.read_fault(error, [claim])
+            # This prompt holds the draft, and a server's words may repeat it.
+            return replace(fault, description=f"HTTP {fault.status}") if fault.status else fault
         self.receipt.costs.append(Usage(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens or 1))
         return _odds_of_yes(reply)
 

@@ -160,7 +160,7 @@ class Client(ABC):
 
 
 class SecondModel(NamedTuple):
-    name: str | None
+    name: str
     same_call: Callable[[Client], Client]
     """The first model's conversation, as a call to this one."""
 

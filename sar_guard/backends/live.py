@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field, replace
 
-from sar_guard.backends.checking import Checker
+from sar_guard.backends.checking import Checker, RefusedError
 from sar_guard.backends.client import Client
 from sar_guard.backends.endpoints import Endpoints
 from sar_guard.backends.faults import Fault, SamplingError, remove_secrets
@@ -147,6 +147,7 @@ class LiveBackend:
         finally:
             asked.close()
             self.receipt.costs += asked.receipt.costs
+            self.receipt.warnings += [each for each in asked.receipt.warnings if each.startswith(SECOND_OPINION)]
             self.receipt.seconds = (self.receipt.seconds or 0) + time.perf_counter() - start
 
     def _inquiry(self, claim: str | None, *, answers_too: bool) -> Steps[Inquiry]:
@@ -159,9 +160,10 @@ class LiveBackend:
             checker = Checker(self._client, server, self.endpoint, self.caller, self.deadline, self.receipt)
             try:
                 odds = yield from checker.odds(claim)
-            except ScoringError:
+            except RefusedError as error:
                 if not answer:  # A hosted model may refuse to give log-probabilities, and its answer still counts.
                     raise
+                self.receipt.warnings.append(f"{SECOND_OPINION} is that model's answer alone, with no check: {error}")
         right, wrong = odds or (None, None)
         model, usage = self._client.model_name(), self.receipt.usage
         return Inquiry(model=model, claim=claim, right=right, wrong=wrong, answer=answer, usage=usage)

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from sar_guard.cli import chat_models, shared
 from sar_guard.core.errors import ModelLoadError, describe_invalid
+from sar_guard.core.evidence import SECOND_OPINION, SELF_CHECK
 from sar_guard.core.records import Trace
 from sar_guard.guard import engine_of
 from sar_guard.offline.data_file import DataError
@@ -70,7 +71,9 @@ def enrich(
     assert asked
     try:
         with open_log(output) as log:
-            missing = _missing(log, rows, wants_second=second is not None)
+            missing = _missing(
+                log, rows, {name for name, each in ((SELF_CHECK, first), (SECOND_OPINION, second)) if each}
+            )
             added = _store(Enricher(engine_of(guard), asked, first is not None), missing, log, len(rows), concurrency)
     except KeyboardInterrupt:
         shared.interrupted()
@@ -108,19 +111,20 @@ def _warn_of_another_model(rows: list[Row], name: str) -> None:
         shared.warn(f"{len(others)} traces name the model {others[0]}; if {name} is another, pass it as --second-model")
 
 
-def _missing(log: TraceLog, rows: list[Row], *, wants_second: bool) -> list[Row]:
+def _missing(log: TraceLog, rows: list[Row], wanted: set[str]) -> list[Row]:
     def key(row: Row) -> tuple[object, ...]:
         answer = row.get("answer")
         return str(row["id"]), row.get("question"), answer.get("text") if isinstance(answer, dict) else None
 
     ids, known = {str(row["id"]) for row in rows}, set(map(key, rows))
-    there: Counter[object] = Counter()
+    there, stored = Counter[object](), set[str]()
     for line, row in log.rows():
         if key(row) not in known and str(row["id"]) in ids:
             raise DataError(f"line {line} has another answer under its id; choose another file with -o")
-        if wants_second and set(row.get("inquiries") or ()) == {"self_check"}:
-            raise DataError(f"line {line} has no second opinion; to add one, enrich this file into another")
         there[key(row)] += 1
+        stored |= set(row.get("inquiries") or ())
+    if stored and (lacking := wanted - stored):
+        raise DataError(f"it was enriched without {min(lacking)}; to add that, enrich this file into another")
     log.mend({})
     missing = []
     for row in rows:

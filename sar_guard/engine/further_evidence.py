@@ -5,7 +5,7 @@ from sar_guard.core.errors import ScoringError
 from sar_guard.core.evidence import HIDDEN_STATE, SECOND_OPINION, SELF_CHECK, TOKEN_ALTERNATIVES
 from sar_guard.core.records import Generation, Inquiry, Trace
 from sar_guard.core.waiting import Steps
-from sar_guard.engine.plan import Plan
+from sar_guard.engine.plan import Plan, judged_part
 from sar_guard.scoring.kinds import FACT
 from sar_guard.signals.inquiries import claim_to_check
 
@@ -46,6 +46,7 @@ class Inquiries:
     """Those of one judgement. Each is made once, when it is first needed."""
 
     def __init__(self, plan: Plan, trace: Trace, backend: Backend) -> None:
+        self._settings = plan.settings
         self._backend, self._is_needed = backend, plan.settings.needs_its_evidence
         fitting = fitting_inquiries(plan, trace)
         if self._is_needed and (lacking := [name for name in fitting if not backend.offers(name)]):
@@ -54,6 +55,16 @@ class Inquiries:
         self.names = tuple(self._left)
         self.made: dict[str, Inquiry] = {}
         self.warnings: list[str] = []
+
+    @property
+    def judged(self) -> dict[str, Inquiry]:
+        """Another model's answer is narrowed as a sample is."""
+        return {
+            name: each.model_copy(update={"answer": judged_part(self._settings, Generation(text=each.answer))[0].text})
+            if each.answer
+            else each
+            for name, each in self.made.items()
+        }
 
     def make(self, names: tuple[str, ...]) -> Steps[None]:
         for name in filter(self._left.__contains__, names):

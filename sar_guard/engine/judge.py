@@ -133,13 +133,16 @@ class _Judge:
         plan, found, before = self._plan, self.found, self.found.warnings
         inquiries = Inquiries(plan, self._trace, self._backend)
         *early, last = stages_of(plan, self._trace.answer, inquiries.names)
-        if not plan.stops_for and not plan.settings.keeps_stages:
-            early = []
+        if not plan.stops_for:  # No stage can be the last, so the samples come in one request.
+            early = early if plan.settings.keeps_stages else []
+            self._check_server()
+            yield from self._draw(last.samples)
         for stage in [*early, last]:
             self._check_server()
             yield from inquiries.make(stage.inquiries)
-            self._trace = self._trace.model_copy(update={"inquiries": dict(inquiries.made)})
-            samples = yield from self._draw(stage.samples)
+            self._trace = self._trace.model_copy(update={"inquiries": inquiries.judged})
+            samples = (yield from self._draw(stage.samples))[: stage.samples]
+            found.gathered = self._whole.model_copy(update={"samples": samples, "inquiries": dict(inquiries.made)})
             found.warnings = [*before, *inquiries.warnings]
             usable = sum(has_text(sample, is_prose=plan.is_prose) for sample in samples)
             if stage.samples < last.samples and usable < stage.samples:
@@ -179,7 +182,6 @@ class _Judge:
             replace(request, count=count, more_may_follow=count < request.count)
         )
         self._check_server()
-        self.found.gathered = self._whole.model_copy(update={"samples": samples, "inquiries": self._trace.inquiries})
         self.texts += [sample.text for sample in samples]
         return samples
 

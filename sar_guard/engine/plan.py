@@ -109,7 +109,7 @@ class Plan:
     def stops_early(self) -> bool:
         settings = self.settings
         if settings.adaptive == "auto":
-            needs_samples_anyway = len(self.combiners) > 1 or settings.stream_sentences
+            needs_samples_anyway = len(self.combiners) > 1 or settings.stream_sentences or settings.explain
             return self.is_blended and (self.profile is not None or not needs_samples_anyway)
         return settings.adaptive and (self.is_blended or self.decider.name in early_stopping.RULES)
 
@@ -140,11 +140,14 @@ class Plan:
     @cached_property
     def request(self) -> Request:
         settings = self.settings
+        # `Consensus` judges a sample in the answer's place, and a profile may demand log-probabilities of that.
+        may_swap = any(isinstance(action, Consensus) for action in self.policy.named_actions)
+        is_promised = bool(self.profile and self.profile.conditions.logprobs)
         return Request(
             count=settings.samples if Input.SAMPLES in self.wanted else 0,
             temperature=settings.temperature,
             max_tokens=settings.max_sample_tokens,
-            logprobs=Input.SAMPLE_LOGPROBS in self.required,
+            logprobs=Input.SAMPLE_LOGPROBS in self.required or (may_swap and is_promised),
             default_tokens=_LONG_SAMPLE_TOKENS if settings.stream_sentences else SAMPLE_TOKENS,
             reads_tool_calls=bool(self.policy.tool_calls),
         )

@@ -44,6 +44,8 @@ def check_functions(profile: Profile, functions: list[str] | None) -> None:
 def settings_of(profile: Profile, given: Mapping[str, Any]) -> dict[str, Any]:
     """`given` has None for what the user left out."""
     conditions, estimator = profile.conditions, given["estimator"]
+    if given["adaptive"] is True and conditions.adaptive == "auto":  # It stops early, in the way that was certified.
+        given = {**given, "adaptive": None}
     named = dict(given, estimator=estimator[0] if isinstance(estimator, list | tuple) and estimator else estimator)
     for keyword in ("similarity", "entailment"):
         if is_url(given[keyword]):
@@ -52,8 +54,6 @@ def settings_of(profile: Profile, given: Mapping[str, Any]) -> dict[str, Any]:
             named[keyword] = LazyModel(keyword, given[keyword], "auto", "auto").name
         elif (name := getattr(conditions, keyword) or "").startswith(CUSTOM):
             raise ValueError(f"the profile was calibrated with a {keyword} of your own ({name}); pass it as {keyword}=")
-    if named["adaptive"] is True and conditions.adaptive == "auto":
-        named["adaptive"] = None
     refuse_mismatch(profile, **named)
     if conditions.samples and conditions.max_sample_tokens is None and given["max_sample_tokens"] is not None:
         raise ValueError("max_sample_tokens is set, but the profile was calibrated without it")

@@ -48,7 +48,9 @@ def _edited(action: Trim | Mark, verdict: Verdict, draft: str) -> Rewritten:
 def _consensus(engine: Engine, trace: Trace, first: Verdict) -> Steps[Rewritten]:
     if not (swapped := with_consensus(trace)):
         return None
-    verdict, action, *_ = yield from engine.with_settings(explain=False).judge_trace(swapped)
+    # All samples are there, so all count. The further evidence is about the draft.
+    engine = engine.with_settings(explain=False, stops_for=(), evidence=frozenset(), needs_its_evidence=False)
+    verdict, action, *_ = yield from engine.judge_trace(swapped)
     if action is not None or verdict.status == "skipped":
         return None
     return swapped.answer.text, verdict.model_copy(update={"action": first.action, "previous": first})

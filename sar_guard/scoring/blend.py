@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sar_guard.core.errors import ScoringError
-from sar_guard.core.evidence import FURTHER_EVIDENCE, HIDDEN_STATE, Evidence, Part
+from sar_guard.core.evidence import FURTHER_EVIDENCE, HIDDEN_STATE, TOKEN_ALTERNATIVES, Evidence, Part
 from sar_guard.scoring.combiner import Combiner, FieldScore, Score, SentenceScore
 from sar_guard.scoring.weights import BUILT_IN, Table, Weights
 from sar_guard.signals.signal import Input
@@ -14,6 +14,7 @@ AUTO = "sar_auto"
 BLEND_VERSION = 1
 """Raised by any change to its signals or weights, since a profile's threshold holds for one version."""
 FITTED_SAMPLES = 5
+OVERLAP = f"{TOKEN_ALTERNATIVES}.overlap"
 _LEAST_CONFIDENCE = 1e-6
 # In log odds: the most that samples add to the log-probabilities, if they are copies of the answer and if they are not.
 _OF_COPIES, _OF_OTHERS = 1.0, 4.0
@@ -21,8 +22,12 @@ _OF_COPIES, _OF_OTHERS = 1.0, 4.0
 
 def features(part: Part) -> Table:
     found = {"constant": 1.0} if part.support or part.surprise is not None else {}
-    found |= {**(part.support._asdict() if part.support else {}), **part.clues}
-    return found if part.surprise is None else found | {"surprise": math.sqrt(part.surprise)}
+    found |= part.support._asdict() if part.support else {}
+    found |= {} if part.surprise is None else {"surprise": math.sqrt(part.surprise)}
+    if TOKEN_ALTERNATIVES in part.clues:  # They tell some of what the others do, which must not count twice.
+        others = BUILT_IN.with_samples if part.support else BUILT_IN.alone
+        found[OVERLAP] = sum(others[name] * value for name, value in found.items())
+    return found | dict(part.clues)
 
 
 def chance(part: Part, samples: int, weights: Weights = BUILT_IN) -> float:

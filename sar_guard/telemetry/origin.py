@@ -56,8 +56,8 @@ class Origin:
             prompt=prompt or None,
             question=self.question,
             answer=self.answer,
-            stages=[tuple(each) for each in self.stages],
-            trace=self.trace and self.trace.model_dump(mode="json", exclude_none=True, fallback=_plain),
+            stages=list(self.stages),
+            trace=self.trace.model_dump(mode="json", exclude_none=True, fallback=_plain) if self.trace else None,
         )
 
 

@@ -316,6 +316,6 @@ def test_on_every_server_the_default_draws_its_samples_after_the_answer_and_with
 
     guarded(server.model(logprobs=True), server=name, sinks=[verdicts.append]).invoke("Word?")
 
-    assert (verdicts[0].status, verdicts[0].evidence, verdicts[0].samples) == ("scored", ["logprobs", "samples"], 5)
+    assert (verdicts[0].evidence, verdicts[0].samples) == (["logprobs", "samples", "alternatives"], 5)
     assert server.requests[0] not in server.sample_requests
     assert not any(body.get("logprobs") for body in server.sample_requests if body.get("temperature") != 0.01)

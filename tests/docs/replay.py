@@ -27,14 +27,18 @@ def replaying(*, store=False):
     generate, lock = LocalChatModel._generate, threading.Lock()
 
     def replay(llm, messages, stop=None, run_manager=None, **kwargs):
-        call = [llm.model, [(each.type, each.text) for each in messages], stop or llm.stop, dict(llm._options(kwargs))]
+        # A setting that only reports more is no part of the key. No hidden state is stored.
+        options = llm._options(kwargs).model_dump(exclude={"top_logprobs", "hidden_state", "forced_reply"})
+        if kwargs.get("forced_reply"):
+            return generate(llm, messages, stop, run_manager, **kwargs)
+        call = [llm.model, [(each.type, each.text) for each in messages], stop or llm.stop, options]
         key = blake2b(json.dumps(call).encode(), digest_size=8).hexdigest()
         if key not in known:
             result = generate(llm, messages, stop, run_manager, **kwargs)
             if not store:
                 return result
             with lock, REPLIES.open("a") as file:
-                known[key] = [_packed(each.message) for each in result.generations]
+                known[key] = [_packed(each.message, len(result.generations) == 1) for each in result.generations]
                 print(json.dumps([key, known[key]], separators=(",", ":")), file=file)
         return ChatResult(generations=[ChatGeneration(message=_unpacked(llm, *each)) for each in known[key]])
 
@@ -42,18 +46,28 @@ def replaying(*, store=False):
         yield
 
 
-def _packed(message):
+def _entry(entry, with_alternatives):
+    listed = entry.get("top_logprobs", ()) if with_alternatives else ()
+    return [entry["token"], round(entry["logprob"], 3), *(_entry(each, False) for each in listed)]
+
+
+def _unpacked_entry(token, logprob, *listed):
+    alternatives = {"top_logprobs": [_unpacked_entry(*each) for each in listed]} if listed else {}
+    return {"token": token, "logprob": logprob, **alternatives}
+
+
+def _packed(message, is_alone):
     """A sample that was drawn without log-probabilities is its text alone."""
     said = message.response_metadata.get("logprobs")
-    entries = [[each["token"], round(each["logprob"], 3)] for each in said["content"]] if said else message.text
+    entries = [_entry(each, is_alone) for each in said["content"]] if said else message.text
     return [entries, message.response_metadata["finish_reason"], message.usage_metadata["input_tokens"]]
 
 
 def _unpacked(llm, entries, finish_reason, read):
     metadata, text = {"finish_reason": finish_reason, "model_name": llm.model}, entries
     if isinstance(entries, list):
-        metadata["logprobs"] = {"content": [{"token": token, "logprob": logprob} for token, logprob in entries]}
-        text = "".join(token for token, _ in entries)
+        metadata["logprobs"] = {"content": [_unpacked_entry(*each) for each in entries]}
+        text = "".join(token for token, *_ in entries)
     usage = {"input_tokens": read, "output_tokens": len(entries), "total_tokens": read + len(entries)}
     return AIMessage(text, response_metadata=metadata, usage_metadata=usage)
 

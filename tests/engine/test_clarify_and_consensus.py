@@ -56,10 +56,9 @@ def test_a_consensus_that_is_thin_unsure_or_cut_off_is_not_served(samples, logpr
         lambda: Clarify(most=1),
         lambda: Consensus(otherwise=Review()),
         lambda: Consensus(otherwise=Abstain),
-        lambda: SARGuard(threshold=0.5, on_uncertain=Clarify(), adaptive=True),
         lambda: SARGuard(threshold=0.5, on_uncertain=Consensus(), estimator="answer_nll"),
     ],
 )
 def test_what_cannot_work_is_refused(build):
-    with pytest.raises((TypeError, ValueError), match=r"Clarify|otherwise|all the samples"):
+    with pytest.raises((TypeError, ValueError), match=r"Clarify|otherwise|needs samples"):
         build()

@@ -21,7 +21,7 @@ QUESTION = "What is the capital of Peru?"
 SURE = {"chance": 0.999, "tail": 0.0001}
 LOST = {"chance": 0.03, "tail": 0.9}
 APPROVES, DOUBTS = (0.9, 0.1), (0.1, 0.9)
-IN_DOUBT = {"samples": ["Lima", "Cusco", "Lima", "Lima", "Lima"], "chance": 0.6, "tail": 0.04}
+IN_DOUBT = {"samples": ["Lima", "Cusco", "Lima", "Cusco", "Lima"], "chance": 0.6, "tail": 0.04}
 
 
 def guard(**settings):
@@ -241,3 +241,27 @@ def test_shadow_mode_gathers_all_and_its_trace_replays_where_texts_are_kept(tmp_
         assert guard().score(record["trace"]).confidence == record["confidence"]
     else:
         assert ("Lima" in line, "Quito" in line) == (False, False)
+
+
+@pytest.mark.parametrize(("status", "counts"), [(429, False), (400, True)])
+def test_a_second_model_whose_check_fails_counts_by_its_answer_only_if_it_can_never_check(status, counts):
+    verdict = verdict_of(Knowing(), second_opinion=Knowing(fault=lambda _, is_check: is_check and status).model())
+
+    assert ("second_opinion" in verdict.evidence, f"HTTP {status}" in verdict.warnings[0]) == (counts, True)
+
+
+def test_the_second_models_answer_goes_through_the_answer_function():
+    def with_second(said):
+        settings = {
+            "answer": lambda text: text.rpartition("Answer:")[2],
+            "second_opinion": ScriptedChatModel(answer=said),
+        }
+        return verdict_of(Knowing("Answer: Cusco"), **settings).confidence
+
+    assert with_second("Some say Cusco. Answer: Lima") == with_second("Answer: Lima")
+
+
+def test_consensus_is_judged_on_all_its_samples():
+    server = Knowing("Cusco", samples=["Lima", "Lima", "Lima", "Quito", "Arequipa"], **LOST)
+
+    assert guard(threshold=0.5, on_uncertain=Consensus()).wrap(server.model()).invoke(QUESTION).text == "I don't know."

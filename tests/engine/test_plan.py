@@ -144,7 +144,7 @@ def test_an_estimator_that_is_only_reported_does_not_move_the_one_that_decides()
 @pytest.mark.parametrize(
     ("settings", "estimator", "complaint"),
     [
-        ({"on_uncertain": Clarify()}, "answer_nll", "needs all the samples"),
+        ({"on_uncertain": Clarify()}, "answer_nll", "needs samples"),
         ({"on_uncertain": Trim()}, "pe", "needs the default estimator"),
         ({"on_uncertain": Abstain(), "stream_sentences": True}, "pe", "stream_sentences"),
     ],

@@ -32,9 +32,9 @@ def assert_raw_logprobs(llm, tolerance, question="Hello", max_tokens=10):
     """Each sample's log-probability is what one plain pass over its tokens gives. Returns their lengths."""
     decoder, drawn, add = decoder_of(llm), {}, GrowingReply.add
 
-    def recording(reply, token, logprob):
+    def recording(reply, token, *values):
         drawn.setdefault(reply, []).append(token)
-        add(reply, token, logprob)
+        add(reply, token, *values)
 
     with patch.object(GrowingReply, "add", recording):
         llm.generate([[HumanMessage(question)]], n=8, temperature=0.5, max_tokens=max_tokens, seed=1)

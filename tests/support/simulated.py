@@ -45,7 +45,8 @@ class Simulated:
 
     @property
     def sample_requests(self):
-        return [body for body in self.requests if "n" in body or "options" in body]
+        again = [body for body in self.requests if "n" in body or "options" in body]
+        return [body for body in again if "Proposed answer" not in str(body["messages"])]
 
     def handle(self, request):
         self.paths.append(request.url.path)

@@ -23,4 +23,4 @@ def second_model(runnable: object) -> SecondModel:
 
     bare = client_of(ModelCall(found.runnable, [], stop, kwargs))
     bare.check(logprobs=False)
-    return SecondModel(bare.model_name(), same_call)
+    return SecondModel(bare.model_name() or type(found.runnable).__name__, same_call)

@@ -143,7 +143,9 @@ class SharedPass:
             steps=steps,
         )
         if output.hidden_states:
-            states = telling_layer(output.hidden_states)[0, wanted].split([step.logits_of_last for step in steps])
+            states = torch.split(
+                telling_layer(output.hidden_states)[0, wanted], [step.logits_of_last for step in steps]
+            )
             for step, own in zip(steps, states, strict=True):
                 step.states = own
         logits: torch.Tensor = output.logits[0]

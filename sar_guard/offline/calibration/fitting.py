@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from sar_guard.core.evidence import SECOND_OPINION, Floats, Part
 from sar_guard.engine.judgement import Step
-from sar_guard.scoring.blend import chance, features
+from sar_guard.scoring.blend import OVERLAP, chance, features
 from sar_guard.scoring.early_stopping import log_odds
 from sar_guard.scoring.weights import Table, Weights
 
@@ -17,8 +17,11 @@ MARGIN_COVERS = 0.8
 """Of the gaps between an early confidence and the last. Most of the others point away from the threshold."""
 
 # More agreement must never lower a confidence, and more doubt never raise it.
-_DOUBTS = ("surprise", "echo", "alternatives.tail")
-_CONSTANTS = ("constant", "alternatives", "second_opinion.checked", "second_opinion.answered")
+_BOUNDS = {
+    **dict.fromkeys(("surprise", "echo", "alternatives.tail"), (None, 0)),
+    **dict.fromkeys(("constant", "alternatives", "second_opinion.checked", "second_opinion.answered"), (None, None)),
+    OVERLAP: (-0.6, 0),
+}
 _FEWEST_GAPS = 30
 
 
@@ -57,7 +60,7 @@ def fitted_table(rows: Sequence[Labelled], start: Table, free: Collection[str], 
         weakest = np.minimum.reduceat(known + table @ moved, firsts)
         return float(shares @ np.logaddexp(0, -signs * weakest) + held @ moved**2 / 2)
 
-    bounds = [(None, None) if name in _CONSTANTS else (None, 0) if name in _DOUBTS else (0, None) for name in names]
+    bounds = [_BOUNDS.get(name, (0, None)) for name in names]
     return start | dict(zip(names, minimize(loss, origin, bounds=bounds).x.round(2).tolist(), strict=True))
 
 

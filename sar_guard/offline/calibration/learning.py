@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sar_guard.core.evidence import HIDDEN_STATE, Floats
 from sar_guard.offline.calibration.fitting import Example, Labelled, confidence_at, fitted_margins, fitted_table
 from sar_guard.offline.evaluation.metrics import resampled_aurocs
+from sar_guard.scoring.blend import OVERLAP
 from sar_guard.scoring.weights import BUILT_IN, Probe, Weights
 
 FEWEST_OF_A_CLASS = 15
@@ -87,7 +88,7 @@ def _fitted(examples: Sequence[Example], *, probes: bool) -> Weights:
                 with_samples.append(Labelled(each.is_right, parts, share))
             if parts[0].surprise is not None and (not step.samples or step is each.steps[-1]):
                 alone.append(Labelled(each.is_right, [part._replace(support=None) for part in parts], share))
-    free = {*BUILT_IN.with_samples, *BUILT_IN.alone, HIDDEN_STATE}
+    free = {*BUILT_IN.with_samples, *BUILT_IN.alone, HIDDEN_STATE} - {OVERLAP}
     weights = Weights(
         with_samples=fitted_table(with_samples, BUILT_IN.with_samples, free, _STIFFNESS),
         alone=fitted_table(alone, BUILT_IN.alone, free, _STIFFNESS),

@@ -163,6 +163,15 @@ def from_log(
                 " log in shadow mode or with adaptive=False, or calibrate from traces"
             )
     conditions = Conditions(**_shared((place, dict(each.conditions)) for place, each in logged.items()))
+    # For these, None is a value like any other.
+    _shared(
+        (
+            place,
+            {name: getattr(each.conditions, name) or "none" for name in ("second_opinion", "stops_for", "evidence")},
+        )
+        for place, each in logged.items()
+        if each.conditions.blend
+    )
     if conditions.scoring_rules != SCORING_RULES:
         raise DataError(f"the log's scoring rules are version {conditions.scoring_rules}, not {SCORING_RULES}")
     if conditions.blend not in (None, BLEND_VERSION):

@@ -14,7 +14,7 @@ from sar_guard.offline.data_file import DataError
 
 def of_traces(traces: Iterable[Trace], settings: Settings) -> frozenset[str]:
     """What most of the traces have, among those that it suits."""
-    suits, has = Counter[str](), Counter[str]()
+    suits, has, readable = Counter[str](), Counter[str](), 0
     for trace in traces:
         try:
             if not isinstance(planned := plan(settings, trace), Plan) or not planned.evidence:
@@ -24,8 +24,11 @@ def of_traces(traces: Iterable[Trace], settings: Settings) -> frozenset[str]:
             continue
         found = {name: name in trace.inquiries for name in fitting_inquiries(planned, judged)}
         found[TOKEN_ALTERNATIVES] = judged.answer.token_alternatives is not None
+        readable += (check := trace.inquiries.get(SELF_CHECK)) is not None and check.right is not None
         suits.update(found.keys())
         has.update(name for name, is_there in found.items() if is_there)
+    if not readable:  # The server gave no odds, and will give a guard none.
+        del has[SELF_CHECK]
     for name, count in has.items():
         if 2 * count <= suits[name]:
             logger.warning("sar-guard: only %d of %d traces have %s, so it is not used", count, suits[name], name)
@@ -40,11 +43,12 @@ def second_model_of(traces: Iterable[Trace]) -> str | None:
 
 
 def of_log(evidence_of_prose: Sequence[Sequence[str]], conditions: Conditions) -> frozenset[str]:
-    """A verdict that stopped early does not name all that its guard would have asked for."""
+    """What its guard was held to, or else all that any verdict names."""
+    if conditions.evidence is not None:
+        return frozenset(conditions.evidence)
     counts = Counter(name for names in evidence_of_prose for name in names if name in FURTHER_EVIDENCE)
     if 0 < 2 * counts[TOKEN_ALTERNATIVES] <= sum(map(bool, evidence_of_prose)):
         raise DataError(
             "some verdicts had each token's alternatives, and most had none; a profile holds for one set-up"
         )
-    implied = [SELF_CHECK] * bool(counts[TOKEN_ALTERNATIVES] and conditions.samples)
-    return frozenset([*+counts, *implied, *[SECOND_OPINION] * bool(conditions.second_opinion)])
+    return frozenset([*+counts, *[SECOND_OPINION] * bool(conditions.second_opinion)])

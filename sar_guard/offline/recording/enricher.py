@@ -10,6 +10,7 @@ from langchain_core.messages import convert_to_messages
 
 from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.model_call import ModelCall
+from sar_guard.backends.checking import RefusedError
 from sar_guard.backends.live import LiveBackend
 from sar_guard.core.errors import ModelLoadError, ScoringError
 from sar_guard.core.evidence import SECOND_OPINION, SELF_CHECK
@@ -23,6 +24,7 @@ from sar_guard.engine.settings import Settings
 from sar_guard.offline.recording.failure import Failure, failure_of
 
 CANNOT_READ = "this server cannot score a given text, so there are no alternatives; `record` stores them"
+NO_ODDS = 'the self-check says nothing, as the server gave no chances for "Yes" or "No"'
 ANOTHER_MODEL = "this model gives the answer other log-probabilities than the trace has, so its view was left out"
 
 
@@ -71,9 +73,15 @@ class Enricher:
             for name in planned.evidence - trace.inquiries.keys()
             if (backend.offers(name) if name == SECOND_OPINION else self.has_answered and note != ANOTHER_MODEL)
         }
-        made = {
-            name: each.model_dump(exclude_none=True) for name, each in _made(planned, trace, backend, names).items()
-        }
+        made: dict[str, Any] = {}
+        for name in sorted(names):
+            try:
+                found = _made(planned, trace, backend, {name})
+            except RefusedError as error:
+                found, note = {}, f"{name} was left out: {error}"
+            made |= {name: each.model_dump(exclude_none=True) for name, each in found.items()}
+        if SELF_CHECK in made and "right" not in made[SELF_CHECK]:
+            note = note or NO_ODDS
         changes = {"answer": {**row["answer"], **{key: value for key, value in added.items() if value is not None}}}
         return Enriched({**row, **changes, **({"inquiries": row.get("inquiries", {}) | made} if made else {})}, note)
 

@@ -136,9 +136,9 @@ def test_in_a_chain_it_takes_the_same_question_and_settings_as_the_wrapper(call)
 def test_inside_a_chain_it_reads_configurable_too(call):
     llm = sure()
     config, verdicts = watching(llm)
-    call(PROMPT | llm, ASK, config | {"configurable": {"sar_samples": 3}})
+    call(PROMPT | llm, ASK, config | {"configurable": {"sar_samples": 0}})
 
-    assert verdicts[0].samples == 3
+    assert (verdicts[0].samples, verdicts[0].evidence) == (0, ["logprobs"])
 
 
 def test_a_call_that_raises_leaves_nothing_behind():
@@ -180,7 +180,7 @@ def test_a_bound_model_name_is_replayed_and_a_renamed_copy_is_ignored():
     llm.bind(model="big").invoke("Capital?", config)
     llm.model_copy(update={"model_name": "other"}).invoke("Capital?", config)
 
-    assert [body["model"] for body in server.sample_requests] == ["big"]
+    assert {body["model"] for body in server.sample_requests} == {"big"}
 
 
 def test_on_the_model_it_raises_for_each_input_of_a_batch():

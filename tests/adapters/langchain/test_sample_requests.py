@@ -373,5 +373,6 @@ def test_on_ollamas_own_route_samples_get_the_turns_that_the_answer_did(call):
 
     call(through_model(server.model()), [("user", "Oslo?"), earlier, ToolMessage("sunny", tool_call_id="1")])
 
-    answer, sample, *_ = ([turn["role"] for turn in body["messages"]] for body in server.requests)
+    asked = [server.requests[0], *server.sample_requests]
+    answer, sample, *_ = ([turn["role"] for turn in body["messages"]] for body in asked)
     assert (sample, server.paths[1]) == (answer, "/api/chat")

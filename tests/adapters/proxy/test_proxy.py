@@ -57,7 +57,11 @@ def test_a_sure_answer_is_served_and_a_guess_is_acted_on(service, stream, action
     assert (sure.message.content, sure.finish_reason, passed["status"]) == ("Draft in Paris", "stop", "confident")
     assert not sure.logprobs
     assert guess.message.content == ("Draft a guess" if action == "flag" else "No idea.")
-    assert (acted["status"], acted["action"], acted["samples"]) == ("uncertain", action, 5)
+    assert (acted["status"], acted["action"], acted["samples"]) == (
+        "uncertain",
+        action,
+        2 if estimator == "sar_auto" else 5,
+    )
 
 
 @streamed_or_not
@@ -102,10 +106,10 @@ def test_unknown_fields_pass_both_ways_and_the_verdict_is_in_the_headers(service
     turns = [{"role": "developer", "content": "Hi", "x": 1}, {"role": "user", "content": [{"text": "Paris"}]}]
     sent = {"messages": turns, "top_k": 1, "lora": [{"id": 0}], "logprobs": True, "sar_threshold": 0}
 
-    reply = post(service(), **sent)
+    reply = post(service(adaptive=False), **sent)
 
     draft, samples = upstream.bodies
-    assert draft == request("", **sent)
+    assert draft == request("", **sent, top_logprobs=5)
     assert (samples["messages"], samples["lora"], samples["top_k"], samples["n"]) == (turns, [{"id": 0}], -1, 5)
     served = reply.json()
     assert (served["verbose"]["content"], served["sar"]["threshold"]) == ("Draft Paris", 0.5)

@@ -190,7 +190,7 @@ def test_a_version_1_profile_opens_whole(tmp_path):
 
     assert Profile.load(path).model_dump(mode="json") == stored
     for content, cause in [
-        ({"version": 2}, "version is 2"),
+        ({"version": 3}, "version is 3"),
         ({"threshold": 7}, "threshold: "),
         ({"spread": {}}, "spread"),
     ]:

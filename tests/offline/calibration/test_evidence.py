@@ -7,7 +7,16 @@ import random
 import numpy as np
 import pytest
 
-from sar_guard import JsonLinesSink, Profile, SARGuard, calibrate, get_verdict, register_similarity
+from sar_guard import (
+    BackgroundSink,
+    Consensus,
+    JsonLinesSink,
+    Profile,
+    SARGuard,
+    calibrate,
+    get_verdict,
+    register_similarity,
+)
 from sar_guard.offline.calibration.learning import folds_of
 from sar_guard.testing import ScriptedChatModel, ScriptedSimilarity
 from tests.support.evaluating import write
@@ -167,3 +176,38 @@ def test_eval_shows_what_each_set_of_signals_buys(rows, tmp_path):
     assert 0 < points["cheapest first, at the threshold"]["tokens"] < 5
     assert not any("second_opinion" in name for name in points)
     assert "AUROC against tokens spent" in (tmp_path / "report.html").read_text()
+
+
+def test_asking_for_early_stops_under_a_profile_adds_none_that_was_not_certified(rows):
+    profile = calibrate(list(map(bare, rows)), coverage=0.4, **MODELS)
+    llm = ScriptedChatModel(answer="Lyon", samples=["Nice", "Metz"], logprob=-0.0001)
+
+    assert get_verdict(guard(profile=profile, adaptive=True).wrap(llm).invoke("Where?")).status == "uncertain"
+
+
+def test_consensus_acts_under_a_profile(rows):
+    server = Knowing("Quito", samples=["Lima"], chance=0.55, tail=0.4, views=(0.1, 0.9))
+    profile = calibrate(rows, coverage=0.4, **MODELS).model_copy(update={"threshold": 0.6})
+    running = guard(profile=profile, on_uncertain=Consensus())
+
+    assert running.wrap(server.model()).invoke("Where?").text == "Lima"
+
+
+def test_a_log_certifies_no_evidence_that_its_guard_did_not_use():
+    def logged(**settings):
+        records = []
+        with guard(shadow=1, sinks=[BackgroundSink(records.append)], **settings) as watching:
+            for number in range(12):
+                server = Knowing(chance=0.3 + number / 20, fault=lambda _, is_check: is_check and 400)
+                watching.wrap(server.model()).invoke("Where?")
+        return [each.model_dump() | {"correct": at % 2} for at, each in enumerate(records)]
+
+    assert calibrate(logged(), coverage=0.2).conditions.evidence == ["alternatives"]
+    with pytest.raises(ValueError, match="its second_opinion is 'small'"):
+        calibrate([*logged(), *logged(second_opinion=Knowing().model())[:1]], coverage=0.2)
+
+
+def test_checks_that_the_server_gave_no_odds_for_are_not_demanded(rows):
+    empty = [bare(row) | {"inquiries": {"self_check": {"claim": "Lima"}}} for row in rows]
+
+    assert calibrate(empty, coverage=0.4, **MODELS).conditions.evidence is None

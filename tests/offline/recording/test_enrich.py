@@ -68,6 +68,15 @@ def test_it_adds_a_second_opinion(server, tmp_path):
     assert {name: each["answer"] for name, each in read(tmp_path / "out.jsonl")[0]["inquiries"].items()} == {
         "second_opinion": "Lima"
     }
+    assert "enriched without self_check" in enrich(tmp_path).stderr
+
+
+def test_a_server_that_refuses_the_check_loses_no_row(server, tmp_path):
+    write(tmp_path / "in.jsonl", rows := list(map(stored, range(8))))
+    server.fault = lambda _, is_check: is_check and 400
+
+    assert "self_check was left out" in enrich(tmp_path).stderr
+    assert read(tmp_path / "out.jsonl") == rows
 
 
 def test_a_bad_row_or_another_file_is_refused_before_any_request(server, tmp_path):
