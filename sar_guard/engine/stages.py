@@ -11,6 +11,8 @@ from sar_guard.scoring.early_stopping import FIRST_SAMPLES, Guess, around
 from sar_guard.scoring.kinds import FACT, PROSE, SOLUTION
 from sar_guard.scoring.weights import Weights
 
+_UNLIKELY = math.log(0.1)
+
 
 class Stage(NamedTuple):
     samples: int
@@ -31,13 +33,16 @@ def stages_of(plan: Plan, answer: Generation, inquiries: tuple[str, ...]) -> lis
     most, early = plan.request.count, []
     if plan.stops_early:
         has_alternatives = any(answer.token_alternatives or ())
-        # After working or reasoning, an answer's own words say too little. Without alternatives, they rarely do more.
+        # Without alternatives, a guess looks like a free choice of words, so by default it gets all its samples.
+        may_hurry = has_alternatives or plan.settings.adaptive is True
+        is_likely = min(answer.logprobs or [0.0]) > _UNLIKELY
+        # After working or reasoning, an answer's own words say too little.
         is_telling = plan.kind in (FACT, PROSE) and answer.logprobs and not answer.extra("reasoning")
-        if is_telling and (has_alternatives or plan.settings.adaptive is True) and (most or own):
+        if is_telling and may_hurry and (most or own):
             early.append(Stage(0, (), ("free" if has_alternatives else "alone", *second)))
             early += [Stage(0, own, ("checked", *second))] if own and most else []
         # Some claim of a long reply is nearly always close, so two rounds of samples would only add time.
-        if plan.kind in (FACT, SOLUTION) and most > FIRST_SAMPLES:
+        if plan.kind in (FACT, SOLUTION) and most > FIRST_SAMPLES and (may_hurry or is_likely):
             margin = "two_checked" if has_alternatives and own else "two" if answer.logprobs else "two_texts"
             early.append(Stage(FIRST_SAMPLES, own, (margin, *second)))
     return [*early, *[Stage(most, own, second)] * bool(second), Stage(most, inquiries, ())]
