@@ -60,7 +60,7 @@ def test_a_sure_answer_is_served_and_a_guess_is_acted_on(service, stream, action
     assert (acted["status"], acted["action"], acted["samples"]) == (
         "uncertain",
         action,
-        2 if estimator == "sar_auto" else 5,
+        5,
     )
 
 

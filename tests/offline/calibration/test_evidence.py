@@ -187,7 +187,7 @@ def test_asking_for_early_stops_under_a_profile_adds_none_that_was_not_certified
 
 def test_consensus_acts_under_a_profile(rows):
     server = Knowing("Quito", samples=["Lima"], chance=0.55, tail=0.4, views=(0.1, 0.9))
-    profile = calibrate(rows, coverage=0.4, **MODELS).model_copy(update={"threshold": 0.6})
+    profile = calibrate(rows, coverage=0.4, **MODELS).model_copy(update={"threshold": 0.5})
     running = guard(profile=profile, on_uncertain=Consensus())
 
     assert running.wrap(server.model()).invoke("Where?").text == "Lima"
