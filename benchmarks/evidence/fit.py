@@ -31,10 +31,10 @@ def table_for(start, engine, rows):
             answered = {f"{source}.answered", f"{source}.agrees"}
             table = fitted_table(labelled, table, answered, STIFFNESS)
         clues = {name for each in labelled for part in each.parts for name in features(part)} - table.keys()
-        # This model leans to "wrong", and others do not. So that is fitted and then dropped, and no view counts as 0.
         leaning = {"constant"} if source == SELF_CHECK else set()
-        table = fitted_table(labelled, table, clues | leaning, STIFFNESS) | {"constant": start["constant"]}
-    return table
+        table = fitted_table(labelled, table, clues | leaning, STIFFNESS)
+    # This model's checks lean to "wrong", and others' do not. So the constant that made up for that is dropped.
+    return table | {"constant": start["constant"]}
 
 
 def main():
