@@ -314,7 +314,7 @@ def test_a_class_known_to_give_no_logprobs_is_refused_unless_none_are_needed():
 def test_on_every_server_the_default_draws_its_samples_after_the_answer_and_without_logprobs(name, guarded):
     server, verdicts = BY_NAME[name](), []
 
-    guarded(server.model(logprobs=True), server=name, sinks=[verdicts.append]).invoke("Word?")
+    guarded(server.model(logprobs=True, top_logprobs=5), server=name, sinks=[verdicts.append]).invoke("Word?")
 
     assert (verdicts[0].evidence, verdicts[0].samples) == (["logprobs", "samples", "alternatives"], 5)
     assert server.requests[0] not in server.sample_requests

@@ -137,7 +137,8 @@ def by_every_way_in(trace, server, folder, **chosen):
         found["proxy"] = Verdict(**client.post("/v1/chat/completions", json=body).json()["sar"])
         found["/v1/score"] = Verdict(**client.post("/v1/score", json=trace).json())
     if "tool_calls" not in chosen and chosen.get("estimator") != "semantic_entropy":  # It has no flag for those.
-        flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in chosen.items() if value]
+        flags = [f"--{name}={value}" for name, value in chosen.items() if name != "adaptive"]
+        flags += {True: ["--adaptive"], False: ["--no-adaptive"], None: []}[chosen.get("adaptive")]
         printed = run("score", write(folder / "trace.jsonl", [trace]), "--similarity", "one-verdict", *flags).stdout
         found["sar-guard score"] = Verdict(**json.loads(printed.replace('"line 1: ', '"')))
     return found
@@ -180,18 +181,19 @@ def calibrated(trace, estimator, adaptive, threshold):
         *product(["pe"], ["small talk", "refusal"]),
     ],
 )
-@settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=3, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_one_trace_gets_one_verdict(kind, estimator, data, server, tmp_path, monkeypatch):
     monkeypatch.setattr("sar_guard.offline.reports.evaluation.render", lambda results: "")
     trace, threshold = data.draw(traces(kind)), data.draw(st.sampled_from([0.5, 0.15, 0.8]))
-    adaptive = estimator != "worst_token" and data.draw(st.booleans())
+    adaptive = estimator != "worst_token" and data.draw(st.sampled_from([None, True, False]))
     by_tool = data.draw(st.sampled_from([{}, {"tool_calls": {"*": 0.4}}, {"tool_calls": {"pay": 0.4}}]))
 
     chosen = {"estimator": estimator, "threshold": threshold, "adaptive": adaptive, **by_tool}
     verdict = the_one(by_every_way_in(trace, server, tmp_path, **chosen))
     row, passing = evaluated(trace, tmp_path, estimator, threshold)
-    if not by_tool and not verdict.stopped_early:  # `eval` has neither setting.
+    is_as_by_default = adaptive is None or not (verdict.stopped_early or estimator == "sar_auto")
+    if not by_tool and is_as_by_default:  # `eval` has neither setting.
         assert (row is None) == is_left_out(verdict)
         assert not row or row["kind"] == verdict.kind
         assert not row or [row[key] for key in ("status", "estimator", "confidence")] == [

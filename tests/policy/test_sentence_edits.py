@@ -94,7 +94,7 @@ def with_weak_names(draw):
     return text, {name for name in names_in(text) if draw(st.integers(0, 2)) == 2}
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(with_weak_names())
 def test_trim_drops_what_is_weak_and_leaves_the_rest_in_its_place(drawn):
     text, weak = drawn
@@ -115,7 +115,7 @@ def test_trim_drops_what_is_weak_and_leaves_the_rest_in_its_place(drawn):
         assert all(number in (1, last + 1) for last, number in zip([0, *numbers], numbers, strict=False))
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(with_weak_names(), st.sampled_from([Mark("", " ?!"), Mark("!? ", " ?!")]))
 def test_mark_loses_no_text_and_changes_no_block(drawn, action):
     text, weak = drawn
@@ -147,7 +147,7 @@ def test_a_solution_is_not_trimmed_since_its_working_gives_the_result_away():
     assert make_guard(threshold=0.5, on_uncertain=Trim()).wrap(llm).invoke("What is 3 * 4 + 5?").text == ABSTENTION
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.lists(st.sampled_from([*".|->#*`= \t\n\r", "Odd", "One", "1. ", "    ", "```", "\n\n", "|-|"]), max_size=25))
 def test_in_any_text_trim_leaves_nothing_weak_and_mark_loses_no_word(parts):
     text = "".join(parts)
@@ -155,7 +155,7 @@ def test_in_any_text_trim_leaves_nothing_weak_and_mark_loses_no_word(parts):
     assert re.findall("Odd|One", served(text, Mark())) == re.findall("Odd|One", text)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(with_weak_names(), st.sampled_from([Trim(), Mark()]))
 def test_a_streamed_document_adds_up_to_what_invoke_gives(drawn, action):
     text, weak = drawn

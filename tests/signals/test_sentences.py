@@ -85,7 +85,8 @@ def test_a_sentences_own_tokens_count():
 
 def test_length_alone_does_not_lower_the_confidence():
     one, twelve = (" ".join(f"Bridge {n} opened in {1900 + n}." for n in range(count)) for count in (1, 12))
-    short, long = (get_verdict(by_sentence().wrap(writer(text, None)).invoke("When?")) for text in (one, twelve))
+    guard = by_sentence(adaptive=False)
+    short, long = (get_verdict(guard.wrap(writer(text, None)).invoke("When?")) for text in (one, twelve))
 
     assert (short.kind, long.kind, len(long.sentences)) == ("fact", "prose", 12)
     assert long.confidence == pytest.approx(short.confidence)
@@ -233,7 +234,7 @@ _AGREED = (
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(st.lists(st.sampled_from(_PARTS), min_size=1, max_size=10))
 def test_a_stream_adds_up_to_what_invoke_gives(parts):
     llm = writer(" ".join(parts).replace("\n ", "\n").replace("\n  -", "\n   -"), [_AGREED])

@@ -212,7 +212,7 @@ def test_a_version_1_record_opens_whole():
 
 def test_prometheus_counts_and_keeps_its_labels_few_and_plain():
     registry = CollectorRegistry()
-    guard = make_guard(sinks=[PrometheusSink(registry)], **BLOCKING)
+    guard = make_guard(sinks=[PrometheusSink(registry)], adaptive=False, **BLOCKING)
     for llm in (sure(), sure(), guessing()):
         guard.wrap(llm).invoke("Capital?")
 

@@ -46,6 +46,7 @@ def test_every_plot_is_drawn(report):
     assert page.locator("#set-1 figure h4").all_inner_texts() == [
         "AUROC",
         "Risk and coverage",
+        "AUROC against tokens spent",
         "Number of samples",
         "The constant t",
         "Correctness threshold",

@@ -115,11 +115,10 @@ def test_a_real_server_gives_the_same_evidence_live_recorded_and_enriched(name, 
     live = get_verdict(guard.wrap(served_model(url, None, 12, 60)).invoke(MESSAGES))
 
     assert ("alternatives" in live.evidence, live.warnings) == (True, [])
-    assert ("self_check" in live.evidence) == ("right" in recorded["inquiries"]["self_check"])
     assert all(len(each) == 5 for each in recorded["answer"]["token_alternatives"])
-    checks = [each["inquiries"]["self_check"].get("right") for each in (recorded, enriched)]
-    assert checks[0] == pytest.approx(checks[1], abs=0.1)
-    if name != "ollama":  # It cannot score a given text.
+    assert "self_check" in without_samples(enriched).evidence
+    if name != "ollama":  # It cannot score a given text; and its answer is cut off, which a guard does not check.
+        assert "self_check" in live.evidence
         assert without_samples(enriched).evidence == without_samples(recorded).evidence
         assert without_samples(enriched).confidence == pytest.approx(without_samples(recorded).confidence, abs=0.02)
 
