@@ -1,4 +1,4 @@
-"""A RAG app that abstains when its documents do not hold the answer, however sure the model is."""
+"""A RAG app that cites its source, and withholds what its documents contradict or lack, however sure the model is."""
 
 from langchain_core.documents import Document
 from langchain_core.output_parsers import StrOutputParser
@@ -8,11 +8,12 @@ from langchain_core.runnables import RunnablePassthrough
 
 from sar_guard import Abstain, LocalChatModel, SARGuard
 
-HANDBOOK = [
-    "The Skarv lighthouse was built in 1871. It is made of granite.",
-    "The ferry to Skarv leaves from Pier 4. The crossing takes forty minutes.",
-]
-QUESTIONS = ["What is the lighthouse made of?", "Who designed the lighthouse?", "Where does the ferry leave from?"]
+HANDBOOK = {
+    "lighthouse.md": "The Skarv lighthouse was built in 1871. It is made of granite.",
+    "ferry.md": "The ferry to Skarv leaves from Pier 4. The crossing takes forty minutes.",
+    "shop.md": "Books from the shop can be refunded within 30 days. Gift cards cannot be refunded.",
+}
+QUESTIONS = ["Hello! Where does the ferry leave from?", "Can gift cards be refunded?", "Who designed the lighthouse?"]
 
 
 class Handbook(BaseRetriever):
@@ -20,25 +21,24 @@ class Handbook(BaseRetriever):
 
     def _get_relevant_documents(self, query, *, run_manager):
         words = set(query.lower().strip("?").split())
-        return [Document(max(HANDBOOK, key=lambda page: len(words & set(page.lower().split()))))]
+        name = max(HANDBOOK, key=lambda name: len(words & set(HANDBOOK[name].lower().split())))
+        return [Document(HANDBOOK[name], metadata={"source": name})]
 
 
-llm = LocalChatModel("HuggingFaceTB/SmolLM2-360M-Instruct", max_tokens=40, seed=0)
-prompt = ChatPromptTemplate(
-    [("system", "Answer in one short sentence."), ("user", "{context}\n\nQuestion: {question}")]
-)
+llm = LocalChatModel("HuggingFaceTB/SmolLM2-360M-Instruct", max_tokens=60, seed=0)
+system = "You are a polite guide. Start with 'Hello!', then answer in one short sentence."
+prompt = ChatPromptTemplate([("system", system), ("user", "{context}\n\nQuestion: {question}")])
 context = Handbook() | (lambda pages: "\n".join(page.page_content for page in pages))
 chain = {"context": context, "question": RunnablePassthrough()} | prompt | llm | StrOutputParser()
 
-guard = SARGuard(
-    threshold=0.5,
-    grounding_threshold=0.5,
-    on_uncertain=Abstain("The handbook does not say."),
-    timeout=300,
-)
+guard = SARGuard(threshold=0.5, on_uncertain=Abstain("Please ask at the desk."), timeout=300)
 app = guard.wrap(chain, include_verdict=True)
 
 for question in QUESTIONS:
     result = app.invoke(question)
     verdict = result["verdict"]
-    print(f"Q: {question}\nA: {result['output']}  ({verdict.status}: {verdict.reason or 'supported'})\n", flush=True)
+    print(f"Q: {question}\nA: {result['output']}  ({verdict.status})")
+    for claim in verdict.sentences:
+        cited = [f'{each.name}: "{HANDBOOK[each.name][each.start : each.end]}"' for each in claim.sources]
+        print("  ", claim.support, *cited)
+    print(flush=True)

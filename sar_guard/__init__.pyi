@@ -2,7 +2,7 @@ from .adapters.langchain.graph_edges import route_by_verdict
 from .adapters.langchain.local_model import LocalChatModel
 from .adapters.langchain.messages import get_verdict
 from .core.evidence import Evidence
-from .core.records import Generation, Record, Trace, Verdict
+from .core.records import Generation, Record, Source, Trace, Verdict
 from .guard import SARGuard
 from .models.similarity.protocol import Similarity
 from .models.similarity.registry import register_similarity
@@ -54,6 +54,7 @@ __all__ = [
     "Review",
     "SARGuard",
     "Similarity",
+    "Source",
     "Trace",
     "Trim",
     "UncertainAnswer",

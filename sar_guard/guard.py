@@ -25,7 +25,8 @@ from sar_guard.models.loading import (
     checked_device,
     checked_precision,
 )
-from sar_guard.models.similarity.registry import LazyModel, LazyStance, SimilaritySource
+from sar_guard.models.similarity.protocol import NoStance, Similarity
+from sar_guard.models.similarity.registry import LazyChecker, LazyModel, LazyStance, SimilaritySource
 from sar_guard.policy.actions import Action
 from sar_guard.policy.bands import Policy
 from sar_guard.policy.profile import Profile
@@ -81,14 +82,14 @@ class SARGuard:
             is below acts.
         on_error: The action for an answer that could not be scored. By default that of the lowest band,
             so a guard that blocks fails closed; but `Abstain()` in place of `Reroute`.
-        estimator: The score that decides, by default `sar_auto`, which suits every kind of reply; or a list, of
-            which the first decides and all are reported.
+        estimator: The score that decides, by default `sar_auto`, which suits every kind of reply; `grounding`, for the
+            documents alone; or a list, of which the first decides and all are reported.
         samples: How many further answers are drawn, by default 5. With 0, `sar_auto` reads log-probabilities alone.
         temperature: The temperature of those samples, by default 0.5. The answer keeps the model's own.
         max_sample_tokens: Where a sample is cut off. By default at 512, or at twice a longer answer's length.
         question: A function from the call's messages, and optionally the chain's input, to the question.
         similarity: A sentence-transformers model, by hub name or folder; the URL of a service; or a `Similarity`.
-        entailment: The same, for the model that compares meanings.
+        entailment: The same, for the model that compares meanings. A chat model here checks the documents.
         timeout: Seconds for all that the guard adds to a call. By default 60, or more if the answer itself was slow.
             Loading a model does not count.
         server: vllm, sglang, llama.cpp, ollama, tgi or other. By default the guard finds out.
@@ -103,8 +104,8 @@ class SARGuard:
         sinks: Functions that are each given every verdict, or sinks such as `JsonLinesSink`.
         tool_calls: Score tool calls before they run: True for all, or a threshold for each name, and "*" for the rest.
             By default True under `sar_auto`, and False under any other estimator.
-        grounding_threshold: An answer is uncertain if the documents support a sentence less than this, in 0..1.
-        documents: A function like `question`, to those documents. By default the guard finds them.
+        documents: A function like `question`, to the documents that the answer is checked against. By default they
+            are what a retriever or a tool returned.
         refusals: Treat the model's own "I don't know" as uncertain: True, a list of phrases, or a function of the text.
             Its default is that of `tool_calls`.
         stream_sentences: Let a guard that blocks release a stream sentence by sentence.
@@ -131,7 +132,7 @@ class SARGuard:
         max_sample_tokens: int | None = None,
         question: Callable[..., str] | None = None,
         similarity: SimilaritySource | None = None,
-        entailment: SimilaritySource | None = None,
+        entailment: "SimilaritySource | Runnable[Any, Any] | None" = None,
         timeout: float | None = None,
         server: str | None = None,
         max_in_flight: int = 32,
@@ -143,7 +144,6 @@ class SARGuard:
         shadow: float | None = None,
         sinks: Iterable[Sink] | None = None,
         tool_calls: bool | Mapping[str, float | None] | None = None,
-        grounding_threshold: float | None = None,
         documents: Callable[..., Any] | None = None,
         refusals: Refusals | None = None,
         stream_sentences: bool = False,
@@ -153,7 +153,8 @@ class SARGuard:
     ) -> None:
         given: dict[str, Any] = {"estimator": estimator, "samples": samples, "temperature": temperature}
         given |= {"max_sample_tokens": max_sample_tokens, "adaptive": adaptive}
-        given |= {"similarity": similarity, "entailment": entailment}
+        chat_checker = _chat_checker(entailment)
+        given |= {"similarity": similarity, "entailment": None if chat_checker else entailment}
         endpoints = Endpoints(server, max_in_flight)
         if profile is not None:
             profile = profile_settings.opened(profile)
@@ -169,10 +170,7 @@ class SARGuard:
         }
         if profile and tool_calls is True and profile.estimator != AUTO:
             raise ValueError('a profile holds no threshold for tool calls; give one, as in tool_calls={"*": 0.5}')
-        if documents is not None and grounding_threshold is None:
-            raise ValueError("documents needs a grounding_threshold; with 0, the guard only measures")
-        checks: dict[str, Any] = {"tool_calls": tool_calls, "grounding_threshold": grounding_threshold}
-        policy = Policy.build(threshold, on_uncertain, bands, on_error, refusals=refusals, **checks)
+        policy = Policy.build(threshold, on_uncertain, bands, on_error, refusals=refusals, tool_calls=tool_calls)
         settings = Settings(
             policy=replace(policy, is_enforced=shadow is None),
             stream_sentences=stream_sentences,
@@ -185,6 +183,9 @@ class SARGuard:
             profile=profile,
             **{name: chosen[name] for name in ("samples", "temperature", "max_sample_tokens", "adaptive")},
         )
+        if (documents is not None or chat_checker) and not settings.reads_documents:
+            keyword = "a chat model as entailment" if chat_checker else "documents"
+            raise ValueError(f"{keyword} needs the default estimator, {AUTO}, or grounding")
         second = None if second_opinion is None else _second_model(second_opinion, settings)
         if profile:
             profile_settings.check_functions(profile, settings.functions)
@@ -201,11 +202,12 @@ class SARGuard:
             for name in ("similarity", "entailment")
         )
         stance_model = _stance_model(given["entailment"], chosen["similarity"], similarity_model, placement)
+        checker = _checker(chat_checker or given["entailment"], similarity_model, placement)
         if profile and not stance_model.is_remote:
-            profile_settings.refuse_mismatch(profile, stance=stance_model.name)
+            profile_settings.refuse_mismatch(profile, stance=stance_model.name, checker=checker.name)
         self._engine = Engine(
             settings,
-            models=Models(similarity_model, entailment_model, stance_model),
+            models=Models(similarity_model, entailment_model, stance_model, checker),
             reporter=reporter,
             endpoints=endpoints,
             question=None if question is None else _of_messages_and_input("question", question),
@@ -322,6 +324,23 @@ def _stance_model(
     if source is None:
         source = of_similarity if similarity.is_a_function else DEFAULT_STANCE
     model = LazyStance("entailment", source, *placement)
+    model.service = similarity if similarity.is_remote else None
+    return model
+
+
+def _chat_checker(entailment: object) -> Similarity | None:
+    if not hasattr(entailment, "with_structured_output"):  # Told so, since only then is LangChain imported.
+        return None
+    from sar_guard.adapters.langchain.chat_checker import ChatChecker
+
+    return ChatChecker(entailment)
+
+
+def _checker(source: SimilaritySource | None, similarity: LazyModel, placement: tuple[str, str]) -> LazyChecker:
+    """With a function as the similarity no model is downloaded, so the words and values alone count."""
+    if source is None:
+        source = NoStance() if similarity.is_a_function else DEFAULT_STANCE
+    model = LazyChecker("entailment", source, *placement)
     model.service = similarity if similarity.is_remote else None
     return model
 

@@ -1,24 +1,16 @@
 """Ready functions for `SARGuard(question=...)`, where the end of the last user turn is not the question."""
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from sar_guard.core.turns import last_user_turn
-from sar_guard.engine.question import question_of_input
-from sar_guard.signals.text.sentence_spans import sentences_of
+from sar_guard.engine.question import question_in, question_of_input
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
 __all__ = ["in_template", "with_history"]
 
-_LABELLED = re.compile(
-    r"<(question|query)>\s*(?P<tagged>[^<]+?)\s*</\1>"
-    r"|^[ \t#*]*(?:user(?:'s)? )?(?:question|query|q)\**:\**\s*(?P<line>\S.*)",
-    re.IGNORECASE | re.MULTILINE,
-)
-_NEAR_AN_END = 3
 _EARLIER_MESSAGES = 2
 _WORDS_OF_A_REPLY = 20
 
@@ -34,14 +26,7 @@ def in_template(messages: Sequence["BaseMessage"], chain_input: Any = None) -> s
     if (given := question_of_input(chain_input)) is not None:
         return given
     text = last_user_turn(turns_of(messages))
-    if labelled := list(_LABELLED.finditer(text)):
-        # Documents and examples may have such labels too, but each with an answer behind it.
-        unanswered = [match for match in labelled if not _is_answered(text, match.end())]
-        match = (unanswered or labelled)[-1]
-        return (match["tagged"] or match["line"]).strip()
-    sentences = [text[start:end] for start, end in sentences_of(text)]
-    from_the_ends = [each for pair in zip(reversed(sentences), sentences[:_NEAR_AN_END], strict=False) for each in pair]
-    return next((sentence for sentence in from_the_ends if sentence.endswith(("?", "\uff1f"))), text)
+    return question_in(text)
 
 
 def with_history(messages: Sequence["BaseMessage"], chain_input: Any = None) -> str:
@@ -55,7 +40,3 @@ def with_history(messages: Sequence["BaseMessage"], chain_input: Any = None) -> 
         for message in said[:last][-_EARLIER_MESSAGES:]
     ]
     return " ".join([*earlier, in_template(messages, chain_input)])
-
-
-def _is_answered(text: str, at: int) -> bool:
-    return bool(re.compile(r"\s*[#*]*(?:answer|a)\**:\**[ \t]*\w", re.IGNORECASE).match(text, at))

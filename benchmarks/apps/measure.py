@@ -59,20 +59,6 @@ def fields(folder):
     show("passages, each value", rows)
 
 
-def rag(folder):
-    guard, refusing = SARGuard(estimator="sar_plus", grounding_threshold=0), SARGuard(estimator="pe", refusals=True)
-    by_passage, by_answer, refused = [], [], []
-    for number, trace in enumerate(read(folder, "rag")):
-        verdict, is_right = guard.score(trace), labels.holds(trace.answer.text, trace.answers)
-        scores = {"grounding": verdict.grounding, "sar_plus": verdict.confidence} | plain(trace)
-        by_passage.append((number // 2, trace.passage == "right", scores))
-        by_answer.append((number // 2, is_right, scores))
-        refused += [trace.answer.text] if refusing.score(trace).reason else []
-    show("the right passage or a wrong one", by_passage)
-    show("a right answer or a wrong one", by_answer)
-    print(f"refusals: {refused}")
-
-
 def last_user_turn(messages):
     return next(message.text for message in reversed(messages) if message.type == "human")
 
@@ -115,7 +101,7 @@ def consensus(folder):
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (fields, rag, question_rules, consensus)}
+    tables = {table.__name__: table for table in (fields, question_rules, consensus)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", type=Path)
     parser.add_argument("tables", nargs="*", help=", ".join(tables))

@@ -27,9 +27,13 @@ class RefusedError(ScoringError):
     """The server does not take such a request, so trying again will not help."""
 
 
+def quoted(text: str) -> str:
+    """So that it stays data in a prompt."""
+    return json.dumps(text, ensure_ascii=False).translate(_MARKS)
+
+
 def remark_on(claim: str, quality: str) -> str:
-    quoted = json.dumps(claim, ensure_ascii=False).translate(_MARKS)
-    return f"Proposed answer: {quoted}\nIs the proposed answer {quality}? Reply Yes or No."
+    return f"Proposed answer: {quoted(claim)}\nIs the proposed answer {quality}? Reply Yes or No."
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ class Reply:
     was_streamed: bool = False
     is_part: bool = False
     """Some sentences of a reply that is still being written."""
+    before: str = ""
+    """For such a part, the last lines before it."""
     id: str | None = None
     fingerprint: object = None
     input_tokens: int = 0

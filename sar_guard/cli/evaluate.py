@@ -21,6 +21,7 @@ from sar_guard.offline.evaluation.results import Results
 from sar_guard.offline.trace_file import Row
 from sar_guard.scoring.blend import AUTO
 from sar_guard.scoring.estimators import FORMULA_NAMES
+from sar_guard.scoring.grounding import BY_DOCUMENTS
 from sar_guard.signals.signal import Input
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def evaluate(
         typer.Option("--estimator", metavar="NAME", help="All by default. Repeat it for more; the first decides."),
     ] = None,
     similarity: shared.SimilarityName = DEFAULT_SIMILARITY,
-    entailment: Annotated[str | None, typer.Option(metavar="NAME", help="For sar_auto and semantic_entropy.")] = None,
+    entailment: Annotated[str | None, typer.Option(metavar="NAME", help="The entailment model.")] = None,
     samples: shared.Samples = 5,
     threshold: shared.Threshold = None,
     device: shared.Device = "auto",
@@ -89,6 +90,9 @@ def evaluate(
     with ExitStack() as stack:
         files = {path: shared.trace_rows(stack.enter_context(shared.opened(path)), path) for path in traces}
         firsts = {path: next(rows) for path, rows in files.items()}
+        if not estimator and all(isinstance(row.value, dict) and row.value.get("documents") for row in firsts.values()):
+            auto, *others = engine.settings.estimators
+            engine = engine.with_settings(estimators=(auto, BY_DOCUMENTS, *others))
         compared = _compared(compare_similarity or [], list(firsts.values()))
         _write(output, {})
         store = stack.enter_context(closing(PairStore(cache or shared.user_cache())))

@@ -37,7 +37,6 @@ def serve(
     tool_calls: Annotated[
         list[str] | None, _option("NAME=X", "A tool's threshold; * is any; none judges no call.")
     ] = None,
-    grounding_threshold: Annotated[float | None, _option("X", "Check answers against the prompt's text.")] = None,
     refusals: Annotated[bool | None, typer.Option(help="Treat the model's \"I don't know\" as uncertain.")] = None,
     server: chat_models.ServerName = None,
     device: Annotated[str | None, _option("NAME", "auto, cpu, mps, cuda or cuda:N.")] = None,

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sar_guard.core.records import Source
+
 Floats = NDArray[np.float64]
 
 # What `sar_auto` can use beside the samples and the log-probabilities, as a verdict's `evidence` names it.
-TOKEN_ALTERNATIVES, SELF_CHECK, SECOND_OPINION, HIDDEN_STATE = FURTHER_EVIDENCE = (
+TOKEN_ALTERNATIVES, SELF_CHECK, SECOND_OPINION, HIDDEN_STATE, GROUNDING = FURTHER_EVIDENCE = (
     "alternatives",
     "self_check",
     "second_opinion",
     "hidden_state",
+    "grounding",
 )
 
 
@@ -42,6 +45,23 @@ class Support(NamedTuple):
         return cls(share, share, share)
 
 
+class Backing(NamedTuple):
+    """What the documents say of one claim."""
+
+    span: tuple[int, int]
+    features: Mapping[str, float]
+    sources: Sequence[Source] = ()
+    """The sentences that speak most for it."""
+    against: Source | None = None
+    """The sentence to show if it is contradicted."""
+    checker_says: float | None = None
+    """From -1, contradicted, to 1, supported, where that is settled without the features."""
+    is_owed: bool = True
+    """Whether the documents' silence counts against it."""
+    is_owed_in_a_sum: bool = False
+    """The same in a worked sum, whose steps and result no document holds."""
+
+
 class Part(NamedTuple):
     """A claim of the answer, or a value of a structure."""
 
@@ -56,6 +76,7 @@ class Part(NamedTuple):
     """Whether the similarity model weighed its words by their relevance."""
     clues: Mapping[str, float] = MappingProxyType({})
     """From further evidence. Each is named for its source, as in `second_opinion.agrees`."""
+    backing: Backing | None = None
 
     def with_clues(self, clues: Mapping[str, float]) -> "Part":
         return self._replace(clues={**self.clues, **clues}) if clues else self
@@ -93,8 +114,7 @@ class Evidence:
     final_answer: list[Part]
     fields: list[Part]
     tool_calls: list[Part]
-    grounding: dict[tuple[int, int], float]
-    """For the span of each sentence, how far the documents support it."""
+    grounding: list[Backing]
 
     def __init__(self, **measured: Any) -> None:
         vars(self).update(measured)

@@ -206,6 +206,18 @@ class Explanation(_Record):
     samples: list[SampleCount]
 
 
+class Source(_Record):
+    """`documents[document][start:end]`. It holds none of those words, which may be a withheld answer's too."""
+
+    document: int
+    start: int
+    end: int
+    name: str | None = Field(default=None, exclude_if=_is_none)
+
+
+Finding = Literal["supported", "contradicted", "not_found"]
+
+
 class Sentence(_Record):
     """`text[start:end]` of the answer."""
 
@@ -214,6 +226,8 @@ class Sentence(_Record):
     confidence: float | None = None
     grounding: float | None = None
     weak: bool = False
+    support: Finding | None = Field(default=None, exclude_if=_is_none)
+    sources: list[Source] = Field(default=[], exclude_if=operator.not_)
 
 
 Status = Literal["confident", "uncertain", "scored", "skipped", "failed"]
@@ -243,7 +257,6 @@ class Verdict(_Record):
     weak_fields: list[str] = Field(default=[], exclude_if=operator.not_)
     sentences: list[Sentence] = Field(default=[], exclude_if=operator.not_)
     grounding: float | None = Field(default=None, exclude_if=_is_none)
-    grounding_threshold: float | None = Field(default=None, exclude_if=_is_none)
     warnings: list[str] = []
     timings: dict[str, float] = {}
     usage: Usage | None = None
@@ -276,6 +289,10 @@ class Conditions(_Record):
     """The version of `sar_auto`'s signals and weights."""
     stance: str | None = Field(default=None, exclude_if=_is_none)
     """The entailment model that `sar_auto` ran."""
+    checker: str | None = Field(default=None, exclude_if=_is_none)
+    """What held the claims against the documents."""
+    needs_documents: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether every answer in prose had them."""
     logprobs: bool | None = Field(default=None, exclude_if=_is_none)
     """Whether `sar_auto` had them. Without, its confidence runs higher."""
     functions: list[str] | None = Field(default=None, exclude_if=_is_none)

@@ -104,8 +104,9 @@ class Engine:
             evidence=sorted(settings.evidence) if is_blended and settings.evidence is not None else None,
             second_opinion=self.second.name if self.second else None,
             is_learned=settings.weights is not BUILT_IN,
-            blend=BLEND_VERSION if is_blended else None,
+            blend=BLEND_VERSION if settings.reads_documents else None,
             stance=self.models.stance.name if is_blended else None,
+            checker=self.models.checker.name if settings.reads_documents else None,
             functions=settings.functions,
         )
         return own.model_copy(update=self.origin.made_under)

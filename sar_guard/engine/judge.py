@@ -61,6 +61,7 @@ class _Judge:
         self._plan, self._trace, self._backend, self._models, self._deadline = plan, trace, backend, models, deadline
         self.found = Findings(id=trace.id, trace=trace, gathered=trace, receipt=backend.receipt)
         self._whole = trace
+        self._known: dict[str, object] = {}
         self.texts = [trace.answer.text]
         """What no reason may quote."""
 
@@ -80,27 +81,20 @@ class _Judge:
         self._trace = trace = self._whole.model_copy(update={"answer": answer, "inquiries": {}})
         if was_asked_for_a_structure(trace) and not plan.is_blended:
             self._warn(_UNDER_A_SCHEMA)
-        if plan.is_blended and not answer.logprobs:
+        if plan.is_blended and not answer.logprobs and not plan.checks_documents:
             self._warn(_FROM_SAMPLES_ALONE + (f"; answer.{answer.why_unread}" if answer.why_unread else ""))
+        self._warn(*plan.warnings)
 
-        grounding = yield from self._grounding()
         if plan.is_blended:
             confidence = yield from self._by_stages()
         elif plan.stops_early and (guess := (yield from self._settling_guess())):
             confidence = self._stop_at(guess)
         else:
             confidence = yield from self._score((yield from self._draw(plan.request.count)), plan.request.count, plan)
-        ruling = _moved(decision.on_scores(policy, self.found.scores, confidence, grounding), offset)
+        ruling = _moved(decision.on_scores(policy, self.found.scores, confidence), offset)
         ruling = decision.on_cut_off(policy, ruling) if answer.was_cut_off else ruling
         yield from self._samples_for(ruling.decision.action)
         return ruling
-
-    def _grounding(self) -> Steps[decision.Grounding]:
-        if self._plan.checks_documents:
-            return (yield from self._measure(self._trace, frozenset({"grounding"}))).grounding
-        if self._plan.policy.grounding_threshold is not None:
-            self._warn("the documents were not checked, as the answer is not prose")
-        return {}
 
     def _settling_guess(self) -> Steps[Guess | None]:
         """A forecast that settles the decision: from the answer alone, else with two samples."""
@@ -215,9 +209,12 @@ class _Judge:
         names = frozenset[str]().union(*rounds)
         yield from load_models(self._models, inputs_of(names))
         with self._timed():
-            work = partial(measure, trace, self._models, *rounds)
+            work = partial(measure, trace, self._models, *rounds, known=self._known)
             is_instant = all(SIGNALS[name].is_instant for name in names)
-            return work() if is_instant else (yield from Wait(work, deadline=self._deadline))
+            evidence = work() if is_instant else (yield from Wait(work, deadline=self._deadline))
+        # What reads the documents reads no sample, so a later stage would find the same.
+        self._known |= {name: getattr(evidence, name) for name in names if Input.DOCUMENTS in SIGNALS[name].reads}
+        return evidence
 
     def _check_server(self) -> None:
         profile, receipt = self._plan.profile, self._backend.receipt

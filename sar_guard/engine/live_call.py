@@ -16,11 +16,13 @@ from sar_guard.core.reasoning import without_thoughts
 from sar_guard.core.records import Generation, Trace, whole_characters
 from sar_guard.core.turns import as_messages
 from sar_guard.core.waiting import Deadline, Steps, run
+from sar_guard.engine.chain_context import ChainContext
+from sar_guard.engine.documents import documents_in_the_prompt, documents_of
 from sar_guard.engine.engine import Engine, reason_for
 from sar_guard.engine.judge import judge, load_models
 from sar_guard.engine.judgement import Judgement, failed, passed_over
 from sar_guard.engine.plan import Plan, Skip, plan
-from sar_guard.engine.question import ChainContext, documents_of, question_of
+from sar_guard.engine.question import question_of
 from sar_guard.engine.settings import Settings
 from sar_guard.policy.actions import Raise
 from sar_guard.signals.signal import Input
@@ -96,10 +98,12 @@ class LiveCall(Generic[C]):
             return engine.failed(reason, draft.verdict)
         return (yield from self._judge(engine, draft, around))
 
-    def judge_part(self, part: Reply) -> Steps[Judgement]:
+    def judge_part(self, part: Reply, before: str) -> Steps[Judgement]:
         """Some sentences of a draft that is still being written, against the same samples as the whole."""
         return self._judge(
-            self.engine.with_settings(explain=False, adaptive=False), replace(part, is_part=True), _NOTHING
+            self.engine.with_settings(explain=False, adaptive=False),
+            replace(part, is_part=True, before=before),
+            _NOTHING,
         )
 
     def failed_to_answer(self, error: Exception) -> tuple[Judgement, Fault]:
@@ -129,7 +133,7 @@ class LiveCall(Generic[C]):
             self.backend.deadline.allow(seconds * _SAMPLING_SHARE)
             trace = self._outline(engine, draft, around)
             if engine.settings.when:
-                trace = yield from self._completed(trace, engine, planned, around)
+                trace = yield from self._completed(trace, engine, planned)
             if isinstance(chosen := plan(engine.settings, trace), Skip):
                 engine.origin.answer = trace.answer.text
                 return passed_over(planned, chosen)._replace(gathered=trace)
@@ -137,7 +141,7 @@ class LiveCall(Generic[C]):
             yield from load_models(engine.models, planned.required)  # Before the clocks start.
             deadline = Deadline(seconds, "sampling and scoring").start()
             if not engine.settings.when:
-                trace = yield from self._completed(trace, engine, planned, around)
+                trace = yield from self._completed(trace, engine, planned)
         except Exception as error:
             return failed(planned, reason_for(error, draft.text))
         judgement = yield from judge(planned, trace, self.backend, engine.models, deadline)
@@ -149,13 +153,21 @@ class LiveCall(Generic[C]):
         """All that `plan` reads. It is not checked, since a turn that is skipped must not fail for the rest."""
         client = self.client
         said: dict[str, Any] = {"finish_reason": draft.finish_reason, "tool_calls": list(draft.tool_calls)}
-        engine.origin.question = question = whole_characters(question_of(engine, client, around))
+        documents = None if draft.tool_calls else documents_of(engine, client, around)
+        engine.origin.question = question = whole_characters(question_of(engine, client, around, documents))
+        is_exempt = documents is None and engine.documents is not None
+        if documents is None and not is_exempt and Input.DOCUMENTS in engine.text_plan.required:
+            documents = documents_in_the_prompt(engine.origin.turns, question)
         return Trace.model_construct(
             question=question,
             answer=Generation.model_construct(text=without_thoughts(draft.text), **said),
             samples=[],
             messages=as_messages(engine.origin.turns),
             is_part=draft.is_part,
+            before=draft.before or None,
+            documents=documents and [each.text for each in documents],
+            check_documents=False if is_exempt else None,
+            document_names=documents and [each.name for each in documents],
             schema=(client.schema() or {}) if client.forces_tokens() else None,
             tools=client.tools(),
             tool_choice=client.setting("tool_choice"),
@@ -163,16 +175,14 @@ class LiveCall(Generic[C]):
             **engine.origin.made_under,
         )
 
-    def _completed(self, outline: Trace, engine: Engine, planned: Plan, around: ChainContext) -> Steps[Trace]:
+    def _completed(self, outline: Trace, engine: Engine, planned: Plan) -> Steps[Trace]:
         self.backend.deadline.start()
         is_promised = bool(planned.profile and planned.profile.conditions.logprobs)
         insists = Input.ANSWER_LOGPROBS in planned.required or not planned.is_blended or is_promised
         answer = yield from self.backend.answer(logprobs=planned.wants_answer_logprobs, insists=insists)
         if self.client.must_call_a_tool() and not answer.calls and not answer.was_cut_off:
             raise ScoringError("the call had to use a tool, and the answer is not a tool call")
-        question = outline.question
-        documents = documents_of(engine, self.client, around, question) if Input.DOCUMENTS in planned.required else None
-        trace = Trace.model_validate(dict(outline, answer=answer, documents=documents))
+        trace = Trace.model_validate(dict(outline, answer=answer))
         engine.origin.answer = answer.text
         return trace
 

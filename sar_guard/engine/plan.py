@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sar_guard.core.backend import SAMPLE_TOKENS, Request
 from sar_guard.core.errors import ScoringError
-from sar_guard.core.evidence import FURTHER_EVIDENCE, SELF_CHECK
+from sar_guard.core.evidence import FURTHER_EVIDENCE, GROUNDING, SELF_CHECK
 from sar_guard.core.excerpts import excerpt
 from sar_guard.core.reasoning import without_thoughts
 from sar_guard.core.records import Generation, Trace
@@ -18,16 +18,21 @@ from sar_guard.policy.profile import Profile
 from sar_guard.scoring import early_stopping
 from sar_guard.scoring.blend import AUTO, Blend
 from sar_guard.scoring.combiner import Combiner
+from sar_guard.scoring.grounding import BY_DOCUMENTS
 from sar_guard.scoring.kinds import (
     FACT,
     KINDS,
+    OPEN_ENDED,
+    PROSE,
     SMALL_TALK,
     STRUCTURE,
     TOOL_CALL,
     Kind,
+    asks_for_no_backing,
     tools_to_run,
     was_asked_for_a_structure,
 )
+from sar_guard.signals.documents.given import Documents, documents_in, draws_on
 from sar_guard.signals.fields import answer_tools
 from sar_guard.signals.registry import inputs_of
 from sar_guard.signals.signal import Input
@@ -56,6 +61,7 @@ class Plan:
     policy: Policy
     profile: Profile | None
     """None where the settings' profile says nothing of this reply."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def decider(self) -> Combiner:
@@ -74,14 +80,14 @@ class Plan:
         """Those without which there is no score."""
         return frozenset(need for combiner in self.combiners for need in combiner.needs)
 
-    @cached_property
+    @property
     def checks_documents(self) -> bool:
-        return self.is_prose and self.policy.grounding_threshold is not None
+        return GROUNDING in self.signals
 
     @cached_property
     def required(self) -> frozenset[Input]:
-        needed = inputs_of(self.signals | {"grounding"} if self.checks_documents else self.signals)
-        return needed if self.settings.samples else needed | {Input.ANSWER_LOGPROBS}
+        needed = inputs_of(self.signals)
+        return needed if self.settings.samples or self.checks_documents else needed | {Input.ANSWER_LOGPROBS}
 
     @cached_property
     def explaining(self) -> frozenset[str]:
@@ -93,8 +99,9 @@ class Plan:
     @cached_property
     def wanted(self) -> frozenset[Input]:
         welcome = frozenset[Input]().union(*(combiner.welcomes for combiner in self.combiners))
-        needless = () if self.settings.samples else (Input.SAMPLES, Input.STANCE_MODEL)
-        return (self.required | welcome | inputs_of(self.explaining)).difference(needless)
+        needless = () if self.settings.samples else (Input.SAMPLES, Input.STANCE_MODEL, Input.CHECKER)
+        wanted = (self.required | welcome | inputs_of(self.explaining)).difference(needless)
+        return wanted | (self.required & {Input.CHECKER})
 
     @property
     def needs_logprobs(self) -> bool:
@@ -189,12 +196,17 @@ def plan(settings: Settings, trace: Trace) -> Plan | Skip:
             why = "that has no threshold in tool_calls" if policy.tool_calls else "and tool_calls is not set"
             return Skip(f"the turn calls a tool, {why}, so it was not scored", kind)
         kind = STRUCTURE
-    if settings.is_auto and not is_wanted and not settings.answer and (skip := _skip_of(kind, policy, trace)):
+    documents = documents_in(trace) if settings.reads_documents else None
+    kind = PROSE if kind is OPEN_ENDED and documents and draws_on(trace.answer.text, documents) else kind
+    if not is_wanted and not settings.answer and (skip := _skip_of(kind, settings, policy, trace)):
         return skip
+    if BY_DOCUMENTS in settings.estimators and not kind.is_prose:
+        raise ScoringError(f"the estimator {GROUNDING} reads prose, and the answer is a structure")
     if profile and was_asked_for_a_structure(trace) and not holds_for_structures(profile, settings.estimators[0]):
         raise ScoringError(_UNCERTIFIED)
-    combiners = tuple(_blend_of(kind, settings) if each.name == AUTO else each for each in settings.estimators)
-    return Plan(settings, kind, combiners, policy, profile)
+    blend, warnings = _blend_with(documents, kind, settings)
+    combiners = tuple(blend if each.name == AUTO else each for each in settings.estimators)
+    return Plan(settings, kind, combiners, policy, profile, warnings)
 
 
 def plan_for_text(settings: Settings) -> Plan:
@@ -209,14 +221,16 @@ def check_actions(planned: Plan) -> None:
         raise ValueError("adaptive needs a threshold: it stops when the answer is far from one")
     for action in policy.named_actions:
         name = type(action).__name__
-        if isinstance(action, Trim | Mark) and not planned.is_blended and not policy.grounding_threshold:
-            raise ValueError(f"{name}() needs the default estimator, {AUTO}, or a grounding_threshold")
+        if isinstance(action, Trim | Mark) and not planned.decider.scores_sentences:
+            raise ValueError(f"{name}() needs the default estimator, {AUTO}, or {GROUNDING}")
         if isinstance(action, Clarify | Consensus) and not planned.request.count:
             raise ValueError(f"{name}() needs samples, so not an estimator that draws none")
     if not settings.stream_sentences:
         return
-    if not planned.is_blended or len(planned.combiners) > 1 or len(policy.bands) > 1:
-        raise ValueError(f"stream_sentences needs the default estimator, {AUTO}, alone, and one threshold")
+    if not planned.decider.scores_sentences or len(planned.combiners) > 1 or len(policy.bands) > 1:
+        raise ValueError(
+            f"stream_sentences needs the default estimator, {AUTO}, or {GROUNDING}, alone, and one threshold"
+        )
     if not all(isinstance(each, Trim | Mark | Abstain | Raise | Flag) for each in policy.named_actions):
         raise ValueError(
             "stream_sentences needs Trim, Mark, Abstain or Raise: no other action can follow a half answer"
@@ -232,7 +246,26 @@ def _blend_of(kind: Kind, settings: Settings) -> Blend:
     return replace(kind.blend, weights=settings.weights)
 
 
-def _skip_of(kind: Kind, policy: Policy, trace: Trace) -> Skip | None:
+def _blend_with(documents: Documents | None, kind: Kind, settings: Settings) -> tuple[Blend, tuple[str, ...]]:
+    """With the documents among its evidence where they can count, or else with the reason why not."""
+    blend, profile = _blend_of(kind, settings), settings.profile
+    if not documents and kind.is_prose and profile and profile.conditions.needs_documents:
+        raise ScoringError("the profile was calibrated on answers with documents, and this call has none")
+    if not documents or all(each.name != AUTO for each in settings.estimators):
+        return blend, ()
+    if not kind.is_prose:
+        return blend, ("the documents were not checked, as the answer is not prose",)
+    if settings.evidence is not None and GROUNDING not in settings.evidence:
+        return blend, ("the documents were not checked, as the profile was calibrated without any",)
+    return replace(blend, needs=blend.needs | {GROUNDING}), ()
+
+
+def _skip_of(kind: Kind, settings: Settings, policy: Policy, trace: Trace) -> Skip | None:
+    if settings.estimators[0] is BY_DOCUMENTS:
+        # Open-ended work is judged too: whoever asks for this estimator wants nothing that the documents lack.
+        kind = SMALL_TALK if kind.is_prose and asks_for_no_backing(trace) else PROSE if kind is OPEN_ENDED else kind
+    elif not settings.is_auto:
+        return None
     if policy.is_refusal is None and kind.is_prose and not trace.answer.was_cut_off:
         text = without_thoughts(trace.answer.text)
         # With refusals off, "I don't know" is one more reply that claims nothing.

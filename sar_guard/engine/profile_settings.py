@@ -60,6 +60,8 @@ def settings_of(profile: Profile, given: Mapping[str, Any]) -> dict[str, Any]:
     own = {"estimator": profile.estimator, **dict(conditions)}
     if conditions.stance not in (None, DEFAULT_STANCE, conditions.similarity) and not is_url(given["entailment"]):
         own["entailment"] = None if str(conditions.stance).startswith(CUSTOM) else conditions.stance
+    elif conditions.checker not in (None, DEFAULT_STANCE) and not str(conditions.checker).startswith(CUSTOM):
+        own["entailment"] = conditions.checker
     return {name: own[name] if value is None else value for name, value in given.items()}
 
 

@@ -1,23 +1,30 @@
-"""Finds the question of a live call, and the documents that it was given."""
+"""Finds the question of a live call."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from sar_guard.backends.client import Client
 from sar_guard.core.errors import ScoringError
-from sar_guard.core.records import whole_characters
 from sar_guard.core.turns import last_user_turn
+from sar_guard.engine.chain_context import ChainContext
+from sar_guard.engine.documents import Document
 from sar_guard.engine.engine import Engine
+from sar_guard.engine.user_functions import called
+from sar_guard.signals.signal import Input
+from sar_guard.signals.text.sentence_spans import sentences_of
 
 _QUESTION_KEYS = ("question", "query", "input")
-_DOCUMENT_KEYS = ("documents", "context")
-
-
-class ChainContext(NamedTuple):
-    """What a chain showed beside its model's call."""
-
-    input: Any = None
-    retrieved: list[Any] | None = None
+_LABELLED = re.compile(
+    r"<(question|query)>\s*(?P<tagged>[^<]+?)\s*</\1>"
+    r"|^[ \t#*]*(?:user(?:'s)? )?(?:question|query|q)\**:\**\s*(?P<line>\S.*)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_NEAR_AN_END = 3
+_SHOWS_DOCUMENTS = re.compile(
+    r"^[ \t#*]*+(?:\w+ )?(?:context|documents?|passages?|sources)(?: \d+)?\**:|<(?:context|documents?)\b",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 def question_of_input(chain_input: Any) -> str | None:
@@ -25,40 +32,34 @@ def question_of_input(chain_input: Any) -> str | None:
     return next((str(value) for value in given if isinstance(value, str)), None)
 
 
-def question_of(engine: Engine, client: Client, around: ChainContext) -> str:
-    if not engine.question:
-        given = question_of_input(around.input)
-        return last_user_turn(engine.origin.turns) if given is None else given
-    if not isinstance(question := _call("question", engine.question, client.messages(), around.input), str):
-        raise ScoringError(f"the question function returned a {type(question).__name__}, not a string")
-    return str(question)
+def question_of(engine: Engine, client: Client, around: ChainContext, documents: Sequence[Document] | None) -> str:
+    if engine.question:
+        if not isinstance(question := called("question", engine.question, client.messages(), around.input), str):
+            raise ScoringError(f"the question function returned a {type(question).__name__}, not a string")
+        return str(question)
+    if (given := question_of_input(around.input)) is not None:
+        return given
+    turn = rest = last_user_turn(engine.origin.turns)
+    if Input.CHECKER not in engine.text_plan.decider.inputs:  # SAR's own question is the whole turn.
+        return turn
+    for document in documents or ():
+        rest = rest.replace(document.text, "\n") if document.text.strip() else rest
+    has_only_the_prompt = documents is None and Input.DOCUMENTS in engine.text_plan.required
+    is_a_template = rest != turn or has_only_the_prompt or (_SHOWS_DOCUMENTS.search(turn) and _LABELLED.search(turn))
+    return (question_in(rest).strip() or turn) if is_a_template else turn
 
 
-def documents_of(engine: Engine, client: Client, around: ChainContext, question: str) -> list[str]:
-    if engine.documents:
-        return _texts(_call("documents", engine.documents, client.messages(), around.input))
-    given = map(around.input.get, _DOCUMENT_KEYS) if isinstance(around.input, Mapping) else ()
-    if (found := next((each for each in (around.retrieved, *given) if each is not None), None)) is not None:
-        return _texts(found)
-    if results := [turn.text for turn in engine.origin.turns if turn.role == "tool"]:
-        return results
-    # A question takes things for granted, and the model's earlier answers are no evidence either.
-    texts = [turn.text for turn in engine.origin.turns if turn.role != "ai"]
-    if not engine.question and question_of_input(around.input) is None:
-        return texts  # The question is the whole last turn, which may hold the documents.
-    return [text.replace(question, "") for text in texts if text not in question]
+def question_in(text: str) -> str:
+    """Of a turn that holds documents too."""
+    if labelled := list(_LABELLED.finditer(text)):
+        # Documents and examples may have such labels too, but each with an answer behind it.
+        unanswered = [match for match in labelled if not _is_answered(text, match.end())]
+        match = (unanswered or labelled)[-1]
+        return (match["tagged"] or match["line"]).strip()
+    sentences = [text[start:end] for start, end in sentences_of(text)]
+    from_the_ends = [each for pair in zip(reversed(sentences), sentences[:_NEAR_AN_END], strict=False) for each in pair]
+    return next((sentence for sentence in from_the_ends if sentence.endswith(("?", "\uff1f"))), text)
 
 
-def _texts(documents: object) -> list[str]:
-    listed = documents if isinstance(documents, Iterable) and not hasattr(documents, "page_content") else [documents]
-    texts = [documents] if isinstance(documents, str) else [getattr(each, "page_content", each) for each in listed]
-    if isinstance(documents, Mapping) or not all(isinstance(text, str) for text in texts):
-        raise ScoringError("the documents must be a text, or a list of texts or of Documents; see documents=")
-    return [whole_characters(str(text)) for text in texts]
-
-
-def _call(name: str, function: Callable[[Any, Any], object], messages: Sequence[Any], chain_input: Any) -> object:
-    try:
-        return function(messages, chain_input)
-    except Exception as error:
-        raise ScoringError(f"the {name} function raised {error!r:.200}") from error
+def _is_answered(text: str, at: int) -> bool:
+    return bool(re.compile(r"\s*[#*]*(?:answer|a)\**:\**[ \t]*\w", re.IGNORECASE).match(text, at))

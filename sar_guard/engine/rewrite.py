@@ -1,5 +1,6 @@
 """Makes a better text out of an uncertain draft or its samples."""
 
+from sar_guard.core.evidence import GROUNDING
 from sar_guard.core.reasoning import without_thoughts
 from sar_guard.core.records import Sentence, Trace, Verdict
 from sar_guard.core.waiting import Steps
@@ -48,8 +49,9 @@ def _edited(action: Trim | Mark, verdict: Verdict, draft: str) -> Rewritten:
 def _consensus(engine: Engine, trace: Trace, first: Verdict) -> Steps[Rewritten]:
     if not (swapped := with_consensus(trace)):
         return None
-    # All samples are there, so all count. The further evidence is about the draft.
-    engine = engine.with_settings(explain=False, stops_for=(), evidence=frozenset(), needs_its_evidence=False)
+    # All samples are there, so all count. But for the documents, the further evidence is about the draft.
+    evidence = engine.text_plan.evidence & {GROUNDING}
+    engine = engine.with_settings(explain=False, stops_for=(), evidence=evidence, needs_its_evidence=False)
     verdict, action, *_ = yield from engine.judge_trace(swapped)
     if action is not None or verdict.status == "skipped":
         return None

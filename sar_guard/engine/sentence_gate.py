@@ -19,6 +19,7 @@ from sar_guard.signals.text.markdown import Piece, pieces_of
 from sar_guard.signals.text.sentence_spans import sentences_of
 
 _LOOK_BACK = 48  # Characters that can bear on whether a new sentence begins.
+_HEADING_REACH = 2000  # Characters above an item in which its heading is looked for.
 # Reasoning, a calculation, code, a table and a structure can only be judged whole.
 _JUDGED_WHOLE = re.compile(r"think>|THINK]|\d\s?=|```|~~~|\n(?: {4}|\t)|\||\\boxed")
 _NEW_BLOCK = re.compile(r"\n(?:[ \t\r]*\n|(?=[-+*#\d]))((?:[-+*#\d][^\n]*)?)\Z")
@@ -38,7 +39,7 @@ class SentenceGate:
         self._passed_of_pending = 0
         self._block = ""
         """The end of what has been dealt with, as far back as bears on how the rest is parsed."""
-        self._ready = self._opening = self._tail = ""
+        self._before = self._ready = self._opening = self._tail = ""
         self._is_open = not call.engine.settings.answer
         self._has_released = False
 
@@ -60,7 +61,7 @@ class SentenceGate:
 
         entries = [entry for each in self._pending for entry in each.entries]
         part = replace(chunk, text=rest, entries=entries, finish_reason=None, is_unfinished=False, output_tokens=None)
-        judgement = yield from self._call.judge_part(part)
+        judgement = yield from self._call.judge_part(part, self._before)
         # Alone, a claim gets more evidence than in a paragraph, so the first waits until there is a second.
         is_alone = not self._passed and not read(done, "chat").has_claims(2)
         if is_alone and self._call.backend.offers(SELF_CHECK):
@@ -97,6 +98,7 @@ class SentenceGate:
         if any(weak) and not self._goes_on:
             self._is_open, pieces = False, pieces[: weak.index(True)]
         self._ready += self._edit(text, pieces, weak)
+        self._before = (self._before + text[: pieces[-1].end if pieces else 0])[-_HEADING_REACH:]
         self._forget(pieces[-1].end if pieces else 0)
         # "Sure!" must not go out if nothing is left to follow it.
         self._has_released = self._has_released or has_an_answer(self._ready)

@@ -67,6 +67,10 @@ class Settings:
         return self.estimators[0].name == AUTO
 
     @property
+    def reads_documents(self) -> bool:
+        return any(Input.CHECKER in each.inputs for each in self.estimators)
+
+    @property
     def functions(self) -> list[str] | None:
         own = [name for name in ("when", "answer") if getattr(self, name)]
         if self.is_auto and self.policy.refusals not in (None, True):

@@ -35,7 +35,6 @@ class Policy:
     tool_calls: bool | Mapping[str, float | None] | None = None
     """None leaves it to the estimator, as does `refusals`."""
     refusals: Refusals | None = None
-    grounding_threshold: float | None = None
     is_refusal: Callable[[str], bool] | None = None
 
     @classmethod
@@ -47,18 +46,14 @@ class Policy:
         on_error: Action | None,
         *,
         tool_calls: bool | Mapping[str, float | None] | None = None,
-        grounding_threshold: float | None = None,
         refusals: Refusals | None = None,
     ) -> "Policy":
         if on_error is not None:
             checked_action("on_error", on_error)
-        if grounding_threshold is not None:
-            grounding_threshold = _checked_threshold("grounding_threshold", grounding_threshold)
         checks = cls(
             (),
             on_error,
             tool_calls=None if tool_calls is None else _checked_tool_calls(tool_calls),
-            grounding_threshold=grounding_threshold,
             refusals=refusals,
             is_refusal=recogniser(False if refusals is None else refusals),
         )
@@ -75,7 +70,7 @@ class Policy:
         action = Flag() if on_uncertain is None else checked_action("on_uncertain", on_uncertain)
         if threshold is not None:
             return replace(checks, bands=(Band(_checked_threshold("threshold", threshold), action),))
-        can_reject = grounding_threshold or checks.is_refusal or isinstance(tool_calls, Mapping)
+        can_reject = checks.is_refusal or isinstance(tool_calls, Mapping)
         if not isinstance(action, Flag) and not can_reject:
             raise ValueError("on_uncertain needs a threshold: without one, no answer is ever uncertain")
         return replace(checks, without_bands=action)

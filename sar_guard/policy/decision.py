@@ -1,7 +1,7 @@
 """From the scores of an answer and of its parts to the decision, and to the verdict's account of the parts."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from sar_guard.core.records import Sentence
@@ -9,10 +9,9 @@ from sar_guard.policy.bands import Decision, Policy
 from sar_guard.scoring.combiner import FieldScore, Score, SentenceScore
 
 UNGROUNDED = "the documents do not support the answer"
+CONTRADICTED = "the documents contradict the answer"
 CUT_OFF = "the answer was cut off before its end, so it may say less than the model meant; raise max_tokens"
 REFUSED = "the model says that it does not know"
-
-Grounding = Mapping[tuple[int, int], float]
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,6 @@ class Ruling:
     weak_fields: list[str] = field(default_factory=list)
     sentences: list[Sentence] = field(default_factory=list)
     grounding: float | None = None
-    grounding_threshold: float | None = None
 
 
 def on_failure(policy: Policy, reason: str) -> Ruling:
@@ -46,7 +44,7 @@ def on_cut_off(policy: Policy, ruling: Ruling) -> Ruling:
     return replace(ruling, decision=policy.reject(), reason=CUT_OFF, sentences=sentences)
 
 
-def on_scores(policy: Policy, scores: Sequence[Score], confidence: float, grounding: Grounding) -> Ruling:
+def on_scores(policy: Policy, scores: Sequence[Score], confidence: float) -> Ruling:
     """The first score decides, and `confidence` is its own."""
     deciding = scores[0]
     if deciding.calls:
@@ -54,8 +52,7 @@ def on_scores(policy: Policy, scores: Sequence[Score], confidence: float, ground
     ruling = Ruling(policy.decide(confidence), score=deciding.value, confidence=confidence)
     if deciding.fields:
         return _with_fields(ruling, [(part, policy.threshold) for part in deciding.fields])
-    least = (policy.threshold or 0) if deciding.sentences else None
-    return _with_sentences(ruling, policy, deciding.sentences, least, grounding)
+    return _with_sentences(ruling, deciding.sentences, policy.threshold or 0)
 
 
 def _of_tool_calls(policy: Policy, score: Score) -> Ruling:
@@ -66,7 +63,7 @@ def _of_tool_calls(policy: Policy, score: Score) -> Ruling:
     confidence, deciding = min(judged, key=lambda each: each[0] - (each[1].threshold or 0))
     ruling = Ruling(deciding.decide(confidence), score=-math.log(confidence), confidence=confidence)
     fields = [(part, policies[part.tool].threshold) for part in score.fields if part.tool in policies]
-    return _with_sentences(_with_fields(ruling, fields), policy, score.sentences, policy.threshold or 0, {})
+    return _with_sentences(_with_fields(ruling, fields), score.sentences, policy.threshold or 0)
 
 
 def _with_fields(ruling: Ruling, with_thresholds: Sequence[tuple[FieldScore, float | None]]) -> Ruling:
@@ -75,27 +72,12 @@ def _with_fields(ruling: Ruling, with_thresholds: Sequence[tuple[FieldScore, flo
     return replace(ruling, fields=found, weak_fields=sorted(weak, key=found.__getitem__))
 
 
-def _with_sentences(
-    ruling: Ruling, policy: Policy, scored: Sequence[SentenceScore], least: float | None, grounding: Grounding
-) -> Ruling:
-    """With no `least` of their own, the sentences are as unsure as the whole."""
-    confidences = {(each.start, each.end): each.confidence for each in scored}
-    grounding = {span: support for span, support in grounding.items() if span in confidences or not scored}
-    decision, least_grounding = ruling.decision, policy.grounding_threshold or 0
-    sentences = []
-    for span in confidences or grounding:
-        is_unsure = decision.status == "uncertain" if least is None else confidences[span] < least
-        support = grounding.get(span)
-        is_weak = is_unsure or (support is not None and support < least_grounding)
-        sentences.append(
-            Sentence(start=span[0], end=span[1], confidence=confidences.get(span), grounding=support, weak=is_weak)
-        )
-    if not grounding:
-        return replace(ruling, sentences=sentences)
-    weakest = min(grounding.values())
-    ruling = replace(ruling, sentences=sentences, grounding=weakest, grounding_threshold=least_grounding)
-    if weakest < least_grounding:
-        return replace(ruling, decision=policy.reject(), reason=UNGROUNDED)
-    if least_grounding and decision.status == "scored":
-        return replace(ruling, decision=decision._replace(status="confident"))
-    return ruling
+def _with_sentences(ruling: Ruling, scored: Sequence[SentenceScore], least: float) -> Ruling:
+    sentences = [Sentence(**each._asdict(), weak=each.confidence < least) for each in scored]
+    found = {each.support for each in sentences if each.weak}
+    return replace(
+        ruling,
+        reason=CONTRADICTED if "contradicted" in found else UNGROUNDED if "not_found" in found else None,
+        sentences=sentences,
+        grounding=min((each.grounding for each in scored if each.grounding is not None), default=None),
+    )

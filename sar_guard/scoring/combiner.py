@@ -5,10 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from sar_guard.core.errors import ScoringError
 from sar_guard.core.evidence import Evidence, Part
+from sar_guard.core.records import Finding, Source
 from sar_guard.scoring import formulas
 from sar_guard.signals.registry import inputs_of
 from sar_guard.signals.signal import Input
@@ -26,6 +27,9 @@ class SentenceScore(NamedTuple):
     start: int
     end: int
     confidence: float
+    grounding: float | None = None
+    support: Finding | None = None
+    sources: Sequence[Source] = ()
 
 
 class Score(NamedTuple):
@@ -51,6 +55,7 @@ class Combiner(ABC):
     is_built_in: bool = True
     welcomes: frozenset[Input] = frozenset()
     """What it reads where it can be had, and else does without."""
+    scores_sentences: ClassVar[bool] = False
 
     @abstractmethod
     def score(self, evidence: Evidence) -> Score: ...

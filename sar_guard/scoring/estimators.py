@@ -6,6 +6,7 @@ from sar_guard.core.evidence import Evidence
 from sar_guard.scoring import formulas
 from sar_guard.scoring.blend import AUTO, blend_of
 from sar_guard.scoring.combiner import Combiner, Formula
+from sar_guard.scoring.grounding import BY_DOCUMENTS
 from sar_guard.signals.registry import SIGNALS
 
 
@@ -29,7 +30,7 @@ _FORMULAS = (
     _formula(formulas.answer_nll, formulas.exponential_confidence, "answer_logprobs"),
     _formula(formulas.cocoa, formulas.exponential_confidence, "answer_logprobs", "answer_similarity"),
 )
-_BUILT_IN: dict[str, Combiner] = {each.name: each for each in (blend_of("claims"), *_FORMULAS)}
+_BUILT_IN: dict[str, Combiner] = {each.name: each for each in (blend_of("claims"), BY_DOCUMENTS, *_FORMULAS)}
 _REPLACED = ("fields", "tool_calls", "sentences", "sentence_nll")
 """Stored files may name them."""
 _registered: dict[str, Combiner] = {}

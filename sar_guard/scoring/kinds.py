@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sar_guard.core.records import Generation, Trace
 from sar_guard.scoring.blend import Blend, blend_of
+from sar_guard.signals.documents.statements import statements_in
 from sar_guard.signals.fields import answer_tools, is_structure
 from sar_guard.signals.structure.json_tree import Value, read_json
 from sar_guard.signals.text.claims import Reading, read
@@ -83,6 +84,12 @@ def _is_small_talk(trace: Trace) -> bool:
     is_asked = request != "chat" and wish_in(trace).asks_a_question and not trace.extra("is_part")
     may_be_an_answer = reading.is_bare or (request == "question" and not ASKS.search(trace.answer.text))
     return not (is_asked and may_be_an_answer) and _is_free_text(trace)
+
+
+def asks_for_no_backing(trace: Trace) -> bool:
+    """All its claims are about the documents, as "The passages do not say." is."""
+    has_claims = bool(trace.answer.text.strip()) and not trace.answer.was_cut_off and reading_of(trace).has_claims()
+    return has_claims and all(each.announces for each in statements_in(trace))
 
 
 def may_be_judged_whole(trace: Trace) -> bool:

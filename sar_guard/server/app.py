@@ -98,16 +98,16 @@ class Service:
 
     async def chat(self, request: Request) -> Response:
         upstream, body, options = self._upstream(), json_object(await request.body()), self._options
+        asked = body.pop("sar", None)
         own = chat_request.own_settings(
-            body.pop("sar", None),
+            asked,
             self._engine,
             allow_overrides=options.allow_overrides,
             max_samples=options.max_samples,
         )
         chat_request.check(body)
-        return await Exchange(
-            self._engine.for_call(own, Origin()), HttpClient(upstream, self._key_for(request), body)
-        ).reply()
+        client = HttpClient(upstream, self._key_for(request), body)
+        return await Exchange(self._engine.for_call(own, Origin()), client, chat_request.named_documents(asked)).reply()
 
     async def models(self, request: Request) -> Response:
         return await unguarded.passed_on(self._upstream(), "models", None, self._key_for(request))

@@ -21,7 +21,7 @@ _PREFIX = "SAR_GUARD_"
 _LARGEST_FILE = 2**20
 _OF_THE_GUARD = (
     *("threshold", "estimator", "samples", "temperature", "max_sample_tokens", "similarity", "entailment", "timeout"),
-    *("server", "device", "precision", "explain", "adaptive", "profile", "grounding_threshold", "refusals"),
+    *("server", "device", "precision", "explain", "adaptive", "profile", "refusals"),
 )
 
 
@@ -83,7 +83,6 @@ class Options(BaseModel):
     explain: bool = False
     adaptive: bool | None = None
     tool_calls: Annotated[dict[str, _Number] | Literal[False] | None, BeforeValidator(_by_tool)] = None
-    grounding_threshold: _Number | None = None
     refusals: bool | None = None
 
     @model_validator(mode="after")

@@ -1,19 +1,22 @@
 """The signals by name, and the measuring of those that are needed."""
 
+from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
+from types import MappingProxyType
 
 from sar_guard.core.evidence import Evidence
 from sar_guard.core.records import Trace
 from sar_guard.signals.pair_table import PairTable
 from sar_guard.signals.signal import Input, Models, PairSignal, Signal
 
+_NOTHING: Mapping[str, object] = MappingProxyType({})
 _FILES = (
     "claims",
+    "documents.backing",
     "fields",
     "final_answer",
     "generations",
-    "grounding",
     "meanings",
     "relevance",
     "similarity",
@@ -34,10 +37,11 @@ def inputs_of(names: frozenset[str]) -> frozenset[Input]:
     return frozenset(each for name in names for each in SIGNALS[name].reads)
 
 
-def measure(trace: Trace, models: Models, *rounds: frozenset[str]) -> Evidence:
+def measure(trace: Trace, models: Models, *rounds: frozenset[str], known: Mapping[str, object] = _NOTHING) -> Evidence:
     """`trace` holds usable generations only. Pairs are batched by round, so a later one cannot move an earlier."""
     texts = [sample.text.strip() for sample in trace.samples]
     measured: dict[str, object] = {"question": trace.question, "answer": trace.answer.text.strip(), "samples": texts}
+    measured |= known
     table = None
     for names in rounds:
         readers = {}

@@ -20,6 +20,7 @@ class Input(Enum):
     SIMILARITY_MODEL = auto()
     ENTAILMENT_MODEL = auto()
     STANCE_MODEL = auto()
+    CHECKER = auto()
 
 
 class Models(NamedTuple):
@@ -28,10 +29,11 @@ class Models(NamedTuple):
     similarity: LazyModel
     entailment: LazyModel
     stance: LazyModel
+    checker: LazyModel
 
     def among(self, inputs: frozenset[Input]) -> list[LazyModel]:
         named = {Input.SIMILARITY_MODEL: self.similarity, Input.ENTAILMENT_MODEL: self.entailment}
-        named[Input.STANCE_MODEL] = self.stance
+        named |= {Input.STANCE_MODEL: self.stance, Input.CHECKER: self.checker}
         return [model for each, model in named.items() if each in inputs]
 
 

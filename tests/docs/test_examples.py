@@ -21,7 +21,11 @@ ANSWERS = {
         for fact in ("Canberra", "Au", "Pacific")
         for pattern in (rf"{fact}.*\(confident", r"I don't know.*\(uncertain")
     ],
-    "rag.py": [r"granite.*\(confident", r"handbook does not say.*do not support", r"Pier 4.*\(confident"],
+    "rag.py": [
+        r'Hello!.*Pier 4.*\(confident\)\n +supported ferry.md: "The ferry to Skarv leaves from Pier 4."',
+        r'at the desk.*\n +contradicted shop.md: "Gift cards cannot be refunded."',
+        r"(?s)at the desk.*not_found",
+    ],
     "support_chat.py": [
         r"Good morning.*\n.*small_talk, skipped",
         r"\$5.*\n.*, confident",

@@ -19,9 +19,9 @@ from sar_guard.adapters.langchain.wrap import models_in
 from sar_guard.core.errors import logger
 from sar_guard.core.waiting import run
 from sar_guard.engine.act import withheld
+from sar_guard.engine.chain_context import ChainContext
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.live_call import LiveCall
-from sar_guard.engine.question import ChainContext
 from sar_guard.policy.actions import Flag, Raise
 
 # When a handler raises at the end of one run of a batch, LangChain never ends the others.

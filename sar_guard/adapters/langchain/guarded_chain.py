@@ -40,10 +40,10 @@ from sar_guard.core.errors import logger
 from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import Steps, Wait, arun, run
 from sar_guard.engine.act import act
+from sar_guard.engine.chain_context import ChainContext
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.judgement import Judgement
 from sar_guard.engine.live_call import LiveCall
-from sar_guard.engine.question import ChainContext
 from sar_guard.policy.actions import Flag, UncertainAnswerError
 from sar_guard.signals.signal import Input
 

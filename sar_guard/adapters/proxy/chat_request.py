@@ -6,10 +6,13 @@ from typing import Any
 
 from sar_guard.adapters.proxy.http_replies import RequestError
 from sar_guard.backends.chat_completions import Json
+from sar_guard.core.errors import ScoringError
 from sar_guard.core.limits import MIN_SAMPLES
+from sar_guard.engine.chain_context import ChainContext
+from sar_guard.engine.documents import as_documents
 from sar_guard.engine.engine import Engine
 
-_OWN_SETTINGS = ("threshold", "estimator", "samples")
+_OWN_SETTINGS = ("threshold", "estimator", "samples", "documents")
 _NAMES_OF_N = ("n", "n_cmpl")
 _ADDRESSES = ("api_base", "base_url")  # A gateway such as LiteLLM would go there.
 _READ_BY_THE_GUARD: dict[str, Any] = {
@@ -54,6 +57,17 @@ def wants_usage(body: Json) -> bool:
     return isinstance(options := body.get("stream_options"), dict) and bool(options.get("include_usage"))
 
 
+def named_documents(asked: object) -> ChainContext:
+    """From the request's `sar` field."""
+    if not isinstance(asked, dict) or (documents := asked.get("documents")) is None:
+        return ChainContext()
+    try:
+        as_documents(documents)
+    except ScoringError:
+        raise RequestError(422, 'sar.documents must be a list of texts, or of objects with a "text"') from None
+    return ChainContext({"documents": documents})
+
+
 def own_settings(asked: object, engine: Engine, *, allow_overrides: bool, max_samples: int) -> Json:
     """From the request's `sar` field, in the form of LangChain's `configurable`."""
     if asked is None:
@@ -62,7 +76,7 @@ def own_settings(asked: object, engine: Engine, *, allow_overrides: bool, max_sa
         raise RequestError(422, f"sar must be an object with any of {', '.join(_OWN_SETTINGS)}")
     if isinstance(count := asked.get("samples"), int) and count and not MIN_SAMPLES <= count <= max_samples:
         raise RequestError(422, f"sar.samples must be from {MIN_SAMPLES} to {max_samples}")
-    configurable = {f"sar_{name}": value for name, value in asked.items()}
+    configurable = {f"sar_{name}": value for name, value in asked.items() if name != "documents"}
     try:
         own, wanted = engine.settings, engine.for_call(configurable, engine.origin).settings
     except (OverflowError, TypeError, ValueError) as error:

@@ -20,6 +20,7 @@ from sar_guard.core.json_text import to_json
 from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import arun
 from sar_guard.engine.act import Outlet, act
+from sar_guard.engine.chain_context import ChainContext
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.live_call import LiveCall
 
@@ -55,8 +56,8 @@ class _CompletionOutlet(Outlet):
 
 
 class Exchange:
-    def __init__(self, engine: Engine, client: HttpClient) -> None:
-        self._engine, self._client, self._body = engine, client, client.body
+    def __init__(self, engine: Engine, client: HttpClient, around: ChainContext) -> None:
+        self._engine, self._client, self._body, self._around = engine, client, client.body, around
 
     async def reply(self) -> Response:
         can_block = self._engine.settings.policy.can_block
@@ -86,7 +87,7 @@ class Exchange:
             except Exception as error:
                 judgement = await arun(call.judge_unanswered(error))
             else:
-                judgement = await arun(call.judge(draft))
+                judgement = await arun(call.judge(draft, self._around))
         outlet = _CompletionOutlet(self._client, completion and self._as_asked(completion), draft)
         return await arun(act(self._engine, judgement, outlet))
 
@@ -110,7 +111,7 @@ class Exchange:
                             yield _event(event)
             except NoAnswerError as error:
                 await arun(call.judge_unanswered(error))  # Reports it, and raises it again.
-            judgement = await arun(call.judge(draft.reply()))
+            judgement = await arun(call.judge(draft.reply(), self._around))
         yield _ending(ending, await arun(self._engine.report(judgement.verdict)))
 
     async def _complete(self, call: LiveCall[HttpClient]) -> tuple[Json, Reply]:

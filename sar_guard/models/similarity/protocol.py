@@ -76,6 +76,18 @@ class AsStance(PairModel):
         return self._model.token_starts(text)
 
 
+class NoStance(PairModel):
+    """Settles nothing."""
+
+    max_tokens = CustomSimilarity.max_tokens
+
+    def __call__(self, pairs: Sequence[Pair], /) -> list[float]:
+        return [0.0] * len(pairs)
+
+    def token_starts(self, text: str) -> list[int]:
+        return word_starts(text)
+
+
 def word_starts(text: str) -> list[int]:
     return [match.start() for match in _WORD.finditer(text)]
 

@@ -107,7 +107,17 @@ class LazyStance(LazyModel):
             with _loading:
                 if model := _load_stance(self._source, *self._placement):
                     return model
-        return AsStance(super()._load())
+        return self._as_stance(super()._load())
+
+    def _as_stance(self, model: PairModel) -> PairModel:
+        return AsStance(model)
+
+
+class LazyChecker(LazyStance):
+    """For documents, where silence is not denial: a score of 0 says that a passage does not settle the claim."""
+
+    def _as_stance(self, model: PairModel) -> PairModel:
+        return model
 
 
 @cache

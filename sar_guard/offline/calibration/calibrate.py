@@ -8,7 +8,7 @@ import numpy as np
 
 from sar_guard.core import extras
 from sar_guard.core.errors import logger
-from sar_guard.core.evidence import HIDDEN_STATE
+from sar_guard.core.evidence import GROUNDING, HIDDEN_STATE
 from sar_guard.core.records import Conditions, Trace
 from sar_guard.engine.engine import Engine
 from sar_guard.guard import SARGuard, engine_of
@@ -108,7 +108,7 @@ def calibration(
     if len({isinstance(row.answer, Trace) for row in rows}) > 1:
         raise DataError("traces and logged verdicts cannot be calibrated together")
     if is_traces := isinstance(rows[0].answer, Trace):
-        competing = list(_COMPETITORS) if names == [AUTO] else names or [blend.AUTO]
+        competing = _competitors(rows) if names == [AUTO] else names or [blend.AUTO]
         for name in competing:  # Refuses what the guard would, before any work is done.
             SARGuard(estimator=name, adaptive=adaptive, threshold=0.5)
         engine = prepare(engine_of(SARGuard(estimator=competing, **settings, **others)))
@@ -155,6 +155,11 @@ def calibration(
     return Calibration(profile, candidates, fit)
 
 
+def _competitors(rows: Sequence[Labelled]) -> list[str]:
+    have_documents = all(isinstance(row.answer, Trace) and row.answer.extra("documents") for row in rows)
+    return [*_COMPETITORS, *[GROUNDING] * have_documents]
+
+
 def _learned(
     rows: list[Labelled], engine: Engine, track: replay.Track
 ) -> tuple[list[Labelled], Weights | None, dict[str, int | float | None]]:
@@ -194,11 +199,14 @@ def _warn_of_gaps(stated: Conditions, used: Conditions, settings: Mapping[str, A
 def _conditions_that_matter(conditions: Conditions, estimator: str) -> Conditions:
     inputs = find_estimator(estimator).inputs
     matter = {"similarity": Input.SIMILARITY_MODEL in inputs, "entailment": Input.ENTAILMENT_MODEL in inputs}
-    matter |= dict.fromkeys(
-        ("blend", "stance", "logprobs", "evidence", "second_opinion", "stops_for"), estimator == blend.AUTO
+    matter |= dict.fromkeys(("stance", "logprobs", "evidence", "second_opinion", "stops_for"), estimator == blend.AUTO)
+    matter["blend"] = Input.CHECKER in inputs
+    matter["checker"] = Input.DOCUMENTS in inputs or (
+        estimator == blend.AUTO and GROUNDING in (conditions.evidence or ())
     )
     matter |= dict.fromkeys(("samples", "temperature", "max_sample_tokens"), Input.SAMPLES in inputs)
     changes: dict[str, Any] = {name: None for name, does in matter.items() if not does}
+    changes["needs_documents"] = conditions.needs_documents and estimator == blend.AUTO
     if estimator != blend.AUTO and (conditions.adaptive == "auto" or conditions.stops_for):
         changes["adaptive"] = False
     return conditions.model_copy(update=changes)

@@ -51,7 +51,7 @@ def examples_in(rows: Sequence[Labelled], engine: Engine, track: Track) -> list[
         assert isinstance(trace, Trace)
         judgement = run(engine.judge_trace(trace))
         verdict, steps = judgement.verdict, judgement.steps
-        if verdict.score is not None and not verdict.reason:
+        if verdict.score is not None and verdict.reason != CUT_OFF:
             state = trace.answer.hidden_state if verdict.kind not in (TOOL_CALL.name, STRUCTURE.name) else None
             found.append(Example(bool(row.correct), steps, state, trace.question))
     return found
@@ -87,6 +87,10 @@ def from_traces(rows: Sequence[Labelled], engine: Engine, track: Track) -> Repla
     shared |= {"adaptive": settings.adaptive, "evidence": sorted(settings.evidence or ()) or None}
     if SECOND_OPINION in (settings.evidence or ()):
         shared["second_opinion"] = shared_evidence.second_model_of(traces.values())
+    prose = [each.verdict for judged in found for each in judged if each.verdict.sentences]
+    shared["needs_documents"] = shared_evidence.all_had_documents(
+        [each.evidence for each in prose if each.kind != TOOL_CALL.name]
+    )
     conditions = engine.conditions(None).model_copy(update=shared)
     return _with_one_kind_of_evidence(candidates, conditions, evidence)
 
@@ -214,6 +218,7 @@ def _as_logged(logged: Sequence[Logged], conditions: Conditions, adaptive: Adapt
     evidence = shared_evidence.of_log([each.evidence for each in logged if each.is_prose], conditions)
     stages = [() if each.reason == CUT_OFF else each.stages for each in logged]
     changes: dict[str, Any] = {"evidence": sorted(evidence) or None}
+    changes["needs_documents"] = shared_evidence.all_had_documents([each.evidence for each in logged if each.is_prose])
     if adaptive is False:
         stages, changes["adaptive"] = [each[-1:] if SECOND_OPINION in evidence else () for each in stages], False
     if not any(stages) and not conditions.stops_for:

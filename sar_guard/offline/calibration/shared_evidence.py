@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from sar_guard.core.errors import ScoringError, logger
-from sar_guard.core.evidence import FURTHER_EVIDENCE, SECOND_OPINION, SELF_CHECK, TOKEN_ALTERNATIVES
+from sar_guard.core.evidence import FURTHER_EVIDENCE, GROUNDING, SECOND_OPINION, SELF_CHECK, TOKEN_ALTERNATIVES
 from sar_guard.core.records import Conditions, Trace
 from sar_guard.engine.further_evidence import fitting_inquiries
 from sar_guard.engine.plan import Plan, judged_part, plan
@@ -24,15 +24,20 @@ def of_traces(traces: Iterable[Trace], settings: Settings) -> frozenset[str]:
             continue
         found = {name: name in trace.inquiries for name in fitting_inquiries(planned, judged)}
         found[TOKEN_ALTERNATIVES] = judged.answer.token_alternatives is not None
+        has[GROUNDING] += planned.checks_documents  # Any call may have documents or none, so one is enough.
         readable += (check := trace.inquiries.get(SELF_CHECK)) is not None and check.right is not None
         suits.update(found.keys())
         has.update(name for name, is_there in found.items() if is_there)
     if not readable:  # The server gave no odds, and will give a guard none.
         del has[SELF_CHECK]
-    for name, count in has.items():
+    for name, count in (+has).items():
         if 2 * count <= suits[name]:
             logger.warning("sar-guard: only %d of %d traces have %s, so it is not used", count, suits[name], name)
     return frozenset(name for name, count in has.items() if 2 * count > suits[name])
+
+
+def all_had_documents(evidence_of_prose: Sequence[Sequence[str]]) -> bool:
+    return {GROUNDING in names for names in evidence_of_prose if names} == {True}
 
 
 def second_model_of(traces: Iterable[Trace]) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from sar_guard.core.evidence import SECOND_OPINION, SELF_CHECK, TOKEN_ALTERNATIVES
+from sar_guard.core.evidence import GROUNDING, SECOND_OPINION, SELF_CHECK, TOKEN_ALTERNATIVES
 from sar_guard.core.records import Trace
 from sar_guard.core.waiting import run
 from sar_guard.engine.engine import Engine
@@ -33,10 +33,10 @@ class Signals(NamedTuple):
 
 
 def sets_of_signals(samples: int) -> Iterator[Signals]:
-    further = (TOKEN_ALTERNATIVES, SELF_CHECK)
+    further = (GROUNDING, TOKEN_ALTERNATIVES, SELF_CHECK)
     counts = sorted({min(FIRST_SAMPLES, samples), samples} - {0})
     yield from (Signals(further[:count], 0) for count in range(len(further) + 1))
-    yield from (Signals(each, count) for each in ((), further[:1], further) for count in counts)
+    yield from (Signals(each, count) for each in ((), further[:2], further) for count in counts)
     yield from (Signals((*further, SECOND_OPINION), count) for count in sorted({0, samples}))
 
 

@@ -46,8 +46,9 @@ _UNITS_BY_KIND = {
     "km kilometer kilometre 公里 千米 1000",
     "volume": "ml milliliter millilitre 毫升 0.001;l liter litre litro 升 1",
     "time": "ms millisecond 0.001;s sec second sekunden seconde segundo 秒 1;min minute minuten minuto 分钟 60;"
-    "h hr hour stunde stunden heure hora 小时 3600;day tage jour día 天 86400;week wochen semaine semana 604800",
-    "calendar": "month monate mois meses 1;year jahre año 12",
+    "h hr hour stunde stunden heure hora 小时 3600;day tage tagen jour día 天 86400;"
+    "week woche wochen semaine semana 604800",
+    "calendar": "month monat monate monaten mois meses 1;year jahr jahre jahren año 12",
     "imperial length": "inch inches 1;ft foot feet 12;yd yard 36;mi mile 63360",
     "imperial mass": "oz ounce 1;lb 16",
     "dollar": "$ dollar usd dólares 美元 1;cent 0.01",

@@ -40,7 +40,7 @@ class CountingRetriever(BaseRetriever):
 
     def _get_relevant_documents(self, query, *, run_manager):
         self.queries.append(query)
-        return [Document("France has a capital.")]
+        return [Document("It is Paris.")]
 
 
 def blocking(**settings):

@@ -1,0 +1,1 @@
+"""Holds the claims of a reply against the documents of its call."""
