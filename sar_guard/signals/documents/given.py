@@ -15,8 +15,11 @@ NO_DOCUMENTS = "documents: the call has none to check the answer against; a retr
 _LONGEST_RECEIPT, _FEW_WORDS = 60, 120  # Characters.
 _BARE = re.compile(r"\s*(?:[-\d.,]*|null|None|[Tt]rue)\s*")
 _SUCCESS = re.compile(
-    r"\b(?:ok|okay|done|success\w*|created|sent|saved|updated|deleted|removed|added|booked|scheduled)\b", re.IGNORECASE
+    r"\b(?:ok|okay|done|success\w*|created|sent|saved|updated|deleted|removed|added|booked|scheduled"
+    r"|paid|completed|confirmed|submitted)\b",
+    re.IGNORECASE,
 )
+_PARTICIPLE = re.compile(r"\w+ed\b")
 _FAILURE = re.compile(r"\b(?:error|fail\w*|false|not|no|cannot|unable|denied|declined)\b|n't", re.IGNORECASE)
 _DRAWN_FROM_THEM = 0.6
 
@@ -55,8 +58,10 @@ def draws_on(text: str, documents: Documents) -> bool:
     return documents.are_current and len(stems & stems_of("\n".join(documents.texts))) > _DRAWN_FROM_THEM * len(stems)
 
 
-def _is_receipt(text: str) -> bool:
-    is_success = _SUCCESS.search(text[:_FEW_WORDS]) and not _FAILURE.search(text[:_FEW_WORDS])
+def _is_receipt(text: str, request: str) -> bool:
+    """As "cancelled" is, if the user asked to cancel."""
+    did_it = not stems_of(" ".join(_PARTICIPLE.findall(text[:_FEW_WORDS]))).isdisjoint(stems_of(request[-2000:]))
+    is_success = (did_it or _SUCCESS.search(text[:_FEW_WORDS])) and not _FAILURE.search(text[:_FEW_WORDS])
     return len(text) <= _LONGEST_RECEIPT and bool(is_success or _BARE.fullmatch(text))
 
 
@@ -70,6 +75,6 @@ def _tool_results(trace: Trace) -> Documents | None:
     asked_at = max((at for at, turn in enumerate(turns) if turn.get("role") in ("user", "human")), default=-1)
     fresh = [turns[at]["content"] for at in places if at > asked_at]
     texts = tuple(turns[at]["content"] for at in places)
-    is_receipt = bool(fresh) and all(map(_is_receipt, fresh))
+    is_receipt = bool(fresh) and all(_is_receipt(text, trace.question) for text in fresh)
     are_data = all(is_json(text) or len(text) <= _FEW_WORDS for text in fresh or texts)
     return Documents(texts, (None,) * len(texts), bool(fresh), is_receipt, are_data)
