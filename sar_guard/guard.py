@@ -201,8 +201,10 @@ class SARGuard:
             LazyModel(name, chosen[name], *placement, getattr(profile.conditions, name) if profile else None)
             for name in ("similarity", "entailment")
         )
-        stance_model = _stance_model(given["entailment"], chosen["similarity"], similarity_model, placement)
-        checker = _checker(chat_checker or given["entailment"], similarity_model, placement)
+        stance_model = _stance_model(LazyStance, given["entailment"], chosen["similarity"], similarity_model, placement)
+        checker = _stance_model(
+            LazyChecker, chat_checker or given["entailment"], NoStance(), similarity_model, placement
+        )
         if profile and not stance_model.is_remote:
             profile_settings.refuse_mismatch(profile, stance=stance_model.name, checker=checker.name)
         self._engine = Engine(
@@ -318,12 +320,16 @@ def _second_model(model: object, settings: Settings) -> SecondModel:
 
 
 def _stance_model(
-    source: SimilaritySource | None, of_similarity: SimilaritySource, similarity: LazyModel, placement: tuple[str, str]
+    kind: type[LazyStance],
+    source: SimilaritySource | None,
+    stand_in: SimilaritySource,
+    similarity: LazyModel,
+    placement: tuple[str, str],
 ) -> LazyStance:
-    """With a function as the similarity, as in an app's own tests, `sar_auto` downloads no model."""
+    """With a function as the similarity, as in an app's own tests, `stand_in` serves and no model is downloaded."""
     if source is None:
-        source = of_similarity if similarity.is_a_function else DEFAULT_STANCE
-    model = LazyStance("entailment", source, *placement)
+        source = stand_in if similarity.is_a_function else DEFAULT_STANCE
+    model = kind("entailment", source, *placement)
     model.service = similarity if similarity.is_remote else None
     return model
 
@@ -334,15 +340,6 @@ def _chat_checker(entailment: object) -> Similarity | None:
     from sar_guard.adapters.langchain.chat_checker import ChatChecker
 
     return ChatChecker(entailment)
-
-
-def _checker(source: SimilaritySource | None, similarity: LazyModel, placement: tuple[str, str]) -> LazyChecker:
-    """With a function as the similarity no model is downloaded, so the words and values alone count."""
-    if source is None:
-        source = NoStance() if similarity.is_a_function else DEFAULT_STANCE
-    model = LazyChecker("entailment", source, *placement)
-    model.service = similarity if similarity.is_remote else None
-    return model
 
 
 def engine_of(guard: SARGuard) -> Engine:

@@ -7,7 +7,6 @@ is held out. The answers to the others were studied while the check was designed
 """
 
 import argparse
-import json
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.conversation.figures import paired_auroc, print_table, share
-from benchmarks.conversation.sets import cached_engine, judged
+from benchmarks.conversation.sets import cached_engine, judged, read
 from benchmarks.grounding.examples import labels_within
 from benchmarks.grounding.timing import times
 from sar_guard.offline.evaluation.metrics import auroc, has_both
@@ -24,10 +23,6 @@ from sar_guard.signals.text.sentence_spans import sentences_of
 ROWS = {"held-out": slice(3, None, 4), "all": slice(None)}
 THRESHOLD = 0.5
 LENGTH_GROUPS = 5
-
-
-def read(path):
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
 
 
 def word_count(row, text):

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 _MODULES = {
     "agents": ("langchain", "langgraph"),
-    "evaluation": ("jinja2", "matplotlib", "snowballstemmer"),
+    "evaluation": ("jinja2", "matplotlib"),
     "ray": ("ray", "pyarrow"),
     "serving": ("aiohttp", "fastapi", "prometheus_client", "starlette", "uvicorn"),
     "telemetry": ("prometheus_client", "opentelemetry"),

@@ -12,10 +12,10 @@ from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import Steps
 from sar_guard.engine.live_call import LiveCall
 from sar_guard.policy.actions import Mark, Trim
-from sar_guard.policy.sentence_edits import Editor, announces, has_an_answer, weak_among, with_dependents
+from sar_guard.policy.sentence_edits import Editor, has_an_answer, weak_among, with_dependents
 from sar_guard.scoring.kinds import may_be_judged_whole
 from sar_guard.signals.text.claims import read
-from sar_guard.signals.text.markdown import Piece, pieces_of
+from sar_guard.signals.text.markdown import Piece, announces, pieces_of
 from sar_guard.signals.text.sentence_spans import sentences_of
 
 _LOOK_BACK = 48  # Characters that can bear on whether a new sentence begins.

@@ -9,11 +9,10 @@ from typing import NamedTuple
 from sar_guard.core.records import Sentence
 from sar_guard.policy.actions import Mark, Trim
 from sar_guard.signals.text.claims import read
-from sar_guard.signals.text.markdown import Piece, pieces_of
+from sar_guard.signals.text.markdown import Piece, announces, pieces_of
 from sar_guard.signals.text.sentence_spans import is_aside
 
 _ITEM = re.compile(r"([ \t>]*)(?:(\d{1,9})([.)])|[-+*])([ \t]+)")
-_LEAD_IN = re.compile(r"[:\uff1a][*_]*$")
 # A heading's closing marks or its underline, or the second line of a table.
 _END_OF_A_HEADING = re.compile(r"[ \t#]*(?:\r?\n[ \t>]*[-=|:][-=|: \t]*(?=\r?\n))?")
 _BLANK_LINE = re.compile(r"[ \t]*\r?\n[ \t>]*\r?\n")
@@ -132,10 +131,6 @@ def edited(text: str, sentences: Sequence[Sentence], action: Trim | Mark) -> tup
 def has_an_answer(text: str) -> bool:
     """Whether what is left of a reply is worth serving."""
     return any(not is_aside(claim.plain) and not announces(claim.plain) for claim in read(text, "chat").claims)
-
-
-def announces(sentence: str) -> bool:
-    return bool(_LEAD_IN.search(sentence))
 
 
 def weak_among(pieces: Sequence[Piece], sentences: Sequence[Sentence]) -> list[bool]:

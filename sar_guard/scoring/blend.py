@@ -15,6 +15,7 @@ from sar_guard.core.evidence import (
     Part,
 )
 from sar_guard.scoring.combiner import Combiner, FieldScore, Score
+from sar_guard.scoring.formulas import logistic
 from sar_guard.scoring.grounding import finding_of, is_contradicted, sentence_score, support_of
 from sar_guard.scoring.weights import BUILT_IN, Table, Weights
 from sar_guard.signals.signal import Input
@@ -57,7 +58,7 @@ def _counts(backing: Backing) -> bool:
 
 
 def _chance_of(log_odds: float) -> float:
-    return max(_LEAST_CONFIDENCE, (1 + math.tanh(log_odds / 2)) / 2)
+    return max(_LEAST_CONFIDENCE, logistic(log_odds))
 
 
 def _own_log_odds(part: Part, samples: int, weights: Weights) -> float:

@@ -10,6 +10,11 @@ from sar_guard.scoring.words import agreement, least_surprises, read_wordings, w
 T = 0.001  # The paper's t: how strongly agreement between samples counts.
 
 
+def logistic(log_odds: float) -> float:
+    """In a form that cannot overflow."""
+    return (1 + math.tanh(log_odds / 2)) / 2
+
+
 def sar(evidence: Evidence, t: float = T) -> float:
     return _shift(_token_sar_of_each(evidence), evidence.similarity, t)
 

@@ -10,6 +10,7 @@ from sar_guard.core.errors import ScoringError
 from sar_guard.core.evidence import GROUNDING, Backing, Evidence
 from sar_guard.core.records import Finding
 from sar_guard.scoring.combiner import Combiner, Score, SentenceScore
+from sar_guard.scoring.formulas import logistic
 
 WEIGHTS: Mapping[str, float] = json.loads(files(__package__).joinpath("grounding.json").read_bytes())
 """In log odds. `benchmarks/grounding/fit.py` writes them."""
@@ -27,7 +28,7 @@ def support_of(backing: Backing) -> float:
     if is_contradicted(backing):
         return _CONTRADICTED
     if (chance := backing.checker_says) is None:
-        chance = (1 + math.tanh(sum(weight * backing.features[name] for name, weight in WEIGHTS.items()) / 2)) / 2
+        chance = logistic(sum(weight * backing.features[name] for name, weight in WEIGHTS.items()))
         chance *= _WITHOUT_ITS_VALUE if backing.features["value"] else 1  # The checker is poor at numbers.
     return _LEAST + (_SURE - _LEAST) * min(1.0, max(0.0, chance))
 

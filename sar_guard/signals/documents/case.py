@@ -9,12 +9,12 @@ from sar_guard.core.records import Source
 from sar_guard.models.similarity.protocol import Pair
 from sar_guard.signals.documents.clashes import value_clash, wording_clash
 from sar_guard.signals.documents.fields import field_clash
-from sar_guard.signals.documents.gaps import gaps_in
+from sar_guard.signals.documents.gaps import gaps_in, values_lacking
 from sar_guard.signals.documents.given import Documents
 from sar_guard.signals.documents.hearing import SETTLED, Heard, Hearing
 from sar_guard.signals.documents.passages import Excerpt, Library
 from sar_guard.signals.documents.statements import Statement
-from sar_guard.signals.documents.values import NUMBER, Value, is_same, values_in
+from sar_guard.signals.documents.values import NUMBER, Value, values_in
 from sar_guard.signals.text.terms import terms_of
 
 _FORGIVEN = 0.6  # The share of its lacking words that an entailed claim is let off, as a paraphrase.
@@ -89,9 +89,7 @@ class Case:
     def _lacks_an_amount(self, statement: Statement, hearing: Hearing) -> bool:
         """One with a unit, which is no mere count."""
         texts = (self.question, *(each.text for each in hearing.near))
-        given = [*self.derived, *(each for text in texts for each in values_in(text))]
-        claimed = (each for each in values_in(statement.text) if each.kind != NUMBER and not each.is_soft)
-        return any(not any(is_same(value, each) for each in given) for value in claimed)
+        return any(each.kind != NUMBER for each in values_lacking(statement.text, texts, self.derived))
 
     def _heard(self, statement: Statement, hearing: Hearing) -> Generator[Pair, float, Heard]:
         closest = hearing.near[0]

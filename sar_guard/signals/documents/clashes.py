@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from sar_guard.signals.documents.passages import Excerpt
 from sar_guard.signals.documents.statements import Statement
-from sar_guard.signals.documents.values import NUMBER, Value, are_rivals, is_same, values_in, without
+from sar_guard.signals.documents.values import (
+    NUMBER,
+    Value,
+    are_rivals,
+    is_among,
+    is_same,
+    stems_beside_values,
+    values_in,
+    without,
+)
 from sar_guard.signals.documents.words import stem, stems_of, telling_terms
 from sar_guard.signals.text.terms import NOT, terms_of
 
@@ -45,18 +54,18 @@ class _Clause(NamedTuple):
 def value_clash(statement: Statement, question: str, near: Sequence[Excerpt]) -> Excerpt | None:
     """A sentence that gives another value, and fits the claim clearly better than any that gives the claim's own."""
     claim, lead = statement.text, statement.lead
-    claimed, asked, subject = values_in(claim), values_in(question), stems_of(without(lead, values_in(lead)))
+    claimed, asked, subject = values_in(claim), values_in(question), stems_beside_values(lead)
     # A longer one may join what several sentences say.
     is_short = len(stems_of(claim)) <= _SHORT_CLAIM and len(claimed) == 1
     for value in claimed[:MOST_VALUES]:
-        if value.is_soft or any(is_same(value, each) for each in asked):
+        if value.is_soft or is_among(value, asked):
             continue
-        about = stems_around(claim, value, claimed) | statement.referent
+        about = _stems_around(claim, value, claimed) | statement.referent
         about = about if len(about) > 1 else about | subject
         best, own_fit, best_fit = None, -1.0, 0.0
         for excerpt in near:
             given, fit = values_in(excerpt.text), len(about & excerpt.stems) / max(1, len(about))
-            if any(is_same(value, each) for each in given):
+            if is_among(value, given):
                 own_fit = max(own_fit, fit)
             elif fit > best_fit and any(_competes(claim, value, claimed, excerpt.text, each) for each in given):
                 best, best_fit = excerpt, fit
@@ -79,7 +88,7 @@ def wording_clash(claim: str, near: Sequence[Excerpt]) -> Excerpt | None:
     return None
 
 
-def stems_around(claim: str, value: Value, claimed: Sequence[Value]) -> frozenset[str]:
+def _stems_around(claim: str, value: Value, claimed: Sequence[Value]) -> frozenset[str]:
     bare = without(claim, claimed)
     cuts = [0, *(found.start() for found in PART_BREAK.finditer(bare)), len(bare)]
     start, end = max(at for at in cuts if at <= value.start), min(at for at in cuts if at >= value.end)

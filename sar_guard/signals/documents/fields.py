@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from sar_guard.signals.documents.clashes import MOST_VALUES, PART_BREAK
 from sar_guard.signals.documents.passages import Excerpt
-from sar_guard.signals.documents.values import is_same, values_in, without
+from sar_guard.signals.documents.values import is_among, stems_beside_values, values_in
 from sar_guard.signals.documents.words import stems_of
 from sar_guard.signals.text.terms import NOT, terms_of
 
@@ -18,7 +18,7 @@ def field_clash(claim: str, near: Sequence[Excerpt]) -> Excerpt | None:
     """A record whose field is named in a part of the claim that gives it another value, if no record agrees."""
     fields = list(_fields(near))
     for part in PART_BREAK.split(claim)[:MOST_VALUES]:
-        stems = stems_of(without(part, values_in(part)))
+        stems = stems_beside_values(part)
         named = [(_agrees(part, value, fields), excerpt) for key, value, excerpt in fields if key <= stems]
         if not any(agrees for agrees, _ in named) and (against := [each for agrees, each in named if agrees is False]):
             return against[0]
@@ -39,7 +39,7 @@ def _agrees(part: str, value: str, fields: Sequence[tuple[frozenset[str], str, E
     claimed = values_in(part)[:MOST_VALUES]
 
     def is_claimed(text: str) -> bool:
-        return any(is_same(one, other) for one in claimed for other in values_in(text))
+        return any(is_among(each, values_in(text)) for each in claimed)
 
     if is_claimed(value):
         return True

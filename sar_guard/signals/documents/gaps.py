@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from sar_guard.signals.documents.passages import Excerpt, Library
-from sar_guard.signals.documents.values import Value, is_same, values_in, without
+from sar_guard.signals.documents.values import Value, is_among, values_in, without
 from sar_guard.signals.documents.words import stem, stems_in_order, stems_of, telling_terms
 
 _ADDED_WORDS = 2  # So that one word of a short claim weighs less than half of a long one.
@@ -38,8 +38,7 @@ def gaps_in(
     stems = [stem(term.text) for term in terms]
     says_more = excuses or len(set(stems) - asked) + len(values) >= _SAYS_MORE
     texts = [question] * says_more + [each.text for each in near]
-    given = [*derived, *(each for text in texts for each in values_in(text))]
-    lacking_values = sum(not value.is_soft and not any(is_same(value, each) for each in given) for value in values)
+    lacking_values = len(values_lacking(claim, texts, derived))
     excused = asked if says_more else frozenset[str]()
     is_lacking = [each not in library.with_stem and each not in excused for each in stems]
     lacking = len({each for each, lacks in zip(stems, is_lacking, strict=True) if lacks}) + lacking_values
@@ -56,6 +55,11 @@ def gaps_in(
         ),
         size=size,
     )
+
+
+def values_lacking(claim: str, texts: Sequence[str], derived: Sequence[Value]) -> list[Value]:
+    given = [*derived, *(each for text in texts for each in values_in(text))]
+    return [value for value in values_in(claim) if not value.is_soft and not is_among(value, given)]
 
 
 def _links(text: str) -> set[frozenset[str]]:

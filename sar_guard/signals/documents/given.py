@@ -60,9 +60,11 @@ def draws_on(text: str, documents: Documents) -> bool:
 
 def _is_receipt(text: str, request: str) -> bool:
     """As "cancelled" is, if the user asked to cancel."""
-    did_it = not stems_of(" ".join(_PARTICIPLE.findall(text[:_FEW_WORDS]))).isdisjoint(stems_of(request[-2000:]))
-    is_success = (did_it or _SUCCESS.search(text[:_FEW_WORDS])) and not _FAILURE.search(text[:_FEW_WORDS])
-    return len(text) <= _LONGEST_RECEIPT and bool(is_success or _BARE.fullmatch(text))
+    if len(text) > _LONGEST_RECEIPT:
+        return False
+    did_it = not stems_of(" ".join(_PARTICIPLE.findall(text))).isdisjoint(stems_of(request[-2000:]))
+    is_success = (did_it or _SUCCESS.search(text)) and not _FAILURE.search(text)
+    return bool(is_success or _BARE.fullmatch(text))
 
 
 def _tool_results(trace: Trace) -> Documents | None:

@@ -10,7 +10,7 @@ from sar_guard.models.similarity.protocol import Pair
 from sar_guard.signals.documents.clashes import MOST_VALUES
 from sar_guard.signals.documents.passages import Excerpt, Library, Passage, stretches, text_of
 from sar_guard.signals.documents.statements import Statement
-from sar_guard.signals.documents.values import is_same, values_in, without
+from sar_guard.signals.documents.values import is_among, stems_beside_values, values_in
 from sar_guard.signals.documents.wording import clauses_in, worded
 from sar_guard.signals.documents.words import stems_of
 
@@ -114,13 +114,14 @@ class Hearing:
 
 def _values_first(ranked: list[int], claim: str, library: Library) -> list[int]:
     """Of sentences with as many of its words, one that has the claim's values leads, however it writes them."""
-    values = values_in(claim)
-    stems = stems_of(without(claim, values))
+    if not (values := values_in(claim)[:MOST_VALUES]):
+        return ranked
+    stems = stems_beside_values(claim)
 
     def fit(at: int) -> tuple[int, int]:
         excerpt = library.excerpts[at]
-        held = sum(any(is_same(value, given) for given in values_in(excerpt.text)) for value in values[:MOST_VALUES])
-        return len(stems & excerpt.stems), held
+        return len(stems & excerpt.stems), sum(is_among(value, values_in(excerpt.text)) for value in values)
 
-    holders = [at for at in ranked if fit(at)[1] and fit(at) > fit(ranked[0])]
-    return list(dict.fromkeys([*holders[:1], *ranked]))
+    to_beat = fit(ranked[0])
+    first = next((at for at in ranked if (own := fit(at))[1] and own > to_beat), ranked[0])
+    return list(dict.fromkeys([first, *ranked]))

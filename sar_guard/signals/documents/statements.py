@@ -9,12 +9,11 @@ from sar_guard.signals.claim_support import polarity
 from sar_guard.signals.documents.source_talk import claimed_in
 from sar_guard.signals.documents.words import stem, stems_of, telling_terms
 from sar_guard.signals.text.claims import claims_or_all, read
-from sar_guard.signals.text.markdown import Piece, pieces_of
+from sar_guard.signals.text.markdown import Piece, announces, marks_before, pieces_of
 from sar_guard.signals.text.roles import role_of
 from sar_guard.signals.text.terms import terms_of
 from sar_guard.signals.text.user_turn import request_in
 
-_ANNOUNCES = re.compile(r"[:\uff1a][*_]*$")
 _PRESENTS = re.compile(r"\b(?:here(?:['\u2019]s| is| are)|following|follows?|steps|answer)\b", re.IGNORECASE)
 _HERE_IS = re.compile(r"^here(?:['\u2019]s| is| are) (?:an? \w+ guide on )?", re.IGNORECASE)
 _POINTS_BACK = re.compile(r"(?:it|its|they|their|he|she|his|her|this|these|that|those)\b", re.IGNORECASE)
@@ -69,7 +68,7 @@ def statements_in(trace: Trace) -> list[Statement]:
         if piece not in claims or (not is_last and (said.endswith("?") or _only_announces(piece, said, question))):
             found.append(Statement(piece, _PRESENTS.sub("", said), announces=True))
         else:
-            is_listed = piece.form != "sentence" or bool(_ITEM.fullmatch(_marks_before(text, piece)))
+            is_listed = piece.form != "sentence" or bool(_ITEM.fullmatch(marks_before(text, piece)))
             statement = _with_its_opening(piece, said, contexts.get(piece.end, _Context()), question)
             found.append(statement._replace(is_listed=is_listed))
     is_alone = sum(not each.announces for each in found) == 1 and not trace.extra("is_part")
@@ -78,7 +77,7 @@ def statements_in(trace: Trace) -> list[Statement]:
 
 def _only_announces(piece: Piece, said: str, question: str) -> bool:
     """A line before a colon is read with what follows it, unless it has a name or a number of its own."""
-    if piece.form == "code" or not _ANNOUNCES.search(piece.plain):
+    if piece.form == "code" or not announces(piece.plain):
         return False
     asked = {term.text for term in terms_of(question)}
     details = [each for each in telling_terms(said) if each.text[0].isdigit() or said[each.start].isupper()]
@@ -99,19 +98,15 @@ def _under_headings(text: str) -> Iterator[tuple[Piece, str]]:
     """Each with the line that it is listed under, or the head of its table."""
     above: list[tuple[int, str]] = []
     for piece in pieces_of(text):
-        marks = _marks_before(text, piece)
+        marks = marks_before(text, piece)
         item = _ITEM.fullmatch(marks)
         depth = len(item[1].expandtabs(4)) if item else 0 if piece.form == "row" else -1
         if item or piece.form == "row" or not marks.strip(" #>\t"):
             above = [each for each in above if each[0] < depth]
         yield piece, above[-1][1] if above and depth >= 0 else ""
-        is_title = piece.form == "heading" or _ANNOUNCES.search(piece.plain) or piece.plain[-1:].isalnum()
+        is_title = piece.form == "heading" or announces(piece.plain) or piece.plain[-1:].isalnum()
         if is_title and piece.form not in ("row", "code"):
             above.append((depth, claimed_in(piece.plain[-_LONGEST_LEAD:])))
-
-
-def _marks_before(text: str, piece: Piece) -> str:
-    return text[max(0, piece.start - 40) : piece.start].rpartition("\n")[2]
 
 
 def _with_its_opening(piece: Piece, said: str, context: _Context, question: str) -> Statement:

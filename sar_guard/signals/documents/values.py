@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from sar_guard.signals.documents.words import stems_of
 from sar_guard.signals.text.numerals import CURRENCIES, DIGITS, SCALES, UNIT, UNITS, WORDS, digits_value, words_value
 
 DATE, CLOCK, YEAR, NUMBER = "date", "clock", "year", "number"
@@ -93,6 +94,10 @@ def without(text: str, values: Iterable[Value]) -> str:
     return text
 
 
+def stems_beside_values(text: str) -> frozenset[str]:
+    return stems_of(without(text, values_in(text)))
+
+
 def is_same(claimed: Value, given: Value) -> bool:
     if claimed.kind != given.kind:
         return not {NUMBER, YEAR}.isdisjoint((claimed.kind, given.kind)) and _is_written_alike(claimed, given)
@@ -109,6 +114,10 @@ def is_same(claimed: Value, given: Value) -> bool:
         for ones in claimed.readings
         for others in given.readings
     )
+
+
+def is_among(claimed: Value, given: Iterable[Value]) -> bool:
+    return any(is_same(claimed, each) for each in given)
 
 
 def are_rivals(claimed: Value, given: Value) -> bool:

@@ -7,14 +7,13 @@ from itertools import islice
 
 import regex
 
-from sar_guard.signals.text.markdown import Piece, pieces_of
+from sar_guard.signals.text.markdown import Piece, announces, marks_before, pieces_of
 from sar_guard.signals.text.roles import Role, clauses_of, role_of
 from sar_guard.signals.text.terms import asked_words, terms_of
 from sar_guard.signals.text.user_turn import ASKS, Prompt
 
 _NUMBERED_TITLE = re.compile(r"^\W*(?:\w+\s+)?\d{1,2}\s*[.:)]")
 _BOLD_TITLE = re.compile(r"(\*\*|__)[^*_.!?]{1,80}\1:?")
-_LEAD_IN = re.compile(r"[:\uff1a][*_]*$")
 _IN_A_LIST = re.compile(r"[ \t>]*(?:[-+*]|\d+[.)])[ \t]+")
 _LABEL = re.compile(r"^(?:a|answer|antwort|r\u00e9ponse|respuesta|\u7b54\u6848?) ?[:\uff1a]\s*", re.IGNORECASE)
 _TO_THE_USER = re.compile(
@@ -117,7 +116,7 @@ class Reading:
             new = [term for term in names if term.key not in asked and term.text[:2] not in ("i", "i'")]
             return len(new) > bool(_IS_GERMAN.search(title.plain))
         is_opening = title is self._pieces[0] and self._text.startswith(("#", "**", "__"))
-        return is_opening and asked.isdisjoint(term.key for term in terms) and not _LEAD_IN.search(title.plain)
+        return is_opening and asked.isdisjoint(term.key for term in terms) and not announces(title.plain)
 
 
 def read(text: str, request: Prompt = "ask") -> Reading:
@@ -155,7 +154,7 @@ def _role(text: str, piece: Piece, *, is_last: bool) -> Role | str:
 
 
 def _is_an_item(text: str, piece: Piece) -> bool:
-    return bool(_IN_A_LIST.fullmatch(text[max(0, piece.start - 40) : piece.start].rpartition("\n")[2]))
+    return bool(_IN_A_LIST.fullmatch(marks_before(text, piece)))
 
 
 def _offers_help(piece: Piece) -> bool:
@@ -164,4 +163,4 @@ def _offers_help(piece: Piece) -> bool:
 
 def _is_short_lead_in(source: str, piece: Piece) -> bool:
     """It only names what follows, such as "To reset it:"."""
-    return bool(_LEAD_IN.search(source)) and len(piece.plain) <= 60
+    return announces(source) and len(piece.plain) <= 60

@@ -28,6 +28,7 @@ _BARE_CODE = re.compile(
     r"|import [a-z_][\w.]*(?: as \w+)?|from [a-z_][\w.]* import \w+(?:, \w+)*)[ \t]*(?:[\r\n]|\Z)"
 )
 _FORMULA = re.compile(r"(?:\$\$[^$]*+\$\$|\\\[.*\\\])\s*", re.DOTALL)
+_LEAD_IN = re.compile(r"[:\uff1a][*_]*$")
 _LONGEST_PARSED = 1000
 
 
@@ -40,6 +41,15 @@ class Piece(NamedTuple):
     plain: str
     """Without Markdown's marks."""
     is_in_a_table: bool = False
+
+
+def announces(sentence: str) -> bool:
+    return bool(_LEAD_IN.search(sentence))
+
+
+def marks_before(text: str, piece: Piece) -> str:
+    """What stands before it on its line, such as a list's mark."""
+    return text[max(0, piece.start - 40) : piece.start].rpartition("\n")[2]
 
 
 @lru_cache(maxsize=128)
