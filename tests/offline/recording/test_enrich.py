@@ -111,7 +111,8 @@ def without_samples(trace):
 def test_a_real_server_gives_the_same_evidence_live_recorded_and_enriched(name, request, tmp_path):
     url = request.getfixturevalue(name).removesuffix("/v1") + "/v1"
     recorded, enriched = recorded_and_enriched(tmp_path, "--base-url", url)
-    guard = SARGuard(samples=2, similarity=ScriptedSimilarity())
+    # At the usual temperature, a sample now and then runs on to its token limit, which is a warning.
+    guard = SARGuard(samples=2, temperature=0.01, similarity=ScriptedSimilarity())
     live = get_verdict(guard.wrap(served_model(url, None, 12, 60)).invoke(MESSAGES))
 
     assert ("alternatives" in live.evidence, live.warnings) == (True, [])
