@@ -300,6 +300,18 @@ class Conditions(_Record):
     scoring_rules: int = SCORING_RULES
 
 
+class Rerouted(_Record):
+    """What the reroute target made of a call."""
+
+    model: str | None = None
+    usage: Usage | None = None
+    """Of its answer. None if it did not say."""
+    seconds: float | None = None
+    answer: str | None = Field(default=None, exclude_if=_is_none)
+    error: str | None = Field(default=None, exclude_if=_is_none)
+    """Why it gave no answer."""
+
+
 class Record(Verdict):
     """A verdict with its call: a line of the verdict log."""
 
@@ -315,6 +327,10 @@ class Record(Verdict):
     prompt: list[dict[str, str]] | None = Field(default=None, exclude_if=operator.not_)
     question: str | None = Field(default=None, exclude_if=operator.not_)
     answer: str | None = Field(default=None, exclude_if=operator.not_)
+    documents: list[str] | None = Field(default=None, exclude_if=operator.not_)
+    answer_usage: Usage | None = Field(default=None, exclude_if=_is_none)
+    """Of the guarded model's own answer, served or not."""
+    reroute: Rerouted | None = Field(default=None, exclude_if=_is_none)
     stages: list[tuple[float, float, float]] = Field(default=[], exclude_if=operator.not_)
     """In shadow mode, the confidence and its bounds at each point where a guard might have stopped."""
     trace: dict[str, Any] | None = Field(default=None, exclude_if=_is_none)

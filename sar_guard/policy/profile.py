@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from sar_guard.core.errors import describe_invalid
 from sar_guard.core.records import Conditions, Trace
+from sar_guard.policy.spread import Spread
 from sar_guard.scoring.weights import Weights
 
 VERSIONS = (1, 2)
@@ -24,19 +25,6 @@ _Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 
 class _Part(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
-
-
-class Spread(_Part):
-    """How many of the labelled confidences lay below the first cut, between each two, and from the last on."""
-
-    cuts: list[_Share] = Field(max_length=100)
-    counts: list[Annotated[int, Field(ge=0)]]
-
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
-        if len(self.counts) != len(self.cuts) + 1 or self.cuts != sorted(self.cuts):
-            raise ValueError("the cuts must rise, and there must be one count more")
-        return self
 
 
 class Curve(_Part):

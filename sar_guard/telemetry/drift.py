@@ -13,7 +13,7 @@ import numpy as np
 from scipy.stats import beta
 
 from sar_guard.core.evidence import Floats
-from sar_guard.policy.profile import Spread
+from sar_guard.policy.spread import Spread
 from sar_guard.policy.thresholds import thresholds_at
 
 _CUTS_AT = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
