@@ -8,6 +8,7 @@ the bets are at best fair, so the chance that the wealth ever reaches 1 / a is a
 import math
 import threading
 from bisect import bisect_right
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.stats import beta
@@ -26,7 +27,7 @@ _EARLY_CALLS = 1000  # The stakes fall off after so many.
 _MOST_WEALTH = 1e3 / _LUCKY_GAMBLER  # So that an alarm ends soon after the change does.
 
 
-def spread_of(confidences: Floats) -> Spread:
+def spread_of(confidences: Floats, kinds: Sequence[str | None] | None = None) -> Spread:
     cuts = [cut for cut in np.unique(thresholds_at(confidences, _CUTS_AT)).tolist() if cut > 0]
     if not cuts:  # Nearly all are the lowest, so what matters is whether they stay there.
         cuts = [cut for side in (-1, 1) if 0 < (cut := round(float(confidences.min()) + side * _NEAR, 4)) < 1]
@@ -50,7 +51,7 @@ class DriftWatch:
         self._lock = threading.Lock()
         self.is_drifting = False
 
-    def see(self, confidence: float) -> bool:
+    def see(self, confidence: float, kind: str | None = None) -> bool:
         """True for the call that raises the alarm."""
         with self._lock:
             at, wealth = _EARLY_CALLS + self._calls, self._wealth
