@@ -297,6 +297,8 @@ class Conditions(_Record):
     """Whether `sar_auto` had them. Without, its confidence runs higher."""
     functions: list[str] | None = Field(default=None, exclude_if=_is_none)
     """Which of `when` and `answer` were set, and under `sar_auto` whether `refusals` was changed."""
+    reroute_model: str | None = Field(default=None, exclude_if=_is_none)
+    """The target whose answers a promise covers, by its name in `Rerouted.model`."""
     scoring_rules: int = SCORING_RULES
 
 
@@ -328,6 +330,8 @@ class Record(Verdict):
     question: str | None = Field(default=None, exclude_if=operator.not_)
     answer: str | None = Field(default=None, exclude_if=operator.not_)
     documents: list[str] | None = Field(default=None, exclude_if=operator.not_)
+    tool_calls: str | None = Field(default=None, exclude_if=operator.not_)
+    """The answer's, as a JSON list of objects with `name` and `args`."""
     answer_usage: Usage | None = Field(default=None, exclude_if=_is_none)
     """Of the guarded model's own answer, served or not."""
     reroute: Rerouted | None = Field(default=None, exclude_if=_is_none)

@@ -121,6 +121,7 @@ class Engine:
             return failed(self.text_plan, reason_for(error, self.origin.answer or ""), Findings(id=_id_of(given)))
         if isinstance(planned, Skip):
             return passed_over(self.text_plan, planned, Findings(id=trace.id))
+        self.origin.is_under_profile = planned.profile is not None
         return (yield from judge(planned, trace, StoredBackend(trace), self.models, deadline))
 
     def failed(self, reason: str, previous: Verdict | None = None) -> Judgement:

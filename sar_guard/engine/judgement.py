@@ -64,6 +64,7 @@ def concluded(plan: Plan, ruling: Ruling, found: Findings) -> Judgement:
     receipt = found.receipt or Receipt()
     seconds = {"sampling": receipt.seconds, "scoring": found.scoring_seconds}
     is_scored = ruling.score is not None
+    curve = plan.profile.p_correct if plan.profile and is_scored else None
     verdict = Verdict(
         id=new_id() if found.id is None else found.id,
         status=status,
@@ -74,7 +75,7 @@ def concluded(plan: Plan, ruling: Ruling, found: Findings) -> Judgement:
         evidence=list(found.scores[0].evidence) if is_scored else [],
         score=ruling.score,
         confidence=ruling.confidence,
-        p_correct=float(plan.profile.p_correct(ruling.confidence)) if plan.profile and is_scored else None,
+        p_correct=None if curve is None else float(curve(ruling.confidence)),
         scores={score.estimator: score.value for score in found.scores if is_scored},
         threshold=threshold,
         server=receipt.server,

@@ -137,7 +137,7 @@ class LiveCall(Generic[C]):
             if isinstance(chosen := plan(engine.settings, trace), Skip):
                 engine.origin.answer = trace.answer.text
                 return passed_over(planned, chosen)._replace(gathered=trace)
-            planned = chosen
+            planned, engine.origin.is_under_profile = chosen, chosen.profile is not None
             yield from load_models(engine.models, planned.required)  # Before the clocks start.
             deadline = Deadline(seconds, "sampling and scoring").start()
             if not engine.settings.when:

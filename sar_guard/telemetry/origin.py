@@ -33,6 +33,8 @@ class Origin:
     answer: str | None = None
     response_id: str | None = None
     """The server's id of the reply that is judged."""
+    is_under_profile: bool = False
+    """Whether a profile speaks of this reply. It does not of a tool call that has a threshold of its own."""
     stages: Sequence[tuple[float, float, float]] = ()
     trace: Trace | None = None
     context: Callable[[], Context] = field(default_factory=lambda: copy_context().copy, repr=False, compare=False)

@@ -21,8 +21,8 @@ class Reporter:
 
     def send(self, verdict: Verdict, origin: Origin, conditions: Callable[[], Conditions]) -> None:
         watch = self._watch
-        is_calibrated = verdict.p_correct is not None  # A tool call or a refusal is not on the profile's scale.
-        if watch and is_calibrated and verdict.confidence is not None and watch.see(verdict.confidence):
+        is_on_the_scale = origin.is_under_profile and verdict.score is not None  # A refusal has no score.
+        if watch and is_on_the_scale and verdict.confidence is not None and watch.see(verdict.confidence, verdict.kind):
             logger.warning("sar-guard: confidence has drifted from the profile's, so its promise may no longer hold")
         drift = watch.is_drifting if watch else None
         was_served = self._in_shadow or verdict.action in ("pass", "flag", "mark")
