@@ -14,6 +14,7 @@ from sar_guard.cli.compare import compare_systems
 from sar_guard.cli.doctor import doctor
 from sar_guard.cli.enrich import enrich
 from sar_guard.cli.evaluate import evaluate
+from sar_guard.cli.label import label
 from sar_guard.cli.record import record
 from sar_guard.cli.report import report
 from sar_guard.cli.score import score
@@ -26,6 +27,7 @@ app.command()(doctor)
 app.command()(record)
 app.command()(enrich)
 app.command("eval")(evaluate)
+app.command()(label)
 app.command()(calibrate)
 app.command()(report)
 app.command("compare")(compare_systems)

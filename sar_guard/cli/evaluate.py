@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sar_guard.cli import shared
+from sar_guard.cli import chat_models, judges, shared
 from sar_guard.core.errors import ModelLoadError, ScoringError
 from sar_guard.guard import engine_of
 from sar_guard.models.loading import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY
@@ -56,6 +56,11 @@ def evaluate(
     ] = Rule.AUTO,
     correctness_threshold: Annotated[float, typer.Option(metavar="X", help="For rouge-l and similarity.")] = 0.5,
     correctness_model: Annotated[str, typer.Option(metavar="NAME", help="For similarity.")] = DEFAULT_SIMILARITY,
+    judge_model: Annotated[str | None, typer.Option(metavar="NAME", help=judges.MODEL_HELP)] = None,
+    judge_url: Annotated[str | None, typer.Option(metavar="URL", help=chat_models.BASE_URL_HELP)] = None,
+    judge_precision: judges.Precision = "auto",
+    judge_max_tokens: judges.MaxTokens = None,
+    judge_concurrency: judges.Concurrency = 4,
     compare_similarity: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help=f"A model to study too, {_OWN_STATES}, or all for the paper's. Repeat it."),
@@ -73,6 +78,12 @@ def evaluate(
 
     if not 0 <= correctness_threshold <= 1:
         shared.refuse(f"--correctness-threshold must be from 0 to 1, not {correctness_threshold}")
+    if judge_model or judge_url:
+        if correctness not in (Rule.AUTO, Rule.JUDGE):
+            shared.refuse(f"a judge takes the place of --correctness {correctness}; give one or the other")
+        correctness = Rule.JUDGE
+    if judge_url:
+        chat_models.check_url(judge_url)
     scoring: dict[str, Any] = {
         "similarity": similarity,
         "entailment": entailment,
@@ -101,8 +112,14 @@ def evaluate(
             evaluator = Evaluator(engine, names, store, correctness, correctness_threshold, seed)
         except (ModelLoadError, ScoringError, ValueError) as error:
             shared.refuse(str(error))
+        sets: dict[Path, Iterator[Row]] = {path: islice(chain([firsts[path]], files[path]), limit) for path in traces}
+        if judge_model or judge_url:
+            from sar_guard.cli.judged_traces import judged
+
+            judge = judges.judge_from(judge_url, judge_model, judge_max_tokens, judges.TIMEOUT, device, judge_precision)
+            sets = judged(sets, judge, judge_url or judge_precision, cache or shared.user_cache(), judge_concurrency)
         summaries = [
-            _evaluate(evaluator, path, name, chain([firsts[path]], files[path]), limit)
+            _evaluate(evaluator, path, name, sets[path], limit)
             for path, name in zip(traces, _names(traces), strict=True)
         ]
 
@@ -110,6 +127,8 @@ def evaluate(
     settings["entailment"] = entailment or DEFAULT_ENTAILMENT
     settings |= {"correctness": str(correctness), "correctness_threshold": correctness_threshold}
     settings |= {"correctness_model": correctness_model} if correctness is Rule.SIMILARITY else {}
+    if names_of_judges := sorted({name for each in summaries for name in each.result.judges}):
+        settings["judge"] = ", ".join(names_of_judges)
     results = Results(settings=settings, mean=mean_over_sets(summaries), sets=[each.result for each in summaries])
     show(results)
     _publish(results, output)
@@ -126,7 +145,7 @@ def _evaluate(evaluator: "Evaluator", path: Path, name: str, rows: Iterator[Row]
         bar = progress.add_task("", total=_count_rows(path, limit), rows=0)
 
         def tracked() -> Iterator[Row]:
-            for done, row in enumerate(islice(rows, limit), 1):
+            for done, row in enumerate(rows, 1):
                 yield row
                 progress.update(bar, completed=done, rows=done)
 

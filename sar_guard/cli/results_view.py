@@ -9,7 +9,7 @@ from sar_guard.offline.reports import tables
 
 def show(results: Results) -> None:
     for result in results.sets:
-        print(f"{result.name}: {tables.describe(result)}")
+        print(f"{result.name}: {shared.printable(tables.describe(result))}")
         _print_table(result.estimators)
         print(tables.describe_kinds(result))
         _print_rows(tables.KIND_HEADINGS, tables.kind_rows(result))

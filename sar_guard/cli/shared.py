@@ -33,7 +33,9 @@ Samples = Annotated[int, _SAMPLES]
 # Where a profile or a log may hold the setting, one that is left out differs from the default.
 AnySimilarity = Annotated[str | None, _SIMILARITY]
 AnySamples = Annotated[int | None, _SAMPLES]
-Cache = Annotated[Path | None, typer.Option(metavar="DIR", help="For similarities. By default ~/.cache/sar-guard.")]
+Cache = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="For what models found. By default ~/.cache/sar-guard.")
+]
 Threshold = Annotated[float | None, typer.Option(metavar="X", help="A confidence below it is uncertain, 0 to 1.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
 Precision = Annotated[
@@ -141,12 +143,13 @@ def trace_rows(file: "io.BufferedReader[Any]", path: Path) -> Iterator[Row]:
         refuse(f"{path} is not JSON Lines: {error}")
 
 
-def progress_bar(work: str) -> Progress:
+def progress_bar(work: str, *columns: TextColumn) -> Progress:
     return Progress(
         TextColumn(work),
         BarColumn(),
         TaskProgressColumn(),
         TextColumn("{task.fields[rows]} rows"),
+        *columns,
         TimeRemainingColumn(),
         console=Console(stderr=True, soft_wrap=True),
         # On one terminal, results must be printed above the bar; in a pipe they must stay in the pipe.

@@ -11,6 +11,7 @@ import snowballstemmer
 from sar_guard.core.records import Trace
 from sar_guard.models.similarity.protocol import PairModel
 from sar_guard.offline.evaluation.correctness_rules import Rule
+from sar_guard.offline.labelling.rows import judges_label_in
 from sar_guard.offline.recording.prompts import SENTENCE
 from sar_guard.signals.text.rouge import rouge_l, words_of
 from sar_guard.signals.text.terms import terms_of
@@ -29,6 +30,8 @@ class Label(NamedTuple):
     rule: Rule
     closeness: float | None
     """To the closest accepted answer: by the similarity model under that rule, else by Rouge-L."""
+    judge: str | None = None
+    """The model whose label this is."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,14 @@ class Labeller:
     threshold: float
     similarity: Callable[[], PairModel] | None
     """Given under the rule of that name."""
+    prefers_a_judge: bool = False
+    """Under `auto`, to any rule that compares texts."""
 
     def __call__(self, trace: Trace) -> Label:
         rule = _fitting_rule(trace) if self.rule is Rule.AUTO else self.rule
+        judged = judges_label_in(trace.model_extra or {})
+        if self.rule is Rule.AUTO and self.prefers_a_judge and trace.correct is None and judged:
+            rule = rule if judged.correct is None and trace.answers else Rule.JUDGE
         answer = trace.answer.text.strip()
         accepted = [text.strip() for text in trace.answers or [] if text.strip()]
         closeness = self._closeness(answer, accepted) if accepted else None
@@ -47,6 +55,12 @@ class Labeller:
             if trace.correct is None:
                 raise NoLabelError("the row has no `correct`")
             return Label(trace.correct, rule, closeness)
+        if rule is Rule.JUDGE:
+            if judged is None:
+                raise NoLabelError("the row has no `judge`; name one with --judge-model or --judge-url")
+            if judged.correct is None:
+                raise NoLabelError(f"the judge gave no label: {judged.reason}")
+            return Label(judged.correct, rule, closeness, judged.model)
         if closeness is None:
             raise NoLabelError("the row has no `answers`" + (" and no `correct`" if trace.correct is None else ""))
         if rule is Rule.EXACT:

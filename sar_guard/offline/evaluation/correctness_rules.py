@@ -6,6 +6,7 @@ from enum import StrEnum
 class Rule(StrEnum):
     AUTO = "auto"
     LABEL = "label"
+    JUDGE = "judge"
     ROUGE_L = "rouge-l"
     SIMILARITY = "similarity"
     EXACT = "exact"

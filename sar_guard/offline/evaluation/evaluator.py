@@ -43,7 +43,8 @@ class Evaluator:
         engine = with_cached_models(engine, store, meter)
         compared = {name: named(name) for name in [names.similarity, *names.compared] if names.compared}
         self._measure = Measurer(engine, meter, compared)
-        self._label = Labeller(rule, threshold, named(names.correctness) if rule is Rule.SIMILARITY else None)
+        similarity = named(names.correctness) if rule is Rule.SIMILARITY else None
+        self._label = Labeller(rule, threshold, similarity, prefers_a_judge=True)
 
     def evaluate(self, name: str, rows: Iterable[Row]) -> Summary:
         """A row that is no trace, or that cannot be told right or wrong, is left out and listed."""

@@ -99,6 +99,8 @@ class SetResult:
     message: str | None
     estimators: dict[str, Quality]
     at_threshold: AtThreshold | None = None
+    judges: list[str] = field(default_factory=list)
+    """The models whose labels count."""
     kinds: dict[str, OfKind] = field(default_factory=dict)
     evidence: list[OfSignals] = field(default_factory=list)
     studies: dict[str, Study] = field(default_factory=dict)

@@ -53,6 +53,7 @@ def summarise(
         rows=len(rows),
         right=int(correct.sum()),
         correctness=dict(Counter(str(row.label.rule) for row in rows)),
+        judges=sorted({row.label.judge for row in rows if row.label.judge}),
         left_out=left_out,
         warnings=_warnings(rows),
         kinds=_by_kind(rows, names[0], seed),
@@ -203,6 +204,7 @@ def _listed(row: Measured) -> dict[str, Any]:
         "confidences": row.confidences,
         "failures": row.failures,
     }
+    listed |= {"judge": row.label.judge} if row.label.judge else {}
     return listed | ({"explanation": row.explanation.model_dump()} if row.explanation else {})
 
 

@@ -1,7 +1,8 @@
-"""A row that could not be recorded or enriched."""
+"""A row that could not be recorded, enriched or labelled."""
 
 from typing import NamedTuple
 
+from sar_guard.backends.faults import Fault
 from sar_guard.backends.live import LiveBackend
 from sar_guard.core.errors import ScoringError
 
@@ -18,5 +19,8 @@ class Failure(NamedTuple):
 def failure_of(identity: str | int, error: Exception, backend: LiveBackend) -> Failure:
     if isinstance(error, ScoringError):
         return Failure(identity, str(error), is_general=False)
-    fault = backend.unanswered(error)
+    return failure_from(identity, backend.unanswered(error))
+
+
+def failure_from(identity: str | int, fault: Fault) -> Failure:
     return Failure(identity, fault.description, fault.outage or fault.status in _NO_ROW_WILL_WORK)

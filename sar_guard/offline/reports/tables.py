@@ -10,6 +10,7 @@ EVIDENCE_HEADINGS = ("Signals of sar_auto", "Point", "Tokens", "AUROC (95%)")
 
 _RULES = {
     "label": "their own label",
+    "judge": "a judge (model-labelled by {judges})",
     "rouge-l": "Rouge-L",
     "similarity": "sentence similarity",
     "exact": "exact match",
@@ -60,7 +61,7 @@ def describe_kinds(result: SetResult) -> str:
 
 
 def describe(result: SetResult) -> str:
-    rules = " and ".join(_RULES[rule] for rule in result.correctness)
+    rules = " and ".join(_RULES[rule].format(judges=", ".join(result.judges)) for rule in result.correctness)
     return f"{result.rows:,} answers, {result.right / result.rows:.0%} right by {rules}"
 
 

@@ -1,0 +1,153 @@
+"""`sar-guard label`: a judge model labels a random sample of a log, a sheet or traces."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sar_guard.cli import chat_models, judges, shared
+from sar_guard.core.records import Usage
+from sar_guard.offline.data_file import DataError
+from sar_guard.offline.labelling.answer_table import AnswerTable, read_answer_table
+from sar_guard.offline.labelling.case import case_of, is_a_trace
+from sar_guard.offline.labelling.label_file import LabelFile
+from sar_guard.offline.labelling.prompt import MOST_CHARACTERS
+from sar_guard.offline.labelling.rows import Row, key_of, rows_to_label
+from sar_guard.offline.labelling.sample import Sample, draw
+from sar_guard.offline.labels import JudgeLabel
+from sar_guard.offline.recording.trace_log import open_log
+from sar_guard.telemetry.log_reader import was_withheld
+
+if TYPE_CHECKING:
+    from sar_guard.offline.labelling.row_judge import RowJudge
+
+
+def label(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Verdict logs, sheets or traces. They are not changed.")
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="JSON Lines, or a sheet if .csv. It is resumed.")
+    ],
+    model: Annotated[str | None, typer.Option(metavar="NAME", help=judges.MODEL_HELP)] = None,
+    base_url: Annotated[str | None, typer.Option(metavar="URL", help=chat_models.BASE_URL_HELP)] = None,
+    sample: Annotated[int, typer.Option(metavar="N", min=1, help="How many rows to label, drawn at random.")] = 2000,
+    seed: Annotated[int, typer.Option(metavar="N", help="Of that draw.")] = 0,
+    answers: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of accepted answers, by id or question.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of a sheet that is not in Unicode.")] = None,
+    max_tokens: judges.MaxTokens = None,
+    max_characters: Annotated[
+        int, typer.Option(metavar="N", min=100, help="Of a row's texts. Past it, the oldest turns are left out.")
+    ] = MOST_CHARACTERS,
+    concurrency: judges.Concurrency = 4,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0.001, help="For one request.")] = judges.TIMEOUT,
+    device: shared.Device = "auto",
+    precision: judges.Precision = "auto",
+) -> None:
+    """Have a stronger model label a random sample of answers. Exit 1 if a row is still missing."""
+    if not (model or base_url):
+        shared.refuse("name the judge, with --model or --base-url")
+    if base_url:
+        chat_models.check_url(base_url)
+    sheet = output if output.suffix.casefold() == ".csv" else None
+    stored = output.with_name(f"{output.name}.jsonl") if sheet else output
+    shared.check_outputs([stored, sheet], filter(None, [*files, answers]))
+    is_new = not stored.exists()
+    try:
+        table = read_answer_table(answers, encoding) if answers else AnswerTable()
+    except DataError as error:
+        shared.refuse(str(error))
+    try:
+        with judges.refusing_what_stops_a_judge(), shared.writing(output), open_log(stored) as log:
+            labels = LabelFile(log, seed)
+            if sheet:
+                labels.check_sheet(sheet, encoding)
+            drawn = _drawn(files, encoding, sample, seed, labels)
+            from sar_guard.offline.labelling.row_judge import RowJudge
+
+            judge = judges.judge_from(base_url, model, max_tokens, timeout, device, precision)
+            judge.max_characters = max_characters
+            labels.begin(judge.name, drawn.rows)
+            _warn_of_surprises(drawn, sample, labels, row_judge := RowJudge(judge, table), answers)
+            there, spent = len(labels.labels), _label_the_rest(drawn.rows, labels, row_judge, concurrency)
+            if sheet and labels.labels:
+                labels.write_sheet(sheet, encoding)
+    except DataError as error:
+        shared.refuse(f"{output}: {error}")
+    finally:
+        if is_new and stored.is_file() and not stored.stat().st_size:
+            stored.unlink()
+    _show(output, judge.name, list(labels.labels.values()), there, drawn, spent)
+    if missing := sum(key_of(row) not in labels.labels for row in drawn.rows):
+        shared.warn(f"{missing:,} rows are missing; run the same command again to retry them")
+        raise typer.Exit(1)
+
+
+def _drawn(files: Sequence[Path], encoding: str | None, size: int, seed: int, labels: LabelFile) -> Sample:
+    def rows() -> Iterator[Row]:
+        for path in files:
+            with shared.opened(path) as file:
+                yield from rows_to_label(path, file, encoding, shared.warn)
+
+    try:
+        drawn = draw(rows(), size, seed, labels.labels)
+    except DataError as error:
+        shared.refuse(str(error))
+    if not drawn.rows:
+        shared.refuse("there are no answers to label")
+    cases = [case_of(row) for row in drawn.rows]
+    if not any(case.question or case.turns for case in cases):
+        shared.refuse("the rows have no questions for a judge to read; log with JsonLinesSink(PATH, texts=True)")
+    if not any(case.answer or case.tool_calls or case.reroute_answer for case in cases):
+        if any(map(was_withheld, drawn.rows)):
+            shared.refuse("the answers were withheld, so their texts were not logged; log in shadow mode")
+        if not any(map(is_a_trace, drawn.rows)):
+            shared.refuse("the rows have no `answer` for a judge to read; log with JsonLinesSink(PATH, texts=True)")
+    return drawn
+
+
+def _warn_of_surprises(drawn: Sample, size: int, labels: LabelFile, judge: "RowJudge", answers: Path | None) -> None:
+    there = [(row, labels.labels[key]) for row in drawn.rows if (key := key_of(row)) in labels.labels]
+    if answers and not any(map(judge.table.of, drawn.rows)):
+        shared.refuse(f"{answers} has the id or the question of no row in the sample")
+    if answers and (lacking := sum(not judge.case_of(row).accepted for row in drawn.rows)):
+        shared.warn(f"{lacking:,} of {len(drawn.rows):,} rows have no accepted answer")
+    if len(drawn.rows) > max(size, len(there)):
+        shared.warn(f"the sample has {len(drawn.rows):,} rows, so that it stays a random one with those that are there")
+    if gone := len(labels.labels) - len(there):
+        shared.warn(f"{gone:,} labelled rows are not in these files, and stay")
+    digests = ((getattr(label, "digest", None), judge.case_of(row).digest()) for row, label in there)
+    if stale := sum(then not in (None, now) for then, now in digests):
+        shared.warn(f"{stale:,} rows were judged on other texts or accepted answers; to judge them anew, change -o")
+
+
+def _label_the_rest(rows: list[Row], labels: LabelFile, judge: "RowJudge", concurrency: int) -> Usage:
+    missing = [row for row in rows if key_of(row) not in labels.labels]
+    with judges.Watch(len(rows), len(rows) - len(missing)) as watch:
+        for row, outcome in zip(missing, watch.over(judge, missing, concurrency), strict=True):
+            if isinstance(outcome, JudgeLabel):
+                labels.append(row, outcome)
+    return watch.spent
+
+
+def _show(output: Path, judge: str, labels: list[JudgeLabel], there: int, drawn: Sample, spent: Usage) -> None:
+    held = f"{output} holds {len(labels):,} of {drawn.drawn_from:,} rows, model-labelled by {judge}"
+    print(shared.printable(f"{held}; {there:,} were there."))
+    print(f"Answers: {_counted([label.correct for label in labels])}.")
+    rerouted = [label for label in labels if label.reroute_correct is not None or label.reroute_reason]
+    if rerouted:
+        print(f"The reroute target's answers: {_counted([label.reroute_correct for label in rerouted])}.")
+    print(f"This run spent {judges.describe_cost(spent)}.")
+    reasons = [label.reason for label in labels if label.correct is None]
+    reasons += [label.reroute_reason for label in rerouted if label.reroute_correct is None]
+    for reason, count in Counter(re.split(r":| \(", reason or "")[0] for reason in reasons).most_common():
+        shared.warn(f"{count:,} answers have no label: {reason}")
+
+
+def _counted(labels: list[bool | None]) -> str:
+    return f"{labels.count(True):,} right, {labels.count(False):,} wrong, {labels.count(None):,} with no label"
