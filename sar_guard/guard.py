@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from sar_guard.backends.client import SecondModel
 from sar_guard.backends.endpoints import Endpoints
+from sar_guard.backends.target import Target
 from sar_guard.core import extras
 from sar_guard.core.errors import logger
 from sar_guard.core.limits import check_count
@@ -16,6 +17,7 @@ from sar_guard.core.waiting import run
 from sar_guard.engine import profile_settings
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.plan import check_actions, holds_for_structures
+from sar_guard.engine.served_promise import check_reroutes
 from sar_guard.engine.settings import Settings, find_estimators
 from sar_guard.models.loading import (
     DEFAULT_ENTAILMENT,
@@ -101,6 +103,7 @@ class SARGuard:
             and no other estimator.
         profile: What `calibrate` made, or its file. It sets the threshold and all that the score depends on.
         shadow: Change and delay no answer, and judge this share of the calls in the background.
+            With `Reroute(model, in_shadow=share)`, that model is asked too.
         sinks: Functions that are each given every verdict, or sinks such as `JsonLinesSink`.
         tool_calls: Score tool calls before they run: True for all, or a threshold for each name, and "*" for the rest.
             By default True under `sar_auto`, and False under any other estimator.
@@ -170,9 +173,17 @@ class SARGuard:
         }
         if profile and tool_calls is True and profile.estimator != AUTO:
             raise ValueError('a profile holds no threshold for tool calls; give one, as in tool_calls={"*": 0.5}')
-        policy = Policy.build(threshold, on_uncertain, bands, on_error, refusals=refusals, tool_calls=tool_calls)
+        policy = Policy.build(
+            threshold,
+            on_uncertain,
+            bands,
+            on_error,
+            refusals=refusals,
+            tool_calls=tool_calls,
+            is_enforced=shadow is None,
+        )
         settings = Settings(
-            policy=replace(policy, is_enforced=shadow is None),
+            policy=policy,
             stream_sentences=stream_sentences,
             estimators=find_estimators(chosen["estimator"]),
             timeout=_TIMEOUT if timeout is None else timeout,
@@ -215,9 +226,13 @@ class SARGuard:
             question=None if question is None else _of_messages_and_input("question", question),
             documents=None if documents is None else _of_messages_and_input("documents", documents),
             shadow=None if shadow is None else Shadow(shadow),
+            target_of=_target_of,
             second=second,
         )
         check_actions(self._engine.text_plan)
+        check_reroutes(settings, _target_of)
+        if asked := policy.reroute_in_shadow:
+            _target_of(asked.runnable).check_unseen()
         if profile and not holds_for_structures(profile, settings.estimators[0]):
             logger.warning(_FROM_THE_FIRST_RELEASE)
 
@@ -317,6 +332,12 @@ def _second_model(model: object, settings: Settings) -> SecondModel:
     if settings.stream_sentences:
         raise ValueError("second_opinion is about a whole answer, so it cannot be used with stream_sentences")
     return second_model(model)
+
+
+def _target_of(runnable: object) -> Target:
+    from sar_guard.adapters.langchain.target import RunnableTarget
+
+    return RunnableTarget(runnable)
 
 
 def _stance_model(

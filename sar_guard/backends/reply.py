@@ -1,12 +1,13 @@
 """A model's reply, in no framework's terms."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from sar_guard.core.records import Verdict, checked_logprob
+from sar_guard.core.records import Usage, Verdict, checked_logprob
 
 _SPELLED_BYTES = re.compile(r"<0x[0-9A-F]{2}>|(?:bytes:)?(?:\\x[0-9a-f]{2})+")
 _MARKED_SPACES = str.maketrans("\u0120\u010a\u0109", " \n\t")  # As a byte-level vocabulary lists them.
@@ -44,6 +45,23 @@ class Reply:
     @property
     def was_broken_off(self) -> bool:
         return self.is_unfinished or self.finish_reason in ("abort", "error")
+
+    @property
+    def usage(self) -> Usage | None:
+        if self.output_tokens is None:
+            return None
+        return Usage(requests=1, input_tokens=self.input_tokens, output_tokens=self.output_tokens)
+
+    @property
+    def with_its_calls(self) -> str:
+        """All that it says, as one text."""
+        return "\n".join(filter(None, [self.text, calls_as_text(self.tool_calls)]))
+
+
+def calls_as_text(calls: Sequence[Mapping[str, Any]]) -> str | None:
+    """Not in ASCII, since a redaction would not recognise an escaped name."""
+    listed = [{"name": call["name"], "args": call.get("args")} for call in calls]
+    return json.dumps(listed, ensure_ascii=False, default=str, skipkeys=True) if listed else None
 
 
 def entries_in(logprobs: object) -> list[RawEntry]:

@@ -144,7 +144,7 @@ class Generation(_Record):
 
 
 class Usage(_Record):
-    """What the guard's requests cost, beyond the answer itself."""
+    """What some requests cost. In a verdict they are the guard's own, beyond the answer."""
 
     requests: int = 0
     input_tokens: int = 0
@@ -263,6 +263,7 @@ class Verdict(_Record):
     explanation: Explanation | None = None
     previous: "Verdict | None" = None
     target_action: str | None = None
+    target_model: str | None = Field(default=None, exclude_if=_is_none)
 
 
 class Conditions(_Record):
@@ -340,6 +341,15 @@ class Record(Verdict):
     trace: dict[str, Any] | None = Field(default=None, exclude_if=_is_none)
     """In shadow mode, with the texts: all that the verdict was made from."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_traces_documents(cls, fields: Any) -> Any:
+        trace = fields.get("trace") if isinstance(fields, dict) and not fields.get("documents") else None
+        texts = trace.get("documents") if isinstance(trace, dict) else None
+        are_texts = isinstance(texts, list) and all(isinstance(text, str) for text in texts)
+        return {**fields, "documents": texts} if are_texts else fields
+
     def line(self) -> str:
-        """In ASCII, so that no text can break the line or drive a terminal."""
-        return json.dumps(self.model_dump(mode="json"))
+        """In ASCII, so that no text can break the line or drive a terminal. It has the documents once."""
+        are_in_the_trace = self.trace is not None and self.trace.get("documents") == self.documents
+        return json.dumps(self.model_dump(mode="json", exclude={"documents"} if are_in_the_trace else None))

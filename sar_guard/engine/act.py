@@ -8,11 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, NamedTuple
 
+from sar_guard.backends.target import TargetCall
+from sar_guard.core.errors import logger
 from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import Steps, Wait
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.judgement import Judgement
+from sar_guard.engine.reroute import CANCELLED, rerouted, why_unanswered
 from sar_guard.engine.rewrite import rewrite
+from sar_guard.engine.served_promise import other_model
 from sar_guard.policy.actions import (
     Abstain,
     Flag,
@@ -54,8 +58,8 @@ class Outlet(ABC):
         """What to serve, given what the user's function returned."""
         return self.from_text(value) if isinstance(value, str) else value
 
-    def reroute(self, target: Any) -> Steps[tuple[Any, Verdict | None]]:
-        """The target's answer, and its verdict if it is guarded."""
+    def reroute(self, target: Any, call: TargetCall) -> Steps[Any]:
+        """The target's answer, in the caller's form. It fills `call` in, as far as it gets."""
         raise TypeError("Reroute cannot be used through this way in")
 
 
@@ -77,17 +81,13 @@ def act(engine: Engine, judgement: Judgement, outlet: Outlet) -> Steps[Served]:
         return Served(outlet.draft, full)
 
     verdict = withheld(full)
+    if isinstance(action, Reroute):
+        return (yield from _reroute(engine, action, verdict, outlet))
     yield from engine.report(verdict)
     if isinstance(action, Raise):
         raise outlet.error(verdict)
     if isinstance(action, Abstain):
         return Served(outlet.from_text(action.text), verdict)
-    if isinstance(action, Reroute):
-        try:
-            output, of_target = yield from outlet.reroute(action.runnable)
-        except UncertainAnswerError as error:
-            raise outlet.error(_after(verdict, error.verdict)) from None
-        return Served(output, _rerouted(verdict, of_target))
     assert callable(action)  # The middleware has made a function of `Review`.
     try:
         value = yield from _call(action, UncertainAnswer(outlet.input, outlet.draft, full))
@@ -101,12 +101,41 @@ def withheld(verdict: Verdict) -> Verdict:
     return verdict.model_copy(update={"explanation": None})
 
 
-def _rerouted(first: Verdict, of_target: Verdict | None) -> Verdict:
-    served = of_target or Verdict(
+def _reroute(engine: Engine, action: Reroute, verdict: Verdict, outlet: Outlet) -> Steps[Served]:
+    """The record waits for the target, and is written however that ends."""
+    target = engine.target_of(action.runnable)
+    verdict, call = verdict.model_copy(update={"target_model": target.name}), TargetCall(target.name)
+    problem: str | None = CANCELLED
+    try:
+        yield from engine.announce(verdict)
+        call = TargetCall(call.model)  # Its clock starts here.
+        output = yield from outlet.reroute(action.runnable, call)
+        problem = other_model(engine.settings, call.model)
+    except Exception as error:
+        problem = why_unanswered(target, error)
+        if isinstance(error, UncertainAnswerError):
+            raise outlet.error(_after(verdict, error.verdict)) from None
+        raise
+    finally:
+        engine.origin.reroute = rerouted(call, problem)
+        engine.log(verdict)
+    return _refused(engine.failed(problem, verdict), outlet) if problem else Served(output, _rerouted(verdict, call))
+
+
+def _refused(failure: Judgement, outlet: Outlet) -> Served:
+    """In place of an answer that the profile's promise does not cover."""
+    logger.warning("sar-guard: an answer was withheld: %s", failure.verdict.reason)
+    if not outlet.takes_text:
+        raise outlet.error(failure.acting(Raise()).verdict)
+    return Served(outlet.from_text(Abstain.text), failure.acting(Abstain()).verdict)
+
+
+def _rerouted(first: Verdict, call: TargetCall) -> Verdict:
+    served = call.verdict or Verdict(
         status="skipped", action="pass", reason="the reroute target is not guarded", estimator=first.estimator
     )
-    target_action = served.target_action or served.action
-    return _after(first, served).model_copy(update={"action": "reroute", "target_action": target_action})
+    of_target = {"target_action": served.target_action or served.action, "target_model": call.model}
+    return _after(first, served).model_copy(update={"action": "reroute", **of_target})
 
 
 def _after(first: Verdict, later: Verdict) -> Verdict:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sar_guard.backends.client import Client
 from sar_guard.core.errors import ScoringError
+from sar_guard.core.limits import MAX_DOCUMENT_CHARACTERS
 from sar_guard.core.records import whole_characters
 from sar_guard.core.turns import Turn
 from sar_guard.engine.chain_context import ChainContext
@@ -27,6 +28,18 @@ def documents_of(engine: Engine, client: Client, around: ChainContext) -> list[D
     if engine.documents:
         named = called("documents", engine.documents, client.messages(), around.input)
         return None if named is None else as_documents(named)
+    return _found(engine, client, around)
+
+
+def unchecked_documents(engine: Engine, client: Client, around: ChainContext) -> list[str]:
+    """For the record of an answer that was given documents and is not held against them."""
+    with suppress(ScoringError):
+        found = [] if engine.documents else [each.text for each in _found(engine, client, around) or ()]
+        return found if sum(map(len, found)) <= MAX_DOCUMENT_CHARACTERS else []
+    return []
+
+
+def _found(engine: Engine, client: Client, around: ChainContext) -> list[Document] | None:
     given = around.input if isinstance(around.input, Mapping) else {}
     results = [Document(whole_characters(turn.text)) for turn in engine.origin.turns if turn.role == "tool"]
     if around.retrieved is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,7 +11,9 @@ from pydantic import ValidationError
 
 from sar_guard.backends.client import SecondModel
 from sar_guard.backends.endpoints import Endpoints
+from sar_guard.backends.reply import calls_as_text
 from sar_guard.backends.stored import StoredBackend
+from sar_guard.backends.target import Target
 from sar_guard.core.errors import ModelLoadError, ScoringError, describe_error, describe_invalid
 from sar_guard.core.evidence import HIDDEN_STATE, SECOND_OPINION, SELF_CHECK, TOKEN_ALTERNATIVES
 from sar_guard.core.records import Conditions, Trace, Verdict, checked_id
@@ -23,6 +26,7 @@ from sar_guard.models.similarity.registry import LazyModel
 from sar_guard.policy.profile import made_under
 from sar_guard.scoring.blend import BLEND_VERSION
 from sar_guard.scoring.weights import BUILT_IN
+from sar_guard.signals.documents.given import documents_in
 from sar_guard.signals.signal import Models
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.reporter import Reporter
@@ -38,6 +42,8 @@ class Engine:
     shadow: Shadow | None
     question: Callable[[Any, Any], object] | None
     documents: Callable[[Any, Any], object] | None
+    target_of: Callable[[Any], Target]
+    """For what a `Reroute` was given."""
     second: SecondModel | None = None
     acts_in_outages: bool = True
     """Else the model's own error is raised, for what stands around the guard to handle."""
@@ -116,6 +122,7 @@ class Engine:
             trace = _checked(given)
             self.origin.question, self.origin.answer = trace.question, trace.answer.text
             self.origin.made_under = made_under(trace)
+            self.note_texts(trace)
             planned = plan(self.settings, trace)
         except Exception as error:
             return failed(self.text_plan, reason_for(error, self.origin.answer or ""), Findings(id=_id_of(given)))
@@ -123,6 +130,13 @@ class Engine:
             return passed_over(self.text_plan, planned, Findings(id=trace.id))
         self.origin.is_under_profile = planned.profile is not None
         return (yield from judge(planned, trace, StoredBackend(trace), self.models, deadline))
+
+    def note_texts(self, trace: Trace) -> None:
+        """For the record alone. Where they are unfit, it is for scoring to say so."""
+        if self.reporter.sinks:
+            with suppress(ScoringError):
+                self.origin.tool_calls = calls_as_text(trace.answer.calls)
+                self.origin.documents = found.texts if (found := documents_in(trace)) else ()
 
     def failed(self, reason: str, previous: Verdict | None = None) -> Judgement:
         return failed(self.text_plan, reason, Findings(previous=previous))
@@ -135,12 +149,23 @@ class Engine:
         if self.shadow and verdict.reason in SHADOW_REASONS:
             return verdict.previous or verdict
         if not self.shadow or self.shadow.chooses():  # Failures must be as rare in the log as in the traffic.
-            send = partial(self.reporter.send, verdict, self.origin, partial(self.conditions, verdict.server))
-            if self.reporter.sinks.may_block:
-                yield from Wait(send)
-            else:
-                send()
+            conditions = partial(self.conditions, verdict.server)
+            yield from self._to_sinks(partial(self.reporter.send, verdict, self.origin, conditions))
         return self.skipped(f"shadow mode: {verdict.reason}").verdict if self.shadow else verdict
+
+    def announce(self, verdict: Verdict) -> Steps[None]:
+        """The first half of `report`, for a live call whose record is not complete yet. `log` is the second."""
+        self.origin.judged_at = datetime.now(UTC)
+        return self._to_sinks(partial(self.reporter.announce, verdict, self.origin))
+
+    def log(self, verdict: Verdict) -> None:
+        self.reporter.log(verdict, self.origin, partial(self.conditions, verdict.server))
+
+    def _to_sinks(self, send: Callable[[], None]) -> Steps[None]:
+        if self.reporter.sinks.may_block:
+            yield from Wait(send)
+        else:
+            send()
 
 
 def reason_for(error: Exception, answer: str) -> str:

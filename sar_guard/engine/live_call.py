@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from sar_guard.backends.client import Client
@@ -17,12 +18,13 @@ from sar_guard.core.records import Generation, Trace, whole_characters
 from sar_guard.core.turns import as_messages
 from sar_guard.core.waiting import Deadline, Steps, run
 from sar_guard.engine.chain_context import ChainContext
-from sar_guard.engine.documents import documents_in_the_prompt, documents_of
+from sar_guard.engine.documents import documents_in_the_prompt, documents_of, unchecked_documents
 from sar_guard.engine.engine import Engine, reason_for
 from sar_guard.engine.judge import judge, load_models
 from sar_guard.engine.judgement import Judgement, failed, passed_over
 from sar_guard.engine.plan import Plan, Skip, plan
 from sar_guard.engine.question import question_of
+from sar_guard.engine.reroute import ask_in_shadow
 from sar_guard.engine.settings import Settings
 from sar_guard.policy.actions import Raise
 from sar_guard.signals.signal import Input
@@ -87,7 +89,7 @@ class LiveCall(Generic[C]):
         engine = self.engine
         if self._settings:
             self._settings.worked()
-        engine.origin.response_id = draft.id
+        engine.origin.response_id, engine.origin.answer_usage = draft.id, draft.usage
         draft = draft if self._began is None else replace(draft, seconds=time.monotonic() - self._began)
         if engine.shadow:
             return engine.skipped(engine.shadow.offer(lambda: self._for_later(draft, around)), draft.verdict)
@@ -132,6 +134,9 @@ class LiveCall(Generic[C]):
             seconds = _seconds_for(engine.settings, draft)
             self.backend.deadline.allow(seconds * _SAMPLING_SHARE)
             trace = self._outline(engine, draft, around)
+            engine.note_texts(trace)
+            if engine.reporter.sinks and trace.extra("documents") is None:
+                engine.origin.documents = unchecked_documents(engine, self.client, around) or engine.origin.documents
             if engine.settings.when:
                 trace = yield from self._completed(trace, engine, planned)
             if isinstance(chosen := plan(engine.settings, trace), Skip):
@@ -193,12 +198,18 @@ class LiveCall(Generic[C]):
         """With copies, since the application goes on to change its history and its input."""
         engine, client = replace(self.engine, shadow=None, origin=replace(self.engine.origin)), self.client.snapshot()
         around = around._replace(input=dict(around.input)) if isinstance(around.input, Mapping) else around
+        reroute = engine.settings.policy.reroute_in_shadow
+        # Drawn before the verdict, since calibration needs the target's answers at every confidence alike.
+        is_asked = reroute and self.engine.shadow and self.engine.shadow.draws(reroute.in_shadow)
 
         def judge_and_report() -> None:
             with LiveCall(engine, client) as call:
                 judgement = run(call.judge(draft, around))
             if engine.settings.keeps_stages:
                 engine.origin.stages, engine.origin.trace = judgement.stages, judgement.gathered
+            if reroute and is_asked:
+                target, engine.origin.judged_at = engine.target_of(reroute.runnable), datetime.now(UTC)
+                engine.origin.reroute = run(ask_in_shadow(target, client, _seconds_for(engine.settings, draft)))
             run(engine.report(judgement.verdict))
 
         return judge_and_report

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, Protocol, runtime_checkable
 
 from sar_guard.core.records import Verdict
@@ -34,13 +35,24 @@ class Abstain:
 
 @dataclass(frozen=True)
 class Reroute:
-    """Serve the answer of another model or chain, which may itself be guarded."""
+    """Serve the answer of another model or chain, which may itself be guarded.
+
+    Args:
+        in_shadow: In shadow mode, the share of the judged calls that the target is asked too, in the background and
+            whatever their verdict. Its answers go to the log alone. Outside shadow mode this plays no part.
+    """
 
     runnable: Invocable
+    in_shadow: float = field(default=0.0, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.runnable, Invocable) or isinstance(self.runnable, type):
             raise TypeError(f"Reroute takes a chat model or another Runnable, not {type(self.runnable).__name__}")
+        share: object = self.in_shadow
+        if isinstance(share, bool) or not isinstance(share, Real):
+            raise TypeError(f"in_shadow must be the share of judged calls to ask, such as 0.5, not {share!r}")
+        if not 0 <= float(share) <= 1:
+            raise ValueError(f"in_shadow must be from 0 to 1, not {share}")
 
 
 @dataclass(frozen=True)

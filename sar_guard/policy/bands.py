@@ -47,12 +47,14 @@ class Policy:
         *,
         tool_calls: bool | Mapping[str, float | None] | None = None,
         refusals: Refusals | None = None,
+        is_enforced: bool = True,
     ) -> "Policy":
         if on_error is not None:
             checked_action("on_error", on_error)
         checks = cls(
             (),
             on_error,
+            is_enforced,
             tool_calls=None if tool_calls is None else _checked_tool_calls(tool_calls),
             refusals=refusals,
             is_refusal=recogniser(False if refusals is None else refusals),
@@ -71,7 +73,8 @@ class Policy:
         if threshold is not None:
             return replace(checks, bands=(Band(_checked_threshold("threshold", threshold), action),))
         can_reject = checks.is_refusal or isinstance(tool_calls, Mapping)
-        if not isinstance(action, Flag) and not can_reject:
+        is_tried_out = not is_enforced and isinstance(action, Reroute) and action.in_shadow > 0
+        if not isinstance(action, Flag) and not can_reject and not is_tried_out:
             raise ValueError("on_uncertain needs a threshold: without one, no answer is ever uncertain")
         return replace(checks, without_bands=action)
 
@@ -131,6 +134,16 @@ class Policy:
     def named_actions(self) -> list[Action]:
         named = [self.on_error or Flag(), self.without_bands, *(band.action for band in self.bands)]
         return named + [action.otherwise for action in named if isinstance(action, Rewrite)]
+
+    @property
+    def reroute_in_shadow(self) -> Reroute | None:
+        """The one whose target shadow mode asks."""
+        asked = [each for each in self.named_actions if isinstance(each, Reroute) and each.in_shadow]
+        if self.is_enforced or not asked:
+            return None
+        if len({(id(each.runnable), each.in_shadow) for each in asked}) > 1:
+            raise ValueError("only one Reroute can have in_shadow, since a record holds the answer of one target")
+        return asked[0]
 
     @property
     def _actions(self) -> list[Action]:

@@ -20,7 +20,7 @@ class BackgroundSink(RecordSink):
 
     Args:
         write: Where it raises, the record counts as dropped.
-        texts: Keep the prompt, the question and the answer. An answer that the guard withholds is never kept.
+        texts: Keep the prompt, the question, the documents and the answers. One that the guard withholds is never kept.
         redact: Each of those texts goes through it first. Where it raises, the record has none of them.
         queue_size: The most records that wait. Further ones are dropped, and counted in `dropped`.
     """

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 # The conventions for generative AI are experimental, and their constants have moved, so the names are spelled out.
 _EVENT = "gen_ai.evaluation.result"
 _AS_THEY_ARE = ("id", "run_id", "status", "action", "estimator", "score", "confidence", "p_correct", "threshold")
-_ALSO = ("samples", "stopped_early", "shadow", "drift", "tags", "question", "answer")
+_ALSO = ("samples", "stopped_early", "shadow", "drift", "tags", "question", "answer", "tool_calls")
 
 
 class OpenTelemetrySink(BackgroundSink):
@@ -70,6 +70,11 @@ def _of_span(record: Record) -> dict[str, Any]:
     own = {name: getattr(record, name) for name in (*_AS_THEY_ARE, *_ALSO)}
     own |= {"prompt": record.prompt and json.dumps(record.prompt), "metadata": json.dumps(record.metadata)}
     own |= {f"extra_{name}": count for name, count in record.usage or ()}
+    # Not as `gen_ai.usage`, which a backend would add to that of the models' own spans.
+    own |= {f"answer_{name}": count for name, count in record.answer_usage or ()}
+    if reroute := record.reroute:
+        own |= {f"reroute.{name}": getattr(reroute, name) for name in ("model", "seconds", "answer", "error")}
+        own |= {f"reroute.{name}": count for name, count in reroute.usage or ()}
     standard = {"gen_ai.request.model": record.model, "gen_ai.response.id": record.response_id}
     return _present(standard | {f"sar_guard.{name}": own[name] for name in own})
 

@@ -9,12 +9,13 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
-from sar_guard.core.records import Conditions, Record, Trace, Verdict
+from sar_guard.core.records import Conditions, Record, Rerouted, Trace, Usage, Verdict
 from sar_guard.core.turns import Turn
 
 # What a server or an exception says after its name may repeat the prompt.
 _QUOTED_ERROR = re.compile(r"(HTTP \d+|raised \w+|\b[A-Z]\w*(?:Error|Exception)\b).*", re.DOTALL)
 _OF_THE_CALL = Record.model_fields.keys() - Verdict.model_fields.keys()
+_SINGLE_TEXTS = ("question", "answer", "tool_calls")
 _MOST_ITEMS = 64
 _MOST_CHARACTERS = 1000
 
@@ -31,6 +32,12 @@ class Origin:
     turns: Sequence[Turn] = ()
     question: str | None = None
     answer: str | None = None
+    tool_calls: str | None = None
+    documents: Sequence[str] = ()
+    answer_usage: Usage | None = None
+    reroute: Rerouted | None = None
+    judged_at: datetime | None = None
+    """Where the record waits for a reroute target."""
     response_id: str | None = None
     """The server's id of the reply that is judged."""
     is_under_profile: bool = False
@@ -46,7 +53,7 @@ class Origin:
         prompt = [{"role": turn.role, "content": turn.text} for turn in self.turns]
         return Record(
             **verdict.model_dump(exclude=_OF_THE_CALL),
-            time=datetime.now(UTC),
+            time=self.judged_at or datetime.now(UTC),
             run_id=None if self.run_id is None else str(self.run_id),
             response_id=_text(self.response_id) if self.response_id else None,
             model=self.made_under.get("model"),
@@ -58,6 +65,10 @@ class Origin:
             prompt=prompt or None,
             question=self.question,
             answer=self.answer,
+            tool_calls=self.tool_calls,
+            documents=list(self.documents) or None,
+            answer_usage=self.answer_usage,
+            reroute=self.reroute,
             stages=list(self.stages),
             trace=self.trace.model_dump(mode="json", exclude_none=True, fallback=_plain) if self.trace else None,
         )
@@ -65,7 +76,9 @@ class Origin:
 
 def without_texts(record: Record) -> Record:
     notes = _notes(record, lambda note: _QUOTED_ERROR.sub(r"\1", note))
-    texts = ("prompt", "question", "answer", "explanation", "previous", "trace")
+    texts = (*_SINGLE_TEXTS, "prompt", "documents", "explanation", "previous", "trace")
+    if record.reroute:
+        notes["reroute"] = notes["reroute"].model_copy(update={"answer": None})
     return record.model_copy(update=notes | dict.fromkeys(texts))
 
 
@@ -76,14 +89,19 @@ def with_texts(record: Record, redact: Callable[[str], str] | None) -> Record:
         return cleaned.encode(errors="replace").decode()
 
     prompt = record.prompt and [turn | {"content": clean(turn["content"])} for turn in record.prompt]
-    texts = {"question": record.question and clean(record.question), "answer": record.answer and clean(record.answer)}
+    texts = {name: (text := getattr(record, name)) and clean(text) for name in _SINGLE_TEXTS}
+    texts["documents"] = record.documents and list(map(clean, record.documents))
     # An explanation and a trace hold the answer in pieces, which no redaction would recognise.
     kept = without_texts(record) if redact else record
     return kept.model_copy(update={"prompt": prompt, **texts, **_notes(record, clean)})
 
 
 def _notes(record: Record, clean: Callable[[str], str]) -> dict[str, Any]:
-    return {"reason": record.reason and clean(record.reason), "warnings": list(map(clean, record.warnings))}
+    notes = {"reason": record.reason and clean(record.reason), "warnings": list(map(clean, record.warnings))}
+    if not (reroute := record.reroute):
+        return notes
+    said = {"answer": reroute.answer and clean(reroute.answer), "error": reroute.error and clean(reroute.error)}
+    return {**notes, "reroute": reroute.model_copy(update=said)}
 
 
 def _plain(value: object, depth: int = 3) -> Any:

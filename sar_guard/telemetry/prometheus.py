@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from sar_guard.core import extras
-from sar_guard.core.records import Record, Verdict
+from sar_guard.core.records import Record, Rerouted, Usage, Verdict
 from sar_guard.telemetry.backlog import watch_drops
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.sinks import RecordSink
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _CONFIDENCES = [step / 20 for step in range(1, 21)]
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _MOST_MODELS = 100  # Each is a set of series, and a caller may choose the name.
+_MOST_TARGETS = 10
 _LONGEST_LABEL = 120
 
 _by_registry: "WeakKeyDictionary[Any, _Metrics]" = WeakKeyDictionary()
@@ -40,6 +41,7 @@ class PrometheusSink(RecordSink):
                 _by_registry[registry] = _Metrics(registry)
         self._metrics, self._guard = _by_registry[registry], _label(guard)
         self._models: set[str] = set()
+        self._targets: set[str] = set()
 
     def __call__(self, verdict: Verdict, /) -> None:
         record, metrics = verdict if isinstance(verdict, Record) else Origin().record(verdict), self._metrics
@@ -50,9 +52,12 @@ class PrometheusSink(RecordSink):
         if record.timings:
             for step, seconds in [*record.timings.items(), ("total", sum(record.timings.values()))]:
                 metrics.seconds.labels(*who, step).observe(seconds)
-        if record.usage:
-            metrics.tokens.labels(*who, "input").inc(record.usage.input_tokens)
-            metrics.tokens.labels(*who, "output").inc(record.usage.output_tokens)
+        _count(metrics.tokens, who, record.usage)
+        _count(metrics.answer_tokens, who, record.answer_usage)
+        if reroute := record.reroute:
+            route = (*who, self._target_label(reroute), str(record.shadow).lower())
+            metrics.reroutes.labels(*route, "failed" if reroute.error else "answered").inc()
+            _count(metrics.reroute_tokens, route, reroute.usage)
         if record.drift is not None:
             metrics.drift.labels(self._guard).set(record.drift)
 
@@ -66,6 +71,18 @@ class PrometheusSink(RecordSink):
             self._models.add(model)
         return model if model in self._models else "other"
 
+    def _target_label(self, reroute: Rerouted) -> str:
+        target = _label(reroute.model or "unknown")
+        if len(self._targets) < _MOST_TARGETS:
+            self._targets.add(target)
+        return target if target in self._targets else "other"
+
+
+def _count(tokens: "Counter", labels: tuple[str, ...], usage: Usage | None) -> None:
+    if usage:
+        tokens.labels(*labels, "input").inc(max(0, usage.input_tokens))
+        tokens.labels(*labels, "output").inc(max(0, usage.output_tokens))
+
 
 class _Metrics:
     def __init__(self, registry: "CollectorRegistry") -> None:
@@ -78,6 +95,10 @@ class _Metrics:
         self.confidence = metric(Histogram, "confidence", "Confidence.", "model", "estimator", buckets=_CONFIDENCES)
         self.seconds = metric(Histogram, "latency_seconds", "The guard's time.", "model", "step", buckets=_SECONDS)
         self.tokens = metric(Counter, "extra_tokens", "Tokens that the samples cost.", "model", "direction")
+        self.answer_tokens = metric(Counter, "answer_tokens", "Tokens of the answers.", "model", "direction")
+        route = ("model", "target", "shadow")
+        self.reroutes = metric(Counter, "reroutes", "Calls to a reroute target.", *route, "outcome")
+        self.reroute_tokens = metric(Counter, "reroute_tokens", "Tokens of a target's answers.", *route, "direction")
         self.drift = metric(
             Gauge, "drift", "1 while confidence differs from the profile's.", multiprocess_mode="livemax"
         )

@@ -20,16 +20,25 @@ class Reporter:
             self._watch = DriftWatch(profile.spread)
 
     def send(self, verdict: Verdict, origin: Origin, conditions: Callable[[], Conditions]) -> None:
+        self.announce(verdict, origin)
+        self.log(verdict, origin, conditions)
+
+    def announce(self, verdict: Verdict, origin: Origin) -> None:
+        """To the watch, and to the sinks that take the verdict alone. These may block."""
         watch = self._watch
         is_on_the_scale = origin.is_under_profile and verdict.score is not None  # A refusal has no score.
         if watch and is_on_the_scale and verdict.confidence is not None and watch.see(verdict.confidence, verdict.kind):
             logger.warning("sar-guard: confidence has drifted from the profile's, so its promise may no longer hold")
-        drift = watch.is_drifting if watch else None
+        self.sinks.send_verdict(verdict)
+
+    def log(self, verdict: Verdict, origin: Origin, conditions: Callable[[], Conditions]) -> None:
+        """To the sinks that take a record. It never blocks."""
+        drift = self._watch.is_drifting if self._watch else None
         was_served = self._in_shadow or verdict.action in ("pass", "flag", "mark")
 
         def record() -> Record:
-            told = origin if was_served else replace(origin, answer=None)
+            told = origin if was_served else replace(origin, answer=None, tool_calls=None)
             made = told.record(verdict, conditions(), shadow=self._in_shadow, drift=drift)
             return made if was_served else made.model_copy(update={"explanation": None})
 
-        self.sinks.send(verdict, record, origin.context())
+        self.sinks.send_record(record, origin.context())

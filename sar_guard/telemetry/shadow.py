@@ -28,7 +28,10 @@ class Shadow:
         self.backlog = Backlog("shadow", _QUEUE_SIZE, _THREADS)
 
     def chooses(self) -> bool:
-        return self._chance.random() < self._share
+        return self.draws(self._share)
+
+    def draws(self, share: float) -> bool:
+        return self._chance.random() < share
 
     def offer(self, prepare: Callable[[], Callable[[], object]]) -> str:
         """`prepare` runs now if the call is chosen, and what it returns runs later. The result says which."""

@@ -2,7 +2,8 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import Context
 
 from sar_guard.core.errors import logger
@@ -25,6 +26,14 @@ def check_sink(sink: object) -> None:
         raise TypeError(f"each of sinks must be a plain (not async) function of a verdict, not {sink!r}")
 
 
+@contextmanager
+def _harmless() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        logger.exception("sar-guard: a sink raised; the call goes on")
+
+
 class Sinks:
     def __init__(self, sinks: Iterable[Sink] | None) -> None:
         if sinks is not None and not isinstance(sinks, Iterable):
@@ -37,16 +46,19 @@ class Sinks:
     def __bool__(self) -> bool:
         return bool(self._sinks)
 
-    def send(self, verdict: Verdict, record: Callable[[], Record], of_the_call: Context) -> None:
+    # Each sink gets a copy of its own, since a verdict's lists and dictionaries can be changed in place.
+
+    def send_verdict(self, verdict: Verdict) -> None:
         for sink in self._sinks:
-            try:
-                # Each has its own, since a verdict's lists and dictionaries can be changed in place.
-                if isinstance(sink, RecordSink):
-                    of_the_call.run(sink, record())
-                else:
+            if not isinstance(sink, RecordSink):
+                with _harmless():
                     sink(verdict.model_copy(deep=True))
-            except Exception:
-                logger.exception("sar-guard: a sink raised; the call goes on")
+
+    def send_record(self, record: Callable[[], Record], of_the_call: Context) -> None:
+        for sink in self._sinks:
+            if isinstance(sink, RecordSink):
+                with _harmless():
+                    of_the_call.run(sink, record())
 
     def flush(self) -> None:
         for sink in self._sinks:

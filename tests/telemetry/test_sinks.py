@@ -28,6 +28,7 @@ from sar_guard import (
     OpenTelemetrySink,
     PrometheusSink,
     Record,
+    Reroute,
     Verdict,
 )
 from tests.support.apps import PROMPT, Recorder, every_way, guessing, leaks, make_guard, sure
@@ -296,6 +297,25 @@ def test_the_event_belongs_to_the_span_in_which_a_stream_began(sdk, way_in):
     [logged] = logs.get_finished_logs()
 
     assert logged.log_record.span_id == chat.get_span_context().span_id
+
+
+def test_metrics_and_spans_have_the_target_and_both_models_tokens(sdk):
+    (tracers, spans, loggers, _), registry = sdk, CollectorRegistry()
+    sinks = [PrometheusSink(registry), OpenTelemetrySink(tracers, logger_provider=loggers)]
+    for index in range(15):
+        target = sure("In Paris", model_name=f"large{index}")
+        with make_guard(estimator="pe", threshold=0.6, on_uncertain=Reroute(target), sinks=sinks) as guard:
+            guard.wrap(guessing()).invoke("Capital?")
+
+    def value(name, **labels):
+        return registry.get_sample_value(f"sar_guard_{name}_total", {"guard": "default", "model": "scripted"} | labels)
+
+    assert value("answer_tokens", direction="output") == 45
+    assert value("reroute_tokens", target="large0", shadow="false", direction="output") == 2
+    assert value("reroutes", target="other", shadow="false", outcome="answered") == 5
+    told = spans.get_finished_spans()[0].attributes
+    names = ("answer_output_tokens", "reroute.model", "reroute.output_tokens", "reroute.answer")
+    assert [told.get(f"sar_guard.{name}") for name in names] == [3, "large0", 2, None]
 
 
 def test_the_event_has_the_id_of_the_reply(sdk):

@@ -12,6 +12,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import Runnable
 
+from sar_guard.adapters.langchain.bookings import BOOKING, Spent
 from sar_guard.adapters.langchain.chain_parts import find_models
 from sar_guard.adapters.langchain.known_models import KnownModels
 from sar_guard.adapters.langchain.model_call import ModelCall
@@ -42,6 +43,10 @@ class RecordedCall:
     error: BaseException | None = None
     began: float = field(default_factory=time.monotonic)
     seconds: float = 0.0
+    model: str | None = None
+    provider: str | None = None
+    is_booking: bool = False
+    """It only tells what a guard inside has spent."""
 
 
 class CallLog(BaseCallbackHandler):
@@ -82,12 +87,14 @@ class CallLog(BaseCallbackHandler):
 
     def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **event: Any) -> None:
         self.enter(**event)
-        run_id, mark = event["run_id"], (event.get("metadata") or {}).get(MARK)
-        recorded = RecordedCall(run_id, None, mark, self._within[run_id], next(self._clock))
+        run_id, metadata = event["run_id"], event.get("metadata") or {}
+        recorded = RecordedCall(run_id, None, metadata.get(MARK), self._within[run_id], next(self._clock))
+        recorded.model = metadata.get("ls_model_name") or ((serialized or {}).get("id") or [None])[-1]
+        recorded.provider, recorded.is_booking = metadata.get("ls_provider"), BOOKING in metadata
         with self._lock:
             self._calls[run_id] = recorded
         # Last, so that if this raises the call is on record as unknown, and no earlier one is judged in its place.
-        recorded.call = self._models.rebuild(serialized, messages[0], **event)
+        recorded.call = None if recorded.is_booking else self._models.rebuild(serialized, messages[0], **event)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **event: Any) -> None:
         first = next((generation for choices in response.generations for generation in choices), None)
@@ -104,6 +111,11 @@ class CallLog(BaseCallbackHandler):
     def call_of(self, run_id: UUID) -> RecordedCall | None:
         return self._calls.get(run_id)
 
+    def spent(self, *, bookings_only: bool = False) -> list[Spent]:
+        with self._lock:
+            calls = [call for call in self._calls.values() if call.is_booking or not bookings_only]
+        return [Spent(call.model, call.provider, call.reply) for call in calls if call.reply]
+
     def raised(self, error: BaseException) -> bool:
         with self._lock:
             return any(call.error is error for call in self._calls.values())
@@ -111,7 +123,7 @@ class CallLog(BaseCallbackHandler):
     def candidates(self, *, known_only: bool) -> list[RecordedCall]:
         """The last marked call, or with no mark the last call. There are several where no one is the last."""
         with self._lock:
-            calls = list(self._calls.values())
+            calls = [call for call in self._calls.values() if not call.is_booking]
         calls = [call for call in calls if call.mark] or [call for call in calls if call.call or not known_only]
         return [call for call in calls if not any(self._follows(later, call) for later in reversed(calls))]
 

@@ -5,12 +5,12 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableSequence
 
-from sar_guard.adapters.langchain.call_log import MARK, RecordedCall
+from sar_guard.adapters.langchain.call_log import MARK, CallLog, RecordedCall
 from sar_guard.adapters.langchain.chain_parts import acts_as_chat_model, find_models, unbind
 from sar_guard.adapters.langchain.errors import UncertainAnswerError
-from sar_guard.adapters.langchain.messages import get_verdict, in_place_of, tool_calls_of
+from sar_guard.adapters.langchain.messages import in_place_of, tool_calls_of
 from sar_guard.adapters.langchain.reroute import ask_model, ask_runnable
-from sar_guard.core.records import Verdict
+from sar_guard.backends.target import TargetCall
 from sar_guard.core.waiting import Steps, Wait
 from sar_guard.engine.act import Outlet
 from sar_guard.engine.settings import CALL_KEYS
@@ -52,23 +52,22 @@ class ChainOutlet(Outlet):
             return str(value.text)
         return self.from_text(value) if isinstance(value, str) else value
 
-    def reroute(self, target: Runnable[Any, Any]) -> Steps[tuple[Any, Verdict | None]]:
+    def reroute(self, target: Runnable[Any, Any], call: TargetCall) -> Steps[Any]:
         """A chat model takes the judged model's place. Any other target takes the whole chain's."""
-        call = self._judged.call if self._judged else None
-        if not call or not acts_as_chat_model(target):
-            output, verdict = yield from ask_runnable(target, self.input, self._config)
-            return self.from_custom(output), verdict
+        judged = self._judged.call if self._judged else None
+        if not judged or not acts_as_chat_model(target):
+            return self.from_custom((yield from ask_runnable(target, self.input, self._config, CallLog(), call)))
         rest = self._steps_after_the_model()
         if rest is None and not self._is_the_reply_itself():
             raise TypeError(
                 "this chain reshapes its model's reply in a way that cannot be repeated for another model;"
                 " reroute to a whole chain, or guard the model inside the chain"
             )
-        reply = yield from ask_model(target, call, self._config)
+        reply = yield from ask_model(target, judged, self._config, CallLog(), call)
         output = self.from_custom(reply) if rest is None else reply
         for step in rest or ():
             output = yield from self._run(step, output)
-        return output, get_verdict(reply)
+        return output
 
     def _run(self, step: Runnable[Any, Any], value: Any) -> Wait[Any]:
         return Wait(lambda: step.invoke(value, self._config), lambda: step.ainvoke(value, self._config))

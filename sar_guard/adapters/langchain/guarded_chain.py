@@ -5,6 +5,7 @@ from contextvars import Context, copy_context
 from copy import copy
 from dataclasses import replace
 from typing import Any, cast
+from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.globals import get_debug
@@ -44,6 +45,7 @@ from sar_guard.engine.chain_context import ChainContext
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.judgement import Judgement
 from sar_guard.engine.live_call import LiveCall
+from sar_guard.engine.served_promise import covers_reroutes
 from sar_guard.policy.actions import Flag, UncertainAnswerError
 from sar_guard.signals.signal import Input
 
@@ -140,6 +142,7 @@ class _Run:
         self._wrapper, self._value, self._config, self._kwargs = wrapper, value, config, kwargs
         self._engine = wrapper.engine.for_call(config.get("configurable", {}), origin_of(run_manager))
         self._log = CallLog(wrapper.models)
+        self._engines: dict[UUID, Engine] = {}
         self._last_chunk: Any = None
 
         planned = self._engine.text_plan
@@ -155,6 +158,10 @@ class _Run:
                 (*_private.STREAMING_HANDLERS, ConsoleCallbackHandler) if planned.policy.can_block else unwanted,
             ):
                 manager.remove_handler(handler)
+        # Under such a promise the target's answer may yet be withheld, so it must not stream either.
+        self._target_config: RunnableConfig = (
+            {**config, "callbacks": manager.copy()} if covers_reroutes(self._engine.settings) else config
+        )
         manager.add_handler(self._log, inherit=True)
         self._tools = ToolCheck(self._log, lambda recorded: run(self._judge_call(recorded)))
         if planned.policy.can_block and planned.policy.tool_calls:
@@ -175,11 +182,11 @@ class _Run:
             judgement, judged = self._tools.stopped or (yield from self.unanswered(error))
         else:
             judgement, judged = self._tools.stopped or (yield from self._judge())
-        for each in self._tools.passed.values():
-            yield from self._engine.report(each.verdict)
-        outlet = ChainOutlet(self._wrapper.chain, value, output, judged, self._config)
+        for run_id, each in self._tools.passed.items():
+            yield from self._engines[run_id].report(each.verdict)
+        outlet = ChainOutlet(self._wrapper.chain, value, output, judged, self._target_config)
         try:
-            output, verdict = yield from act(self._engine, judgement, outlet)
+            output, verdict = yield from act(self._engine_for(judged), judgement, outlet)
         except UncertainAnswerError as error:
             yield from self._show_in_traces(error.verdict)
             raise
@@ -201,7 +208,7 @@ class _Run:
                     logger.warning("sar-guard: a step raised %s on a draft that is withheld", type(error).__name__)
                     return judgement, judged
             raise error
-        with LiveCall(self._engine, client_of(failed.call)) as call:
+        with LiveCall(self._engine_for(failed), client_of(failed.call)) as call:
             return (yield from call.judge_unanswered(error)), failed
 
     def pass_on(self, chunk: Any) -> Any:
@@ -211,8 +218,8 @@ class _Run:
         return AddableDict(output=chunk) if self._wrapper.include_verdict else chunk
 
     def last_chunks(self) -> Steps[list[Any]]:
-        judgement, _ = yield from self._judge()
-        verdict = yield from self._engine.report(judgement.verdict)
+        judgement, judged = yield from self._judge()
+        verdict = yield from self._engine_for(judged).report(judgement.verdict)
         yield from self._show_in_traces(verdict)
         last = self._last_chunk
         chunks: list[Any] = [verdict_chunk(verdict, last.id)] if isinstance(last, AIMessage) else []
@@ -244,9 +251,15 @@ class _Run:
         if recorded.call is None or recorded.reply is None:
             problem = "the call to judge went to a model that the guard does not know; pass it to wrap as model="
             return self._engine.failed(problem)
-        with LiveCall(self._engine, client_of(recorded.call)) as call:
+        with LiveCall(self._engine_for(recorded), client_of(recorded.call)) as call:
             around = ChainContext(self._value, self._log.retrieved)
             return (yield from call.judge(replace(call.client.read(recorded.reply), seconds=recorded.seconds), around))
+
+    def _engine_for(self, recorded: RecordedCall | None) -> Engine:
+        """One for each model call, whose record has that call's own texts and tokens."""
+        if recorded is None:
+            return self._engine
+        return self._engines.setdefault(recorded.run_id, replace(self._engine, origin=replace(self._engine.origin)))
 
     def _with_logprobs(self, model: BaseChatModel) -> Runnable[Any, Any]:
         client = client_of(ModelCall(model, []))

@@ -1,11 +1,12 @@
 """The chat-model wrapper. It is the one way in that keeps a withheld draft from every observer."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import aclosing, closing
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Sequence
+from contextlib import aclosing, closing, contextmanager
+from contextvars import ContextVar
+from typing import Any, cast
 from uuid import uuid4
 
-from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManager, CallbackManagerForLLMRun
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.language_models.base import LangSmithParams
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
@@ -15,6 +16,7 @@ from langchain_core.tools import BaseTool
 from pydantic import Field, InstanceOf
 
 from sar_guard.adapters.langchain import _private
+from sar_guard.adapters.langchain.bookings import AS_BOOKED, Books, as_served
 from sar_guard.adapters.langchain.chain_parts import Guarded, Unbound, unbind
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.model_run import ModelRun
@@ -27,6 +29,8 @@ from sar_guard.engine.settings import CALL_KEYS
 # `_stream` is seldom given its run. Under `stream` it is told by an argument, and under `invoke`, where that
 # would become part of a cache's key, by the context.
 _RUN = "sar_run"
+# Handlers are no argument, since tracers are shown the arguments.
+_books_of_stream: ContextVar[Books | None] = ContextVar("sar_guard_books", default=None)
 
 
 class GuardedChatModel(Guarded, _private.TracedChatModel):
@@ -68,22 +72,26 @@ class GuardedChatModel(Guarded, _private.TracedChatModel):
     # The hooks below get no config, so a call's own settings travel to them as arguments.
 
     def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        return super().invoke(input, config, **_with_call_settings(config, kwargs))
+        shown = _for_the_caller(kwargs)
+        return cast(AIMessage, shown(super().invoke(input, config, **_with_call_settings(config, kwargs))))
 
     async def ainvoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
-        return await super().ainvoke(input, config, **_with_call_settings(config, kwargs))
+        shown = _for_the_caller(kwargs)
+        return cast(AIMessage, shown(await super().ainvoke(input, config, **_with_call_settings(config, kwargs))))
 
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[AIMessageChunk]:
-        return super().stream(input, **self._with_its_run(config, kwargs))
+        shown, (arguments, books) = _for_the_caller(kwargs), self._with_its_run(config, kwargs)
+        return _streamed(super().stream(input, **arguments), books, shown)
 
     def astream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[AIMessageChunk]:
-        return super().astream(input, **self._with_its_run(config, kwargs))
+        shown, (arguments, books) = _for_the_caller(kwargs), self._with_its_run(config, kwargs)
+        return _astreamed(super().astream(input, **arguments), books, shown)
 
     def stream_events(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return super().stream_events(input, config, **_with_call_settings(config, kwargs))
@@ -91,14 +99,19 @@ class GuardedChatModel(Guarded, _private.TracedChatModel):
     def astream_events(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return super().astream_events(input, config, **_with_call_settings(config, kwargs))
 
-    def _with_its_run(self, config: RunnableConfig | None, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _with_its_run(self, config: RunnableConfig | None, kwargs: dict[str, Any]) -> tuple[dict[str, Any], Books]:
         kwargs = _with_call_settings(config, kwargs)
-        if not self.engine.reporter.sinks:
-            return {"config": config, **kwargs}
-        config = ensure_config(config)
+        config, books = ensure_config(config), Books()
         config["run_id"] = config.get("run_id") or uuid4()
-        run = {"run_id": str(config["run_id"]), "tags": [*config["tags"], *(self.tags or ())]}
-        return {"config": config, _RUN: run | {"metadata": config["metadata"] | (self.metadata or {})}, **kwargs}
+        if self.engine.settings.policy.can_block or isinstance(self.model, Guarded):
+            # Configured here, so that the run and its bookings share the tracer that the environment asks for.
+            config["callbacks"] = manager = CallbackManager.configure(config.get("callbacks"))
+            own = CallbackManager.configure(manager, self.callbacks, self.verbose)
+            books = Books(config["run_id"], own.handlers)
+        if self.engine.reporter.sinks:
+            run = {"run_id": str(config["run_id"]), "tags": [*config["tags"], *(self.tags or ())]}
+            kwargs[_RUN] = run | {"metadata": config["metadata"] | (self.metadata or {})}
+        return {"config": config, **kwargs}, books
 
     def _generate(
         self,
@@ -163,8 +176,11 @@ class GuardedChatModel(Guarded, _private.TracedChatModel):
         self, messages: list[BaseMessage], stop: list[str] | None, run_manager: object, kwargs: dict[str, Any]
     ) -> ModelRun:
         kwargs = {**self.bound_kwargs, **kwargs}
-        origin = origin_of(kwargs.pop(_RUN, None) or run_manager or _private.current_run.get())
-        return ModelRun(self.engine, ModelCall(self.model, messages, stop, kwargs), origin)
+        manager: Any = run_manager or _private.current_run.get()
+        books = _books_of_stream.get() or (Books(manager.run_id, manager.handlers) if manager else Books())
+        _books_of_stream.set(None)  # They are not those of a guarded model that an action calls.
+        origin = origin_of(kwargs.pop(_RUN, None) or manager)
+        return ModelRun(self.engine, ModelCall(self.model, messages, stop, kwargs), origin, books)
 
     def bind_tools(
         self, tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool], **kwargs: Any
@@ -187,6 +203,42 @@ class GuardedChatModel(Guarded, _private.TracedChatModel):
             )
         guarded = self.bind(**{**binding.kwargs, STRUCTURED: True})
         return RunnableSequence(RunnableParallel(raw=guarded) if with_raw else guarded, *rest)
+
+
+def _for_the_caller(kwargs: dict[str, Any]) -> Callable[[Any], Any]:
+    """It takes its own keyword out."""
+    return (lambda message: message) if kwargs.pop(AS_BOOKED, False) else as_served
+
+
+@contextmanager
+def _keeping(books: Books) -> Iterator[None]:
+    token = _books_of_stream.set(books)
+    try:
+        yield
+    finally:
+        _books_of_stream.reset(token)
+
+
+def _streamed(
+    chunks: Iterator[AIMessageChunk], books: Books, shown: Callable[[Any], AIMessageChunk]
+) -> Iterator[AIMessageChunk]:
+    with closing(cast(Generator[AIMessageChunk, None, None], chunks)):
+        with _keeping(books):
+            chunk = next(chunks, None)
+        while chunk is not None:
+            yield shown(chunk)
+            chunk = next(chunks, None)
+
+
+async def _astreamed(
+    chunks: AsyncIterator[AIMessageChunk], books: Books, shown: Callable[[Any], AIMessageChunk]
+) -> AsyncIterator[AIMessageChunk]:
+    async with aclosing(cast(AsyncGenerator[AIMessageChunk, None], chunks)):
+        with _keeping(books):
+            chunk = await anext(chunks, None)
+        while chunk is not None:
+            yield shown(chunk)
+            chunk = await anext(chunks, None)
 
 
 def _with_call_settings(config: RunnableConfig | None, kwargs: dict[str, Any]) -> dict[str, Any]:

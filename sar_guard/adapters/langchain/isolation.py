@@ -22,7 +22,7 @@ class SilentConsole(ConsoleCallbackHandler):
     ignore_llm = ignore_chat_model = ignore_chain = ignore_agent = ignore_retriever = ignore_retry = True
 
 
-def quiet_copy(model: BaseChatModel, **settings: Any) -> BaseChatModel:
+def quiet_copy(model: BaseChatModel, /, **settings: Any) -> BaseChatModel:
     """A copy that shares the model's client. Through a cache, K samples would be one text K times."""
     callbacks = [SilentConsole()] if get_debug() else None
     copy = model.model_copy(update={"cache": False, "callbacks": callbacks, "verbose": False, **settings})

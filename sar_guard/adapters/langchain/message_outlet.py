@@ -5,13 +5,14 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable
 
+from sar_guard.adapters.langchain.call_log import CallLog
 from sar_guard.adapters.langchain.chain_parts import acts_as_chat_model
 from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.errors import UncertainAnswerError
-from sar_guard.adapters.langchain.messages import get_verdict, in_place_of, tool_calls_of
+from sar_guard.adapters.langchain.messages import in_place_of, tool_calls_of
 from sar_guard.adapters.langchain.model_call import ModelCall
-from sar_guard.adapters.langchain.reroute import ask_model, ask_runnable, with_parsed
-from sar_guard.core.records import Verdict
+from sar_guard.adapters.langchain.reroute import ask_model, ask_runnable, own_handlers, with_parsed
+from sar_guard.backends.target import TargetCall
 from sar_guard.core.waiting import Steps
 from sar_guard.engine.act import Outlet
 
@@ -23,6 +24,8 @@ class MessageOutlet(Outlet):
         self.input = call.messages
         self.draft = draft
         self._call = call
+        self.target_log = CallLog()
+        self.target_handlers: list[object] = []
 
     @property
     def takes_text(self) -> bool:
@@ -38,13 +41,13 @@ class MessageOutlet(Outlet):
     def from_custom(self, value: Any) -> BaseMessage:
         return self._as_message(value, "the action")
 
-    def reroute(self, target: Runnable[Any, Any]) -> Steps[tuple[BaseMessage, Verdict | None]]:
+    def reroute(self, target: Runnable[Any, Any], call: TargetCall) -> Steps[BaseMessage]:
+        self.target_handlers = own_handlers(target)
         # Unseen, like the draft: the wrapper streams the reply itself, and it would otherwise show twice.
         if acts_as_chat_model(target):
-            reply = yield from ask_model(target, self._call, config=None)
-            return reply, get_verdict(reply)
-        output, verdict = yield from ask_runnable(target, self._call.messages, config=None)
-        return self._as_message(output, "the reroute target"), verdict
+            return (yield from ask_model(target, self._call, None, self.target_log, call))
+        output = yield from ask_runnable(target, self._call.messages, None, self.target_log, call)
+        return self._as_message(output, "the reroute target")
 
     def _as_message(self, value: Any, source: str) -> BaseMessage:
         if not isinstance(value, str | AIMessage):

@@ -4,13 +4,16 @@ from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGenerationChunk
 
+from sar_guard.adapters.langchain import _private
+from sar_guard.adapters.langchain.bookings import AS_BOOKED, Books, Spent, as_booked
+from sar_guard.adapters.langchain.call_log import CallLog
 from sar_guard.adapters.langchain.chain_parts import Guarded
 from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.isolation import isolated, isolated_astream, isolated_stream, quiet_copy
@@ -35,11 +38,13 @@ from sar_guard.engine.sentence_gate import SentenceGate
 from sar_guard.engine.settings import CALL_KEYS
 from sar_guard.telemetry.origin import Origin
 
+T = TypeVar("T")
+
 
 class ModelRun:
     """A context manager: leaving it ends whatever the call still has under way."""
 
-    def __init__(self, engine: Engine, call: ModelCall, origin: Origin) -> None:
+    def __init__(self, engine: Engine, call: ModelCall, origin: Origin, books: Books) -> None:
         kwargs = dict(call.kwargs)
         self._engine = engine.for_call({key: kwargs.pop(key, None) for key in CALL_KEYS}, origin)
         bound_stop = kwargs.pop("stop", None)
@@ -55,6 +60,8 @@ class ModelRun:
         self._live = LiveCall(self._engine, client)
         self._chunks: list[AIMessageChunk] = []
         self._unanswered: Judgement | None = None
+        self._books, self._inner_guard_log = books, CallLog()
+        self._outlet: MessageOutlet | None = None
         settings = self._engine.settings
         by_sentence = settings.stream_sentences and settings.policy.can_block and not isinstance(call.model, Guarded)
         self._gate = (
@@ -75,7 +82,7 @@ class ModelRun:
         return self._gate is not None or not self._engine.settings.policy.can_block
 
     def answer(self) -> Steps[BaseMessage]:
-        return (yield from self._serve(*(yield from self._judged_draft())))
+        return self._booking(self._answer())
 
     def begin(self) -> Steps[None]:
         return self._live.begin()
@@ -112,12 +119,38 @@ class ModelRun:
 
     def broke_off(self, error: Exception) -> Steps[None]:
         """Unless `on_error` is to act, this reports the error and raises it again."""
-        self._unanswered = yield from self._live.judge_unanswered(error)
+        self._unanswered = yield from self._booking(self._live.judge_unanswered(error), only_if_raised=True)
 
     def last_chunk(self) -> Steps[ChatGenerationChunk]:
         """The verdict on what was streamed, with all that is still to be served."""
+        return self._booking(self._last_chunk())
+
+    def _booking(self, steps: Steps[T], *, only_if_raised: bool = False) -> Steps[T]:
+        """The wrapper's own run tells of the draft's tokens, unless it ends in an error."""
+        try:
+            result = yield from steps
+        except Exception:
+            if draft := self._outlet and self._outlet.draft:
+                named = _private.tracing_params(self._client.call.model, **self._client.call.kwargs)
+                spent = Spent(named.get("ls_model_name"), named.get("ls_provider"), draft)
+                yield from self._books.enter(self._call.messages, [spent])
+            yield from self._book_other_models()
+            raise
+        if not only_if_raised:
+            yield from self._book_other_models()
+        return result
+
+    def _book_other_models(self) -> Steps[None]:
+        yield from self._books.enter(self._call.messages, self._inner_guard_log.spent(bookings_only=True))
+        if outlet := self._outlet:
+            yield from self._books.enter(self._call.messages, outlet.target_log.spent(), outlet.target_handlers)
+
+    def _answer(self) -> Steps[BaseMessage]:
+        return (yield from self._serve(*(yield from self._judged_draft())))
+
+    def _last_chunk(self) -> Steps[ChatGenerationChunk]:
         if not self.streams:
-            return ChatGenerationChunk(message=as_chunk((yield from self.answer()), chunk_position="last"))
+            return ChatGenerationChunk(message=as_chunk((yield from self._answer()), chunk_position="last"))
         draft = add_ai_message_chunks(*self._chunks, AIMessageChunk(content="", chunk_position="last"))
         judgement = self._unanswered or (yield from self._live.judge(self._client.read(draft)))
         if self._gate:
@@ -132,8 +165,9 @@ class ModelRun:
 
     def _serve(self, draft: BaseMessage | None, judgement: Judgement) -> Steps[BaseMessage]:
         self._live.close()  # An action may take long.
-        served: BaseMessage = with_verdict(*(yield from act(self._engine, judgement, MessageOutlet(self._call, draft))))
-        return served
+        self._outlet = MessageOutlet(self._call, draft)
+        served: BaseMessage = with_verdict(*(yield from act(self._engine, judgement, self._outlet)))
+        return as_booked(served, draft)
 
     def _judged_draft(self) -> Steps[tuple[BaseMessage | None, Judgement]]:
         try:
@@ -161,9 +195,11 @@ class ModelRun:
         own = self._call
         quiet = replace(own, model=quiet_copy(own.model))
         call = self._client.with_additions(quiet, self._live.additions(), self._live.server)
-        for_inner_guard = {STRUCTURED: True, PLAIN_TOOLS: own.plain_tools}
-        is_passed_on = own.structured and isinstance(own.model, Guarded)
-        return call.model, {"stop": call.stop, **call.kwargs, **(for_inner_guard if is_passed_on else {})}
+        kwargs = {"stop": call.stop, **call.kwargs}
+        if isinstance(own.model, Guarded):
+            kwargs |= {AS_BOOKED: True, "config": {"callbacks": [self._inner_guard_log]}}
+            kwargs |= {STRUCTURED: True, PLAIN_TOOLS: own.plain_tools} if own.structured else {}
+        return call.model, kwargs
 
     def _may_try_again(self, error: Exception) -> bool:
         has_begun = any(chunk.content or chunk.tool_call_chunks for chunk in self._chunks)

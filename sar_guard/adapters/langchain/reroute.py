@@ -1,24 +1,28 @@
 """Asks a reroute target in place of the guarded model or chain."""
 
 import json
+import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
+from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
+from pydantic_core import to_json
 
 from sar_guard.adapters.langchain.call_log import CallLog
-from sar_guard.adapters.langchain.chain_parts import replace_models, unbind
+from sar_guard.adapters.langchain.chain_parts import find_models, replace_models, unbind
 from sar_guard.adapters.langchain.clients.base import response_format_as_json
 from sar_guard.adapters.langchain.clients.ollama import OllamaClient
 from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.isolation import isolated
-from sar_guard.adapters.langchain.messages import get_verdict
+from sar_guard.adapters.langchain.messages import get_verdict, reply_of
 from sar_guard.adapters.langchain.model_call import ModelCall, unguarded
-from sar_guard.core.records import Verdict
-from sar_guard.core.waiting import Steps, Wait
+from sar_guard.backends.target import TargetCall
+from sar_guard.core.records import Usage, Verdict
+from sar_guard.core.waiting import Deadline, Steps, Wait
 
 STRUCTURED = "sar_structured"
 PLAIN_TOOLS = "sar_plain_tools"
@@ -33,26 +37,79 @@ class ReportsVerdict:
         raise NotImplementedError
 
 
-def ask_model(target: Runnable[Any, Any], call: ModelCall, config: RunnableConfig | None) -> Steps[BaseMessage]:
+def ask_model(
+    target: Runnable[Any, Any],
+    call: ModelCall,
+    config: RunnableConfig | None,
+    log: CallLog,
+    asked: TargetCall,
+    deadline: Deadline | None = None,
+) -> Steps[BaseMessage]:
     """Give a chat model the call's messages, stop strings, tools and schema. With no config, nothing sees it."""
     call = unguarded(call)
     bound = replace_models(target, lambda model: _with_tools_and_schema(model, call))
     stop: dict[str, Any] = {"stop": call.stop} if call.stop else {}
-    reply = yield from _invoke(bound, call.messages, config, **stop)
+    try:
+        reply = yield from _invoke(bound, call.messages, config, log, stop, deadline)
+        asked.answer, asked.verdict = _text_of(reply), get_verdict(reply)
+    finally:
+        _note_cost(asked, log)
     return with_parsed(reply, call)
 
 
 def ask_runnable(
-    target: Runnable[Any, Any], value: Any, config: RunnableConfig | None
+    target: Runnable[Any, Any], value: Any, config: RunnableConfig | None, log: CallLog, asked: TargetCall
+) -> Steps[Any]:
+    try:
+        output, asked.verdict = yield from _output_and_verdict(target, value, config, log)
+        asked.answer = _text_of(output)
+    finally:
+        _note_cost(asked, log)
+    return output
+
+
+def own_handlers(target: Runnable[Any, Any]) -> list[object]:
+    """The callbacks that a target was built with. They see its calls without the guard's help."""
+    layers = [unbind(target)]
+    with suppress(ValueError):  # A configurable model cannot be looked into.
+        layers += find_models(target)
+    given = [getattr(each.runnable, "callbacks", None) for each in layers]
+    given += [binding.config.get("callbacks") for each in layers for binding in each.bindings]
+    return [handler for each in given for handler in getattr(each, "handlers", each) or ()]
+
+
+def _note_cost(asked: TargetCall, log: CallLog) -> None:
+    """The answer is that of the last model call, unless a guard says that it came from further on."""
+    last = {call.model for call in log.candidates(known_only=False)}
+    if asked.verdict and asked.verdict.action == "reroute":
+        asked.model = asked.verdict.target_model
+    elif last:
+        asked.model = last.pop() if len(last) == 1 else None
+    usages = [usage for each in log.spent() if each.model == asked.model and (usage := reply_of(each.reply).usage)]
+    totals = {name: sum(getattr(usage, name) for usage in usages) for name in Usage.model_fields}
+    asked.usage, asked.ended = Usage(**totals) if usages else None, time.monotonic()
+
+
+def _text_of(output: object) -> str | None:
+    if isinstance(output, BaseMessage):
+        return reply_of(output).with_its_calls
+    if isinstance(output, str):
+        return str(output)
+    with suppress(ValueError):  # Of an unknown object only the class is named, since its text may hold a key.
+        return to_json(output, fallback=lambda value: f"<{type(value).__name__}>").decode()
+    return None
+
+
+def _output_and_verdict(
+    target: Runnable[Any, Any], value: Any, config: RunnableConfig | None, log: CallLog
 ) -> Steps[tuple[Any, Verdict | None]]:
     unbound = unbind(target)
     if isinstance(unbound.runnable, ReportsVerdict):
         reporting = unbound.configured(unbound.runnable.with_verdict())
-        result = yield from _invoke(reporting, value, config, **unbound.kwargs)
+        result = yield from _invoke(reporting, value, config, log, unbound.kwargs)
         return result["output"], result["verdict"]
     # A parser drops the verdict of a guarded model, so it is read from the call itself.
-    log = CallLog()
-    output = yield from _invoke(target.with_config(callbacks=[log]), value, config)
+    output = yield from _invoke(target, value, config, log, {})
     if isinstance(output, Mapping) and (verdict := get_verdict(output)):
         return output["output"], verdict
     last = log.candidates(known_only=False)
@@ -68,9 +125,23 @@ def with_parsed(reply: BaseMessage, call: ModelCall) -> BaseMessage:
     return reply
 
 
-def _invoke(runnable: Runnable[Any, Any], value: Any, config: RunnableConfig | None, **kwargs: Any) -> Wait[Any]:
+def _invoke(
+    runnable: Runnable[Any, Any],
+    value: Any,
+    config: RunnableConfig | None,
+    log: CallLog,
+    kwargs: Mapping[str, Any],
+    deadline: Deadline | None = None,
+) -> Wait[Any]:
     wait = isolated if config is None else Wait
-    return wait(lambda: runnable.invoke(value, config, **kwargs), lambda: runnable.ainvoke(value, config, **kwargs))
+    logged: RunnableConfig = {"callbacks": [log]}
+    if config is not None:  # That of a run, whose callbacks are a manager.
+        manager = cast(BaseCallbackManager, config["callbacks"]).copy()
+        manager.add_handler(log, inherit=True)
+        logged = {**config, "callbacks": manager}
+    return wait(
+        lambda: runnable.invoke(value, logged, **kwargs), lambda: runnable.ainvoke(value, logged, **kwargs), deadline
+    )
 
 
 def _with_tools_and_schema(model: BaseChatModel, call: ModelCall) -> Runnable[Any, Any]:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import HumanMessage
 
-from sar_guard import LocalChatModel, get_verdict
+from sar_guard import BackgroundSink, LocalChatModel, Reroute, get_verdict
 from sar_guard.core.waiting import Deadline, OutOfTimeError, current_deadline
 from sar_guard.models.generation.growing_reply import GrowingReply
 from tests.support.apps import every_way, make_guard, total
@@ -177,3 +177,14 @@ def test_copies_share_the_weights_and_a_pickle_leaves_them_out(llm):
 def test_a_mistake_is_named(llm, use, message):
     with pytest.raises((ValueError, OSError), match=message):
         use(llm)
+
+
+def test_in_shadow_mode_a_local_target_answers_for_the_log(llm, folder):
+    records, target = [], LocalChatModel(folder, max_tokens=5, device="cpu")
+    sinks = [BackgroundSink(records.append, texts=True)]
+    with make_guard(estimator="pe", shadow=1.0, on_uncertain=Reroute(target, in_shadow=1.0), sinks=sinks) as guard:
+        guard.wrap(llm).invoke("Hello")
+
+    [record] = records
+    assert (record.answer_usage.output_tokens, record.reroute.usage.output_tokens) == (12, 5)
+    assert (record.reroute.model, record.reroute.answer) == (record.model, target.invoke("Hello").text)
