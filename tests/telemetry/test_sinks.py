@@ -26,6 +26,7 @@ from sar_guard import (
     JsonLinesSink,
     LoggingSink,
     OpenTelemetrySink,
+    Profile,
     PrometheusSink,
     Record,
     Reroute,
@@ -341,6 +342,17 @@ def test_a_chains_verdict_shows_in_its_trace(call):
     [root] = tracer.traced_runs
 
     assert [run.outputs["status"] for run in root.child_runs if run.name == "sar_verdict"] == ["uncertain"]
+
+
+def test_drift_is_watched_under_a_profile_that_has_no_p_correct():
+    curve, spread = {"confidence": [0.0], "probability": [1.0]}, {"cuts": [0.5], "counts": [250, 250]}
+    profile = Profile(threshold=0.5, estimator="pe", conditions={}, p_correct=curve, spread=spread)
+    records, unlabelled = [], profile.model_copy(update={"p_correct": None})
+    with make_guard(profile=unlabelled, sinks=[BackgroundSink(records.append)]) as guard:
+        for _ in range(80):
+            guard.score(trace())
+
+    assert (records[0].drift, records[-1].drift, records[-1].p_correct) == (False, True, None)
 
 
 def test_a_missing_extra_is_named():

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated, Any
 
 from langchain_core.callbacks import CallbackManagerForLLMRun
@@ -13,6 +14,7 @@ from pydantic import AfterValidator, AliasChoices, ConfigDict, Field, PrivateAtt
 
 from sar_guard.adapters.langchain.messages import STATE_KEY
 from sar_guard.core.limits import ALTERNATIVES
+from sar_guard.core.waiting import untimed
 from sar_guard.models.forks import ForkSafeLock
 from sar_guard.models.generation.growing_reply import GrowingReply
 from sar_guard.models.generation.options import Options
@@ -32,10 +34,11 @@ class _Decoders:
         self._lock = ForkSafeLock()
 
     def get(self, name: str, device: str, precision: str) -> "Decoder":
-        with self._lock:
+        key = (name, device, precision)
+        with nullcontext() if key in self._loaded else untimed(), self._lock:
             from sar_guard.models.generation.decoder import Decoder
 
-            if (key := (name, device, precision)) not in self._loaded:
+            if key not in self._loaded:
                 self._loaded[key] = Decoder(*key)
             return self._loaded[key]
 
