@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sar_guard import Profile, calibrate
-from sar_guard.telemetry.log_reader import Log
+from sar_guard.offline.reports.random_sample import RandomSample
 from tests.support.browser import MARKUP, opened
 from tests.support.evaluating import write
 from tests.support.labelled import run, verdicts
@@ -72,13 +72,13 @@ def test_formulas_stay_text(tmp_path):
 
 
 def test_the_sample_is_uniform_and_a_sheet_is_never_overwritten(tmp_path):
-    rows, firsts, all_chosen = verdicts(10), Counter(), Counter()
+    rows, firsts, all_chosen = verdicts(5) + logged(10)[5:], Counter(), Counter()
     for seed in range(2000):
-        log = Log(3, seed)
+        sample = RandomSample(3, seed)
         for row in rows:
-            log.add(row)
-        firsts[log.sample[0]["id"]] += 1
-        all_chosen.update({row["id"] for row in log.sample})
+            sample.offer(row)
+        firsts[sample.records[0]["id"]] += 1
+        all_chosen.update({row["id"] for row in sample.records})
     assert all(150 < firsts[row["id"]] < 250 and 520 < all_chosen[row["id"]] < 680 for row in rows)
 
     assert len(exported(tmp_path, logged(50), "--sample", 7)) == 8

@@ -1,32 +1,34 @@
 """The page that `sar-guard report` writes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from sar_guard.offline.reports.cascade_view import cascade_plot, findings
+from sar_guard.offline.reports.error_rates import errors_by_labeller
+from sar_guard.offline.reports.labelled_log import LabelledLog
+from sar_guard.offline.reports.log_drift import drift_in
 from sar_guard.offline.reports.pages import render_page
 from sar_guard.offline.reports.plots import COLOURS, Plot, drawing, legend, percent
+from sar_guard.offline.reports.prices import Price
+from sar_guard.offline.reports.rerouting import Rerouting, rerouting_in
 from sar_guard.policy.profile import Profile
-from sar_guard.telemetry.drift import DriftWatch
-from sar_guard.telemetry.log_reader import OUTCOMES, STATUSES, Log
+from sar_guard.telemetry.log_reader import NO_KIND, OUTCOMES, STATUSES
 
 _MOST_PERIODS = 60
 _RECORDS_A_PERIOD = 50
 _SHOWN_GROUPS = 30
 
 
-class Drift(NamedTuple):
-    is_alarming: bool
-    said: str
-
-
 class Summary:
-    def __init__(self, log: Log, profile: Profile | None) -> None:
-        self.log, self.profile = log, profile
+    def __init__(self, labelled: LabelledLog, profile: Profile | None, prices: Mapping[str, Price]) -> None:
+        """Raises `PriceError` if there are prices, but not for all the models."""
+        log = labelled.log
+        self.labelled, self.log, self.profile = labelled, log, profile
         self.confidences, times = np.asarray(log.confidences), np.asarray(log.times)
         statuses, outcomes = np.asarray(log.statuses), np.asarray(log.outcomes)
         self.flags = {name: statuses == STATUSES.index(name) for name in ("uncertain", "failed", "skipped")}
@@ -35,7 +37,27 @@ class Summary:
         # In time, where the records have one: rotated files come newest first, and processes overtake each other.
         self.order = np.argsort(times, kind="stable")
         self.along = times if self.is_timed else np.arange(1.0, len(log) + 1)
-        self.drift = self._drift()
+        self.has_kinds = bool(log.groups["kind"].keys() - {NO_KIND})
+        self.rerouting = rerouting_in(labelled, profile, prices)
+        self.drift = drift_in(log, self.order, profile, self.when)
+        kinds = dict(self._largest("kind")) if self.has_kinds else {}
+        self.errors = list(errors_by_labeller(labelled, self._passes(), kinds))
+        judges = {call.labels.judge.model for call in labelled.calls if call.labels.judge}
+        self.labellers = {"person": "a person", "judge": f"the judge {', '.join(sorted(judges)):.200}"}
+
+    def lines(self) -> Iterator[str]:
+        """For a terminal."""
+        rates = ", ".join(f"{flags.mean():.1%} {name}" for name, flags in self.flags.items())
+        yield f"{len(self.log):,} records: {rates}."
+        if self.drift:
+            yield self.drift.said
+        for labeller, (of_all, of_passed), _ in self.errors:
+            passed = f", and {of_passed} of the {of_passed.labels:,} that pass" if of_passed else ""
+            yield f"Wrong, by {self.labellers[labeller]}: {of_all} of {of_all.labels:,} answers{passed}."
+        if isinstance(self.rerouting, Rerouting):
+            yield from findings(self.rerouting, self.labellers[self.rerouting.labeller])
+        elif self.rerouting:
+            yield self.rerouting
 
     def of_rows(self, rows: Any) -> dict[str, Any]:
         confidences, log = self.confidences[rows], self.log
@@ -57,40 +79,27 @@ class Summary:
             "slow": float(np.quantile(known["seconds"], 0.95)) if len(known["seconds"]) else None,
         }
 
-    def groups(self, kind: str) -> list[tuple[str, dict[str, Any]]]:
-        largest = sorted(self.log.groups[kind].items(), key=lambda item: -len(item[1]))[:_SHOWN_GROUPS]
-        return [(name, self.of_rows(np.asarray(rows))) for name, rows in largest]
+    def groups(self, by: str) -> list[tuple[str, dict[str, Any]]]:
+        return [(name, self.of_rows(np.asarray(rows))) for name, rows in self._largest(by)]
 
     def when(self, row: int) -> str:
         if not self.is_timed or np.isnan(self.along[row]):
             return f"record {row + 1:,}"
         return f"{datetime.fromtimestamp(self.along[row], UTC):%Y-%m-%d %H:%M:%S} UTC"
 
-    def _drift(self) -> Drift | None:
+    def _largest(self, by: str) -> list[tuple[str, Any]]:
+        return sorted(self.log.groups[by].items(), key=lambda item: -len(item[1]))[:_SHOWN_GROUPS]
+
+    def _passes(self) -> Any:
+        passes = ~(self.flags["uncertain"] | self.flags["failed"]) & (np.asarray(self.log.barred) == 0)
         if self.profile:
-            rows = np.zeros(len(self.log), dtype=bool)
-            rows[np.asarray(self.log.groups["estimator"].get(self.profile.estimator, []), dtype=int)] = True
-            rows = self.order[(rows & ~np.isnan(self.confidences))[self.order]]
-            if not len(rows):
-                return Drift(True, f"No record has a confidence of {self.profile.estimator}, the profile's estimator.")
-            watch, states = DriftWatch(self.profile.spread), []
-            for confidence in self.confidences[rows].tolist():
-                watch.see(confidence)
-                states.append(watch.is_drifting)
-            drifting = np.array(states)
-        else:
-            logged = np.asarray(self.log.drifting)[self.order]
-            rows, drifting = self.order[logged >= 0], logged[logged >= 0] > 0
-        if not len(rows):
-            return None
-        if not drifting.any():
-            return Drift(False, f"No drift from the profile was found in {len(rows):,} records.")
-        first, last = (self.when(int(row)) for row in rows[drifting][[0, -1]])
-        state = "and it still does" if drifting[-1] else f"and last at {last}"
-        return Drift(True, f"Confidence first differed from the profile's at {first}, {state}. Label a new sample.")
+            rows = np.asarray(self.log.groups["estimator"].get(self.profile.estimator, []), dtype=int)
+            passes[rows] = self.labelled.confidences()[rows] >= self.profile.threshold
+        return passes
 
 
-def render(summary: Summary, unread: list[str]) -> str:
+def render(summary: Summary, cautions: list[str]) -> str:
+    rerouting = summary.rerouting if isinstance(summary.rerouting, Rerouting) else None
     timed = summary.order[~np.isnan(summary.along[summary.order])]
     return render_page(
         "monitoring.html",
@@ -98,7 +107,10 @@ def render(summary: Summary, unread: list[str]) -> str:
         log=summary.log,
         whole=summary.of_rows(slice(None)),
         span=(summary.when(int(timed[0])), summary.when(int(timed[-1]))),
-        unread=unread,
+        cautions=cautions,
+        rerouting=rerouting,
+        findings=list(findings(rerouting, summary.labellers[rerouting.labeller])) if rerouting else [],
+        cascade_plots=[cascade_plot(rerouting)] if rerouting else [],
         plots=list(_plots(summary, timed)),
     )
 
