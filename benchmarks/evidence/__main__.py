@@ -15,7 +15,7 @@ from benchmarks.conversation.sets import RECORDED, cached_engine, judged, read
 from benchmarks.evidence.sets import enriched, has_second, without_second
 from benchmarks.evidence.timing import timed
 from sar_guard.core.evidence import SECOND_OPINION, SELF_CHECK, TOKEN_ALTERNATIVES
-from sar_guard.offline.calibration.labelled_rows import read_labelled
+from sar_guard.offline.calibration.labelled_rows import read_answers
 from sar_guard.offline.calibration.learning import learn
 from sar_guard.offline.calibration.replay import examples_in
 from sar_guard.offline.evaluation.purchases import purchase_of
@@ -52,7 +52,7 @@ def learned(engine, design):
     rows = [row for rows in design for row in rows]
     chosen = np.random.default_rng(0).permutation(len(rows))[: LABELS // 2]
     staged = engine.with_settings(keeps_stages=True)
-    found = learn(examples_in(read_labelled([rows[at] for at in chosen]), staged, iter))
+    found = learn(examples_in(read_answers([rows[at] for at in chosen]), staged, iter))
     kept = "the built-in weights" if not found.weights else "with a probe" if found.weights.probe else "with no probe"
     return f"Learned from {LABELS} labels: {kept}", engine.with_settings(weights=found.weights or BUILT_IN)
 
@@ -98,7 +98,7 @@ def main():
     )
     design = [list(map(without_second, enriched(given.folder, given.work, name, "design"))) for name in RECORDED]
     fresh = [
-        [row.answer.model_dump() | {"correct": row.correct} for row in read_labelled(read(path))]
+        [row.answer.model_dump() | {"correct": row.labels.correct} for row in read_answers(read(path))]
         for path in sorted(given.work.glob("fresh-*.jsonl"))
     ]
     ours, (title, taught) = confidence_under(engine), learned(engine, design)

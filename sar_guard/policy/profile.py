@@ -16,11 +16,15 @@ from sar_guard.policy.spread import Spread
 from sar_guard.scoring.weights import Weights
 
 VERSIONS = (1, 2)
-"""Version 2 has keys that change the score, which a reader of version 1 would pass over."""
+"""Version 2 has keys that a reader of version 1 must not pass over, or lacks `p_correct`."""
 
 _MOST_BYTES = 2**20
 
 _Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 class _Part(BaseModel):
@@ -54,11 +58,14 @@ class Profile(_Part):
     goal: dict[str, float] = {}
     conditions: Conditions
     measured: dict[str, int | float | None] = {}
-    p_correct: Curve
+    judge: str | None = Field(default=None, exclude_if=_is_none)
+    """The model whose labels were used, alone or corrected by a person's."""
+    p_correct: Curve | None = Field(default=None, exclude_if=_is_none)
+    """None where there were no labels."""
     spread: Spread
     holds_for_structures: bool = Field(default=False, exclude_if=operator.not_)
     """Without it, the threshold may have been certified on the fields' score, under another estimator's name."""
-    weights: Weights | None = Field(default=None, exclude_if=lambda weights: weights is None)
+    weights: Weights | None = Field(default=None, exclude_if=_is_none)
     """Those that `calibrate --learn` fitted, in place of the built-in ones."""
 
     @model_validator(mode="after")

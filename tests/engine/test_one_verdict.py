@@ -14,9 +14,9 @@ from starlette.routing import Route
 from starlette.testclient import TestClient
 
 from sar_guard import SARGuard, Verdict, get_verdict, register_estimator, register_similarity
-from sar_guard.offline.calibration.calibrate import calibration
+from sar_guard.offline.calibration.calibrate import calibration, candidates_in, sample_for
 from sar_guard.offline.calibration.goals import Goal
-from sar_guard.offline.calibration.labelled_rows import read_labelled
+from sar_guard.offline.calibration.labelled_rows import read_answers
 from sar_guard.scoring.estimators import FORMULA_NAMES
 from sar_guard.server import create_app
 from sar_guard.testing import ScriptedSimilarity
@@ -168,7 +168,8 @@ def calibrated(trace, estimator, adaptive, threshold):
     others = [
         trace_of("text", said, [said] * 5) for said in (generation("text", "Lima", -0.1 * n) for n in range(1, 9))
     ]
-    found = calibration(read_labelled([*others, trace]), Goal(coverage=0.1), estimator, adaptive, MODELS)
+    sample = sample_for(goal := Goal(coverage=0.1), read_answers([*others, trace]))
+    found = calibration(sample, candidates_in(sample, estimator, adaptive, MODELS), goal, MODELS)
     [outcomes] = found.candidates
     return found.profile.model_copy(update={"threshold": threshold}), outcomes.as_run([threshold])[len(others) :]
 

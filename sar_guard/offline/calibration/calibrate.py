@@ -1,10 +1,8 @@
-"""From labelled answers and a goal to a profile."""
+"""From answers, any labels that they have, and a goal, to a profile."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from sar_guard.core import extras
 from sar_guard.core.errors import logger
@@ -15,7 +13,10 @@ from sar_guard.guard import SARGuard, engine_of
 from sar_guard.models.similarity.registry import SimilaritySource
 from sar_guard.offline.calibration import p_correct_curve, replay
 from sar_guard.offline.calibration.goals import Goal
-from sar_guard.offline.calibration.labelled_rows import Labelled, Source, as_traces, read_labelled
+from sar_guard.offline.calibration.label_choice import Sample, sample_of
+from sar_guard.offline.calibration.label_plan import fewest_labels
+from sar_guard.offline.calibration.labelled_rows import Labelled, Source, as_traces, read_answers
+from sar_guard.offline.calibration.measurements import measurements
 from sar_guard.offline.calibration.outcomes import Outcomes
 from sar_guard.offline.data_file import DataError
 from sar_guard.policy.profile import Profile
@@ -35,17 +36,26 @@ _COMPETITORS = (blend.AUTO, "sar_plus", "sar", "pe", "cocoa")
 class Calibration(NamedTuple):
     profile: Profile
     candidates: list[Outcomes]
-    fit: p_correct_curve.Fit
+    fit: p_correct_curve.Fit | None
+
+
+class Candidates(NamedTuple):
+    each: list[Outcomes]
+    conditions: Conditions
+    weights: Weights | None
+    learned: dict[str, int | float | None]
 
 
 def calibrate(
     data: Source | Iterable[Source],
     *,
     max_error: float | None = None,
+    max_served_error: float | None = None,
     coverage: float | None = None,
     reroute_budget: float | None = None,
     costs: Mapping[str, float] | None = None,
     confidence_level: float = 0.9,
+    attempt: int = 1,
     estimator: str | Sequence[str] | None = None,
     adaptive: bool | None = None,
     learn: bool = False,
@@ -65,13 +75,17 @@ def calibrate(
     ```
 
     Args:
-        data: Files or rows: traces, or logged verdicts, with `correct`. They must be a random sample of the traffic.
+        data: Files or rows, of traces or logged verdicts. They must be a random sample of the traffic. A person's
+            labels stand under `correct`, and a judge's under `judge`. `coverage` and `reroute_budget` need none.
         max_error: At most this share of the answers that pass is wrong.
+        max_served_error: At most this share of all that is served is wrong, the reroute target's answers included.
         coverage: At least this share of the answers passes.
         reroute_budget: At most this share does not.
         costs: Of a `wrong` answer, to `abstain` and optionally to `reroute`, in any one unit. `reroute_fixes` is
-            the share of wrong answers that the other model gets right, by default all.
+            the share of wrong answers that the other model gets right. By default it is measured on the rows.
         confidence_level: The chance that the promise holds.
+        attempt: 2 when you have added labels to those of a first try, 3 the next time, and so on. The tries share
+            the risk, so that a bound on the error holds for whichever you stop at.
         estimator: One; or a list, or "auto", to choose the best. By default `sar_auto`, or a log's own.
         learn: Fit `sar_auto`'s weights to half of the rows, and certify on the other half.
         adaptive, samples, similarity, entailment, device, precision, when, answer, refusals: As for `SARGuard`.
@@ -80,17 +94,30 @@ def calibrate(
         CannotCertifyError: The labels do not support the goal. It says what they do support.
         ValueError: A setting or a row is wrong.
     """
-    goal = Goal(max_error, coverage, reroute_budget, dict(costs or {}), confidence_level)
+    goal = Goal(max_error, coverage, reroute_budget, dict(costs or {}), confidence_level, max_served_error, attempt)
     is_one = isinstance(data, str | os.PathLike | Mapping | Trace)
-    rows = read_labelled([data] if is_one else data)  # type: ignore[arg-type, list-item]
+    sample = sample_for(goal, read_answers([data] if is_one else data), learn=learn)  # type: ignore[arg-type, list-item]
     settings = {"samples": samples, "similarity": similarity, "entailment": entailment}
     others: dict[str, Any] = {"device": device, "precision": precision, "when": when, "answer": answer}
-    return calibration(rows, goal, estimator, adaptive, settings, learn=learn, refusals=refusals, **others).profile
+    found = candidates_in(sample, estimator, adaptive, settings, learn=learn, refusals=refusals, **others)
+    return calibration(sample, found, goal, settings).profile
 
 
-def calibration(
-    rows: list[Labelled],
-    goal: Goal,
+def sample_for(goal: Goal, rows: Sequence[Labelled], *, learn: bool = False) -> Sample:
+    needs_labels = goal.needs_labels or learn
+    sample = sample_of(rows, keeps_unlabelled=not needs_labels, covers_reroutes=goal.covers_reroutes)
+    if needs_labels and not sample.labels:
+        fewest = fewest_labels(goal.bound, goal.risk()) if goal.bound else None
+        advice = f"This goal takes at least {fewest:,}, and --plan says how many are likely to do. " if fewest else ""
+        raise DataError(
+            "no answer has a label: run `sar-guard label`, fill in `correct` with yes or no, or give traces with"
+            f" `answers`. {advice}A coverage or a reroute budget needs none"
+        )
+    return sample
+
+
+def candidates_in(
+    sample: Sample,
     estimator: str | Sequence[str] | None,
     adaptive: bool | None,
     settings: Mapping[str, Any],
@@ -99,15 +126,16 @@ def calibration(
     track: replay.Track = iter,
     prepare: Callable[[Engine], Engine] = lambda engine: engine,
     **others: Any,
-) -> Calibration:
+) -> Candidates:
+    """What each estimator that competes makes of the answers."""
     names = list(dict.fromkeys([estimator] if isinstance(estimator, str) else estimator or ()))
     stops: replay.Adaptive = "auto" if adaptive is None else adaptive
     if learn and names not in ([], [blend.AUTO]):
         raise ValueError(f"only {blend.AUTO} can learn, so name no estimator")
-    rows, learned, weights = as_traces(rows) if learn else rows, dict[str, int | float | None](), None
+    rows, learned, weights = as_traces(sample.rows) if learn else sample.rows, dict[str, int | float | None](), None
     if len({isinstance(row.answer, Trace) for row in rows}) > 1:
         raise DataError("traces and logged verdicts cannot be calibrated together")
-    if is_traces := isinstance(rows[0].answer, Trace):
+    if isinstance(rows[0].answer, Trace):
         competing = _competitors(rows) if names == [AUTO] else names or [blend.AUTO]
         for name in competing:  # Refuses what the guard would, before any work is done.
             SARGuard(estimator=name, adaptive=adaptive, threshold=0.5)
@@ -123,36 +151,47 @@ def calibration(
         candidates, conditions = replay.from_log(rows, names, stops, choose=names == [AUTO])
     if not (candidates := [each for each in candidates if ((each.confidences >= 0) & ~each.is_skipped).any()]):
         raise DataError("no answer could be scored")
+    if len(candidates) > 1 and not sample.labels:
+        raise DataError("it takes labels to choose among estimators; name one")
+    return Candidates(candidates, conditions, weights, learned)
 
-    outcomes, threshold, promise, abstain_below = goal.choose(candidates)
-    used = _conditions_that_matter(conditions if is_traces else _completed(conditions, settings), outcomes.estimator)
+
+def calibration(sample: Sample, candidates: Candidates, goal: Goal, settings: Mapping[str, Any]) -> Calibration:
+    if goal.needs_labels and not candidates.each[0].is_labelled.any():
+        raise DataError("no answer that the promise covers has a label")
+    choice = goal.choose(candidates.each, sample.judge if sample.is_by_the_judge else None)
+    outcomes, threshold, promise, abstain_below = choice
+    conditions, is_a_log = (
+        candidates.conditions,
+        not candidates.learned and not isinstance(sample.rows[0].answer, Trace),
+    )
+    used = _conditions_that_matter(_completed(conditions, settings) if is_a_log else conditions, outcomes.estimator)
     _warn_of_gaps(conditions, used, settings)
+    if goal.covers_reroutes:
+        used = used.model_copy(update={"reroute_model": sample.target})
     as_run = outcomes.as_run([threshold] if abstain_below is None else [threshold, abstain_below])
-    scored, passes = (as_run >= 0) & ~outcomes.is_skipped, as_run >= threshold
-    fit = p_correct_curve.fit(as_run[scored], outcomes.correct[scored])
-    measured = {
-        "error_of_all": float(np.mean(~outcomes.correct)),
-        "passed": float(passes.mean()),
-        "error_of_passed": float(np.mean(~outcomes.correct[passes])) if passes.any() else None,
-        "abstained": None if abstain_below is None else float(np.mean(as_run < abstain_below)),
-        "calibration_error": fit.error,
-    } | ({"skipped": float(np.mean(outcomes.is_skipped))} if outcomes.is_skipped.any() else {})
+    scored = (as_run >= 0) & ~outcomes.is_skipped
+    known = scored & outcomes.is_labelled
+    fit = p_correct_curve.fit(as_run[known], outcomes.correct[known] == 1) if known.any() else None
+    measured = measurements(choice, as_run, fit) | candidates.learned
+    measured |= {"attempt": goal.attempt} if goal.bound and goal.attempt > 1 else {}
+    changes_the_score = candidates.learned or used.evidence or used.adaptive == "auto" or used.stops_for
     profile = Profile(
-        version=2 if learn or used.evidence or used.adaptive == "auto" or used.stops_for else 1,
+        version=2 if changes_the_score or goal.covers_reroutes or not fit else 1,
         threshold=float(threshold),
         estimator=outcomes.estimator,
         abstain_below=abstain_below,
         promise=promise + ("." if goal.costs else ", as long as traffic resembles the labelled set."),
         goal=goal.stated,
         conditions=used,
-        measured={"labels": len(outcomes.correct)}
-        | {name: value and round(value, 4) for name, value in (measured | learned).items()},
-        p_correct=fit.curve,
-        spread=spread_of(as_run[scored]),
+        measured={name: value and round(value, 4) for name, value in measured.items()},
+        judge=sample.judge,
+        p_correct=fit.curve if fit else None,
+        spread=spread_of(as_run[scored], [kind for kind, counts in zip(outcomes.kinds, scored, strict=True) if counts]),
         holds_for_structures=True,
-        weights=weights,
+        weights=candidates.weights,
     )
-    return Calibration(profile, candidates, fit)
+    return Calibration(profile, candidates.each, fit)
 
 
 def _competitors(rows: Sequence[Labelled]) -> list[str]:
@@ -169,6 +208,7 @@ def _learned(
 
     halves = learning.folds_of([row.answer.question for row in rows if isinstance(row.answer, Trace)], 2)
     left, fitting = ([row for row, own in zip(rows, halves, strict=True) if own == half] for half in (0, 1))
+    fitting = [row for row in fitting if row.labels.correct is not None]
     found = learning.learn(replay.examples_in(fitting, engine, track))
     if found.auroc is None:
         raise DataError(

@@ -5,19 +5,23 @@ Where several estimators compete, each gets an equal part of the allowed risk, s
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
-from sar_guard.offline.calibration import learn_then_test, p_correct_curve
+from sar_guard.core.limits import check_count
+from sar_guard.offline.calibration import learn_then_test
+from sar_guard.offline.calibration.costs import cheapest
 from sar_guard.offline.calibration.learn_then_test import certified
 from sar_guard.offline.calibration.outcomes import Outcomes
+from sar_guard.offline.calibration.tries import share_of_the_risk
 from sar_guard.policy.thresholds import thresholds_at
 
 COSTS = ("wrong", "abstain", "reroute", "reroute_fixes")
 
+_SHARES = ("max_error", "max_served_error", "coverage", "reroute_budget")
 _MOST_TIMES_THE_LABELS = 100
 _FINE_SHARES = np.arange(1, 401) / 400
 
@@ -27,7 +31,8 @@ class CannotCertifyError(Exception):
 
     Attributes:
         best_max_error: The lowest bound on the error that these labels certify, if any does.
-        more_labels: About how many more would do, if the shares seen so far held. None if none would.
+        more_labels: About how many more would do at the next try, if the shares seen so far held. None if
+            none would.
     """
 
     def __init__(self, message: str, best_max_error: float | None = None, more_labels: int | None = None) -> None:
@@ -49,14 +54,18 @@ class Goal:
     reroute_budget: float | None = None
     costs: Mapping[str, float] = field(default_factory=dict)
     confidence_level: float = 0.9
+    max_served_error: float | None = None
+    attempt: int = 1
 
     def __post_init__(self) -> None:
-        shares = {name: value for name, value in vars(self).items() if name != "costs" and value is not None}
-        if len(shares.keys() - {"confidence_level"}) + bool(self.costs) != 1:
-            raise ValueError("give exactly one goal: a max error, a coverage, a reroute budget, or costs")
-        for name, value in (shares | {"confidence_level": self.confidence_level}).items():
+        if len(self._shares) + bool(self.costs) != 1:
+            raise ValueError(
+                "give exactly one goal: a max error, a max served error, a coverage, a reroute budget, or costs"
+            )
+        for name, value in (self._shares | {"confidence_level": self.confidence_level}).items():
             if not _is_number(value) or not 0 < value < 1:
                 raise ValueError(f"{name} must be a share between 0 and 1, such as 0.1 for 10%, not {value!r}")
+        check_count("attempt", self.attempt, 1, 1000)
         if self.costs:
             if set(self.costs) - set(COSTS) or not {"wrong", "abstain"} <= set(self.costs):
                 raise ValueError("costs needs wrong and abstain, and may have reroute with reroute_fixes")
@@ -66,108 +75,119 @@ class Goal:
                 raise ValueError("reroute_fixes is a share from 0 to 1, and needs the cost of a reroute")
 
     @property
+    def _shares(self) -> dict[str, float]:
+        return {name: value for name in _SHARES if (value := getattr(self, name)) is not None}
+
+    @property
     def stated(self) -> dict[str, float]:
         if self.costs:
             return {name if name == "reroute_fixes" else f"cost_{name}": cost for name, cost in self.costs.items()}
-        return {name: value for name, value in vars(self).items() if _is_number(value)}
+        return self._shares | {"confidence_level": self.confidence_level}
 
-    def choose(self, candidates: Sequence[Outcomes]) -> Choice:
-        risk, sure = (1 - self.confidence_level) / len(candidates), f"With {_percent(self.confidence_level)} confidence"
-        if self.max_error is not None:
-            promise = f"{sure}, at most {_percent(self.max_error)} of the answers that pass are wrong"
-            return _within_error(candidates, self.max_error, risk, promise)
+    @property
+    def bound(self) -> float | None:
+        """On the error."""
+        return self.max_error or self.max_served_error
+
+    @property
+    def needs_labels(self) -> bool:
+        return bool(self.bound or self.costs)
+
+    @property
+    def covers_reroutes(self) -> bool:
+        return self.max_served_error is not None
+
+    def risk(self, candidates: int = 1) -> float:
+        """That one estimator may take at this try."""
+        return (1 - self.confidence_level) / candidates * (share_of_the_risk(self.attempt) if self.bound else 1)
+
+    def choose(self, candidates: Sequence[Outcomes], judge: str | None = None) -> Choice:
+        """`judge` is the model whose labels these are, if they are no person's."""
+        risk, sure = self.risk(len(candidates)), f"With {_percent(self.confidence_level)} confidence"
+        if bound := self.bound:
+            candidates = [replace(each, covers_reroutes=self.covers_reroutes) for each in candidates]
+            answers = "all answers served, rerouted ones included," if self.covers_reroutes else "the answers that pass"
+            wrong = f"are wrong in the view of the judge {judge}, which no person has checked" if judge else "are wrong"
+            found = [(each, outcomes) for outcomes in candidates for each in certified(outcomes, bound, risk)]
+            if not found:
+                raise _refusal(candidates, bound, self)
+            best, outcomes = max(found, key=lambda pair: (pair[0].passed, -pair[0].error))
+            return Choice(outcomes, best.threshold, f"{sure}, at most {_percent(bound)} of {answers} {wrong}")
         if self.coverage is not None:
             promise = f"{sure}, at least {_percent(self.coverage)} of the answers pass"
             return _with_coverage(candidates, self.coverage, risk, promise)
         if self.reroute_budget is not None:
             promise = f"{sure}, at most {_percent(self.reroute_budget)} of the answers are rerouted"
             return _with_coverage(candidates, 1 - self.reroute_budget, risk, promise)
-        return min((_cheapest(outcomes, self.costs) for outcomes in candidates), key=lambda found: found[0])[1]
+        return _at_the_least_cost(candidates, self.costs, judge)
 
 
-def _within_error(candidates: Sequence[Outcomes], max_error: float, risk: float, promise: str) -> Choice:
-    found = [(each, outcomes) for outcomes in candidates for each in certified(outcomes, max_error, risk)]
-    if not found:
-        raise _refusal(candidates, max_error, risk)
-    best, outcomes = max(found, key=lambda pair: (pair[0].served, -pair[0].wrong))
-    return Choice(outcomes, best.threshold, promise)
+def _refusal(candidates: Sequence[Outcomes], max_error: float, goal: Goal) -> CannotCertifyError:
+    def most_passed(bound: float, goal: Goal = goal, times: float = 1) -> float | None:
+        found = (each for one in candidates for each in certified(one, bound, goal.risk(len(candidates)), times))
+        return max((each.passed for each in found), default=None)
 
-
-def _refusal(candidates: Sequence[Outcomes], max_error: float, risk: float) -> CannotCertifyError:
-    def most_served(bound: float, times: float = 1) -> int:
-        return max((each.served for one in candidates for each in certified(one, bound, risk, times)), default=0)
-
-    labels = len(candidates[0].correct)
+    labels = int(candidates[0].is_labelled.sum())
     bounds = (step / 100 for step in range(math.floor(max_error * 100) + 1, 100))
-    best = next(filter(most_served, bounds), None)
-    growths = np.geomspace(1.1, _MOST_TIMES_THE_LABELS, 50)
-    more = next((_about(labels * (times - 1)) for times in growths if most_served(max_error, times)), None)
+    best = next((bound for bound in bounds if most_passed(bound) is not None), None)
+    growths, next_try = np.geomspace(1.1, _MOST_TIMES_THE_LABELS, 50), replace(goal, attempt=goal.attempt + 1)
+    enough = (times for times in growths if most_passed(max_error, next_try, times) is not None)
+    more = next((_about(labels * (times - 1)) for times in enough), None)
     said = f"cannot certify an error of at most {_percent(max_error)} from {labels:,} labels. "
-    said += (
-        f"They certify at most {_percent(best)}, serving {most_served(best) / labels:.0%} of the answers. "
-        if best
-        else ""
-    )
+    if best:
+        said += f"They certify at most {_percent(best)}, where {most_passed(best):.0%} of the answers pass. "
     if more:
-        said += f"About {more:,} more labels would do, if the surest answers stay as right as these."
-    elif all(
-        not outcomes.correct[np.argsort(-outcomes.confidences)[: max(20, labels // 100)]].all()
-        for outcomes in candidates
-    ):
+        said += (
+            f"About {more:,} more labels would do, if they are like these. Add them, and calibrate again as attempt"
+            f" {next_try.attempt}."
+        )
+    elif goal.covers_reroutes:
+        said += "More labels are unlikely to help: the reroute target is wrong too often."
+    elif all(_has_errors_at_the_top(each) for each in candidates):
         said += "More labels are unlikely to help: even the surest answers are wrong too often."
     else:
         said += f"It would take over {_MOST_TIMES_THE_LABELS} times as many labels."
     return CannotCertifyError(said, best, more)
 
 
+def _has_errors_at_the_top(outcomes: Outcomes) -> bool:
+    ranked = outcomes.correct[np.argsort(-outcomes.confidences)]
+    labelled = ranked[~np.isnan(ranked)]
+    return not labelled[: max(20, len(labelled) // 100)].all()
+
+
 def _with_coverage(candidates: Sequence[Outcomes], coverage: float, risk: float, promise: str) -> Choice:
-    """One fixed sequence, from the lowest threshold up."""
-    found, labels = [], len(candidates[0].correct)
+    """One fixed sequence, from the lowest threshold up. It reads no label."""
+    found, answers = [], len(candidates[0].correct)
     for outcomes in candidates:
         thresholds = np.unique([0.0, *thresholds_at(outcomes.confidences, _FINE_SHARES)])
-        served, wrong = outcomes.served_and_wrong(thresholds)
-        if passed := int(np.cumprod(learn_then_test.serves_at_least(served, labels, coverage, risk)).sum()):
-            found.append((wrong[passed - 1] / served[passed - 1], Choice(outcomes, thresholds[passed - 1], promise)))
+        served = np.array([outcomes.passes(threshold).sum() for threshold in thresholds])
+        if passed := int(np.cumprod(learn_then_test.serves_at_least(served, answers, coverage, risk)).sum()):
+            [labelled], [wrong] = outcomes.served_and_wrong(thresholds[passed - 1 : passed])
+            found.append((wrong / max(1, labelled), Choice(outcomes, thresholds[passed - 1], promise)))
     if found:
         return min(found, key=lambda each: each[0])[1]
     scored = max(float(np.mean(outcomes.confidences >= 0)) for outcomes in candidates)
-    sizes = np.unique(np.geomspace(labels, max(labels, 100) * _MOST_TIMES_THE_LABELS, 200).astype(int))
+    sizes = np.unique(np.geomspace(answers, max(answers, 100) * _MOST_TIMES_THE_LABELS, 200).astype(int))
     enough = (size for size in sizes if learn_then_test.serves_at_least(np.floor(size * scored), size, coverage, risk))
-    more = next((_about(size - labels) for size in enough), None)
-    cure = f"About {more:,} more labels would do." if more else f"Only {scored:.0%} of the answers could be scored."
-    said = f"cannot certify that {_percent(coverage)} of the answers pass from {labels:,} labels. {cure}"
+    more = next((_about(size - answers) for size in enough), None)
+    cure = f"About {more:,} more would do." if more else f"Only {scored:.0%} of them could be scored."
+    said = f"cannot certify that {_percent(coverage)} of the answers pass from {answers:,} answers. {cure}"
     raise CannotCertifyError(said, more_labels=more)
 
 
-def _cheapest(outcomes: Outcomes, costs: Mapping[str, float]) -> tuple[float, Choice]:
-    """Each answer gets the action with the least expected cost, by its fitted probability of being wrong."""
-    scored = outcomes.confidences >= 0
-    confidences = np.unique(outcomes.confidences[scored])
-    curve = p_correct_curve.fit(outcomes.confidences[scored], outcomes.correct[scored]).curve
-
-    def expected(wrong: np.ndarray) -> np.ndarray:
-        rerouted = costs.get("reroute", np.inf) + wrong * (1 - costs.get("reroute_fixes", 1)) * costs["wrong"]
-        return np.array([wrong * costs["wrong"], rerouted, np.full(len(wrong), costs["abstain"])])
-
-    best = expected(1 - curve(confidences)).argmin(axis=0)  # 0 passes, 1 reroutes and 2 abstains.
-
-    if confidences[-1] == 1 and best[-1]:
+def _at_the_least_cost(candidates: Sequence[Outcomes], costs: Mapping[str, float], judge: str | None) -> Choice:
+    found = [(bands, outcomes) for outcomes in candidates if (bands := cheapest(outcomes, costs))]
+    if not found:
         raise CannotCertifyError(
             "cannot set bands: at these costs no answer should pass, but one of confidence 1 always does."
         )
-
-    def above(acts: np.ndarray) -> float:
-        share = np.mean(confidences > confidences[acts].max()) if acts.any() else 1.0
-        return float(thresholds_at(confidences, np.array([share]))[0]) if share else 1.0
-
-    threshold, lower = above(best > 0), above(best == 2)
-    as_run = outcomes.as_run([threshold, lower] if lower else [threshold])
-    actions = (as_run < threshold).astype(int) + (as_run < lower)
-    if "reroute" not in costs:
-        actions[actions == 1] = 2
-    cost = float(expected((~outcomes.correct).astype(float))[actions, np.arange(len(actions))].mean())
-    promise = f"These bands have the least expected cost, about {cost:.3g} an answer. That is an estimate, not a bound"
-    return cost, Choice(outcomes, threshold, promise, lower if lower and "reroute" in costs else None)
+    bands, outcomes = min(found, key=lambda pair: pair[0].cost)
+    by = f", by the labels of the judge {judge}" if judge else ""
+    promise = f"These bands have the least expected cost, about {bands.cost:.3g} an answer{by}."
+    return Choice(
+        outcomes, bands.threshold, f"{promise} That is an estimate, not a bound{bands.basis}", bands.abstain_below
+    )
 
 
 def _is_number(value: object) -> bool:

@@ -1,10 +1,9 @@
-"""Reads labelled answers: traces, lines of a verdict log, or the sheet that `report` exports."""
+"""Reads answers and any labels that they have: traces, lines of a verdict log, or the sheet that `report` exports."""
 
 import json
-import math
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,20 +13,16 @@ from pydantic import BaseModel, ValidationError
 
 from sar_guard.core import extras
 from sar_guard.core.errors import describe_invalid, logger
-from sar_guard.core.records import Conditions, Trace
+from sar_guard.core.records import Conditions, Rerouted, Trace
 from sar_guard.offline.data_file import DataError, DataRow, NotUTF8Error, read_data
 from sar_guard.offline.evaluation.correctness_rules import Rule
+from sar_guard.offline.labels import LABEL_COLUMNS, Labels, labels_in, truth_value
 from sar_guard.scoring.early_stopping import Guess
 from sar_guard.telemetry.log_reader import counts_in_the_promise, was_withheld
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | BaseModel
 
-_LABEL_COLUMNS = ("correct", "is_correct", "label")
-_COLUMNS = (*_LABEL_COLUMNS, "id", "record", "confidence", "estimator", "question", "answer")
-# Spreadsheets write their truth values in the user's language.
-_RIGHT = "1 1.0 1,0 true t yes y right correct ok \u2713 \u2714 wahr vrai verdadero vero verdadeiro waar ja oui"
-_WRONG = "0 0.0 0,0 false f no n wrong incorrect \u2717 \u2718 falsch faux falso onwaar nein non"
-_LABELS = dict.fromkeys(_RIGHT.split(), True) | dict.fromkeys(_WRONG.split(), False)
+_COLUMNS = (*LABEL_COLUMNS, "reroute_correct", "id", "record", "confidence", "estimator", "question", "answer")
 
 
 @dataclass(frozen=True)
@@ -47,9 +42,13 @@ class Logged:
     is_withheld: bool
     is_rerouted: bool
     is_exported: bool
-    is_prose: bool = True
+    kind: str | None = None
     stages: Sequence[Guess] = ()
     trace: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    @property
+    def is_prose(self) -> bool:
+        return self.kind not in ("structure", "tool_call")
 
     @property
     def was_seen(self) -> bool:
@@ -61,12 +60,31 @@ class Logged:
 class Labelled:
     place: str
     id: str | None
-    correct: bool | None
+    labels: Labels
     answer: Trace | Logged | None
     """None in a row that only labels another, by its id."""
+    target: Rerouted | None = None
+    """Only if it was asked whatever the confidence, as in shadow mode."""
 
 
-def read_labelled(sources: Iterable[Source]) -> list[Labelled]:
+def read_answers(sources: Iterable[Source]) -> list[Labelled]:
+    """Each answer once, with the labels that any of the sources gives it."""
+    if not (rows := _once_each(_joined(_read(sources)))):
+        raise DataError("there are no answers")
+    return rows
+
+
+def labels_by_id(sources: Iterable[Source]) -> dict[str, Labels]:
+    found: dict[str, Labels] = {}
+    for row in _read(sources):
+        if row.id is not None:
+            found[row.id] = _merged(found.get(row.id, Labels()), row, "its id was labelled otherwise before")
+        elif row.labels != Labels():
+            raise DataError(f"{row.place}: it has a label, but no id")
+    return found
+
+
+def _read(sources: Iterable[Source]) -> list[Labelled]:
     rows = []
     for place, fields in _rows(sources):
         try:
@@ -76,7 +94,7 @@ def read_labelled(sources: Iterable[Source]) -> list[Labelled]:
             raise DataError(f"{place}: {describe_invalid(error)}") from None
         except (RecursionError, TypeError, ValueError) as error:
             raise DataError(f"{place}: {error}") from None
-    return _with_labels(_once_each(_joined(rows)))
+    return rows
 
 
 def _rows(sources: Iterable[Source]) -> Iterator[DataRow]:
@@ -101,30 +119,33 @@ def _rows(sources: Iterable[Source]) -> Iterator[DataRow]:
 
 
 def _labelled(place: str, fields: dict[str, Any]) -> Labelled:
-    if isinstance(fields.get("samples"), list):  # A trace keeps other keys, and a data set's `label` is not ours.
-        trace = Trace.model_validate(fields | {"correct": _label(fields.get("correct"))})
-        return Labelled(
-            place, _id(fields), _by_accepted_answers(trace) if trace.correct is None else trace.correct, trace
-        )
-    correct = _label(next((fields[name] for name in _LABEL_COLUMNS if fields.get(name) not in (None, "")), None))
+    labels = labels_in(fields)
+    if isinstance(fields.get("samples"), list):
+        trace = Trace.model_validate(fields | {"correct": labels.correct})
+        if labels.correct is None and not labels.judge:  # A judge has seen the accepted answers, and reads them better.
+            labels = labels._replace(correct=_by_accepted_answers(trace))
+        return Labelled(place, _id(fields), labels, trace, _target(fields))
     if is_exported := bool(isinstance(record := fields.get("record"), str) and record.strip()):
         try:
             fields = dict(json.loads(str(record)))
         except (TypeError, ValueError):
             raise ValueError("the cell under `record` has been changed; export the sample again") from None
-    return Labelled(place, _id(fields), correct, _logged(fields, is_exported) if "confidence" in fields else None)
+        labels = labels._replace(judge=labels_in(fields).judge)
+    logged = _logged(fields, is_exported) if "confidence" in fields else None
+    return Labelled(place, _id(fields), labels, logged, _target(fields) if _is_in_shadow(fields) else None)
+
+
+def _is_in_shadow(fields: Mapping[str, Any]) -> bool:
+    return str(fields.get("shadow")).casefold() == "true"
+
+
+def _target(fields: Mapping[str, Any]) -> Rerouted | None:
+    return Rerouted.model_validate(asked) if isinstance(asked := fields.get("reroute"), Mapping) else None
 
 
 def _id(fields: dict[str, Any]) -> str | None:
     """Without the apostrophe that keeps it text in a sheet."""
     return None if fields.get("id") in (None, "") else str(fields["id"]).strip().removeprefix("'")
-
-
-def _label(cell: object) -> bool | None:
-    text = "" if cell is None else str(cell).strip().casefold()
-    if text and text not in _LABELS:
-        raise ValueError(f"the label {cell!r:.40} is neither right nor wrong; write yes or no, or leave it empty")
-    return _LABELS.get(text)
 
 
 def _by_accepted_answers(trace: Trace) -> bool | None:
@@ -144,7 +165,7 @@ def _logged(fields: dict[str, Any], is_exported: bool) -> Logged:
         confidence=_confidence(fields["confidence"], may_lack=fields.get("status") in ("failed", "skipped")),
         scores={name: float(score) for name, score in scores.items()} if isinstance(scores, dict) else {},
         samples=int(fields.get("samples") or 0),
-        stopped_early=bool(_label(fields.get("stopped_early"))),
+        stopped_early=bool(truth_value(fields.get("stopped_early"))),
         status=str(fields.get("status")),
         reason=fields.get("reason"),
         is_a_tool_call=fields.get("kind") == "tool_call" or str(fields.get("estimator")).startswith("tool_calls"),
@@ -153,7 +174,7 @@ def _logged(fields: dict[str, Any], is_exported: bool) -> Logged:
         is_withheld=was_withheld(fields),
         is_rerouted=fields.get("action") == "reroute",
         is_exported=is_exported,
-        is_prose=fields.get("kind") not in ("structure", "tool_call"),
+        kind=str(fields.get("kind") or "") or None,
         stages=[Guess(*map(float, each)) for each in fields.get("stages") or ()],
         trace=trace if isinstance(trace := fields.get("trace"), dict) else None,
     )
@@ -174,14 +195,29 @@ def _confidence(cell: object, may_lack: bool) -> float | None:
 def _joined(rows: list[Labelled]) -> list[Labelled]:
     """Gives each row that holds only an id and a label to the answer with that id."""
     ids: Counter[str | None] = Counter(row.id for row in rows if row.answer and row.id is not None)
-    labels: dict[str | None, bool] = {}
+    alone: dict[str | None, list[Labelled]] = defaultdict(list)
     for row in rows:
-        if row.answer is None and row.correct is not None:
+        if row.answer is None and row.labels != Labels():
             if ids[row.id] != 1:
                 raise DataError(f"{row.place}: it has no samples or confidence, and its id is not that of one answer")
-            if labels.setdefault(row.id, row.correct) != row.correct:
-                raise DataError(f"{row.place}: its id was labelled otherwise before")
-    return [replace(row, correct=labels.get(row.id, row.correct)) for row in rows if row.answer]
+            alone[row.id].append(row)
+    joined = []
+    for row in filter(lambda row: row.answer, rows):
+        given = Labels()
+        for each in alone.get(row.id, ()):
+            given = _merged(given, each, "its id was labelled otherwise before")
+        joined.append(replace(row, labels=_over(row.labels, given)))
+    return joined
+
+
+def _merged(labels: Labels, row: Labelled, complaint: str) -> Labels:
+    if any({old, new} == {True, False} for old, new in zip(labels[:2], row.labels[:2], strict=True)):
+        raise DataError(f"{row.place}: {complaint}")
+    return _over(labels, row.labels)
+
+
+def _over(old: Labels, new: Labels) -> Labels:
+    return Labels._make(was if now is None else now for was, now in zip(old, new, strict=True))
 
 
 def _once_each(rows: list[Labelled]) -> list[Labelled]:
@@ -198,9 +234,9 @@ def _once_each(rows: list[Labelled]) -> list[Labelled]:
         if row.id is None or (at := firsts.setdefault(key, len(kept))) == len(kept):
             kept.append(row)
         elif (isinstance(answer, Logged) and answer.is_exported) or _file_of(row) != _file_of(kept[at]):
-            if {row.correct, kept[at].correct} == {True, False}:
-                raise DataError(f"{row.place}: the same answer has the other label at {kept[at].place}")
-            kept[at] = _with_the_trace_of(*((kept[at], row) if row.correct is None else (row, kept[at])))
+            labels = _merged(kept[at].labels, row, f"the same answer has the other label at {kept[at].place}")
+            twins = (kept[at], row) if row.labels.correct is None else (row, kept[at])
+            kept[at] = replace(_with_the_trace_of(*twins), labels=labels)
         else:
             kept.append(row)
             repeats += 1
@@ -238,25 +274,3 @@ def as_traces(rows: Sequence[Labelled]) -> list[Labelled]:
 
 def _file_of(row: Labelled) -> str:
     return row.place.rpartition(", ")[0]
-
-
-def _with_labels(rows: list[Labelled]) -> list[Labelled]:
-    rows = [
-        row if not isinstance(row.answer, Logged) or row.answer.was_seen else replace(row, correct=None) for row in rows
-    ]
-    kept = [row for row in rows if row.correct is not None]
-    if not kept:
-        raise DataError("no answer has a label: fill in `correct` with yes or no, or give traces with `answers`")
-    withheld = [
-        row for row in rows if row.correct is None and isinstance(row.answer, Logged) and row.answer.is_withheld
-    ]
-    if left_out := len(rows) - len(kept) - len(withheld):
-        logger.warning("sar-guard: %d answers have no label, so the others must be a random sample", left_out)
-    # Nobody saw these. Left out, they would make every threshold look safe, so as large a share counts as wrong.
-    if count := math.ceil(len(withheld) * len(kept) / (len(kept) + left_out)):
-        logger.warning(
-            "sar-guard: %d answers were withheld, so they count as wrong whatever their label",
-            count,
-        )
-        kept += [replace(withheld[index * len(withheld) // count], correct=False) for index in range(count)]
-    return kept

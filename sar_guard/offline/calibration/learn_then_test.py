@@ -1,14 +1,16 @@
-"""Learn-then-Test (Angelopoulos et al. 2021): which thresholds keep a bound, by exact binomial tests."""
+"""Learn-then-Test (Angelopoulos et al. 2021): which thresholds keep a bound, by exact tests."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import bdtr
 from scipy.stats import binom, nbinom
 
 from sar_guard.core.evidence import Floats
-from sar_guard.offline.calibration.outcomes import Outcomes
+from sar_guard.offline.calibration import judge_correction, judge_use
+from sar_guard.offline.calibration.outcomes import Flags, Outcomes, Served
 from sar_guard.policy.thresholds import thresholds_at
 
 Counts = NDArray[Any]
@@ -23,8 +25,9 @@ _RISK_OF_MAIN = 1 - len(_OTHER_STARTS) * _RISK_OF_EACH_OTHER
 
 class Certified(NamedTuple):
     threshold: float
-    served: int
-    wrong: int
+    passed: float
+    error: float
+    """Among the labelled answers that the promise is about."""
 
 
 def certified(outcomes: Outcomes, max_error: float, risk: float, times: float = 1) -> list[Certified]:
@@ -33,22 +36,33 @@ def certified(outcomes: Outcomes, max_error: float, risk: float, times: float = 
     This is the fallback procedure (Wiens 2003). A test that passes hands its level on to the next, so sequences
     that meet add their levels up, and one that fails costs only what it had gathered.
     """
-    main = _sharpest_shares(round(len(outcomes.correct) * times), max_error, risk * _RISK_OF_MAIN)
-    shares = np.unique([*np.geomspace(_OTHER_STARTS[0], main[0], 5, endpoint=False), *main])
+    labelled, scouts = outcomes.is_labelled, judge_use.scouts_in(outcomes)
+    if outcomes.covers_reroutes:  # Every test has all the labels, and the first reroutes everything.
+        shares = main = np.linspace(0, 1, _TESTS)
+    else:
+        main = _sharpest_shares(round(labelled.sum() * times), max_error, risk * _RISK_OF_MAIN)
+        shares = np.unique([*np.geomspace(_OTHER_STARTS[0], main[0], 5, endpoint=False), *main])
+        main = main[judge_use.best_start(outcomes, main, max_error) :]
     levels = risk * _RISK_OF_EACH_OTHER * np.bincount(shares.searchsorted(_OTHER_STARTS))
     levels[shares.searchsorted(main[0])] += risk * _RISK_OF_MAIN
     # Among ties, several shares have one threshold, which is one test.
-    negated, test_of = np.unique(-thresholds_at(outcomes.confidences, shares), return_inverse=True)
-    served, wrong = outcomes.served_and_wrong(-negated)
-    p_values = binom.cdf(np.round(wrong * times), np.round(served * times), max_error)
+    negated, test_of = np.unique(-thresholds_at(outcomes.confidences[labelled], shares), return_inverse=True)
     found, level = [], 0.0
-    for index, own in enumerate(np.bincount(test_of, levels).tolist()):
+    for threshold, own in zip((-negated).tolist(), np.bincount(test_of, levels).tolist(), strict=True):
         level += own
-        if level and served[index] and p_values[index] <= level:
-            found.append(Certified(float(-negated[index]), int(served[index]), int(wrong[index])))
+        if level and _p_value(served := outcomes.at(threshold), scouts, max_error, level, times) <= level:
+            error = 1 - served.correct[served.counts & labelled].mean()
+            found.append(Certified(threshold, float(served.passes.mean()), float(error)))
         else:
             level = 0.0
     return found
+
+
+def _p_value(served: Served, scouts: Flags, max_error: float, level: float, times: float) -> float:
+    if tally := judge_use.tally_of(served, scouts, max_error, times):
+        return judge_correction.p_value(tally, max_error, level)
+    wrong, of = judge_use.count(served.correct == 0, served.counts & ~np.isnan(served.correct), times)
+    return float(bdtr(wrong, of, max_error)) if of else 1.0
 
 
 @lru_cache(maxsize=16)

@@ -8,17 +8,24 @@ def describe(profile: Profile) -> list[tuple[str, str]]:
     measured, threshold, lower = profile.measured, f"{profile.threshold:g}", profile.abstain_below
     passed, abstained = measured.get("passed") or 0, measured.get("abstained") or 0
     error, calibration_error = measured.get("error_of_passed"), measured.get("calibration_error")
-    wrong = "" if error is None else f", and {error:.1%} of those were wrong"
+    wrong = "" if error is None else f", and {error:.1%} of those with labels were wrong"
     said = [
         ("Promise", profile.promise),
-        ("Labels", f"{measured.get('labels', 0):,} answers, {measured.get('error_of_all') or 0:.1%} of them wrong."),
+        *_labels(profile),
         ("Passes", f"A {profile.estimator} confidence of {threshold} or more: {passed:.1%} of the answers{wrong}."),
     ]
     if lower != profile.threshold:
-        rerouting = "reroute_budget" in profile.goal or "cost_reroute" in profile.goal
+        rerouting = {"reroute_budget", "cost_reroute", "max_served_error"} & profile.goal.keys()
         heading = "Reroutes" if rerouting else "Abstains" if "cost_abstain" in profile.goal else "Uncertain"
         span = f"Below {threshold}" if lower is None else f"From {lower:g} up to {threshold}"
         said.append((heading, f"{span}: {max(0, 1 - passed - abstained):.1%}."))
+    if (fixes := measured.get("reroute_fixes")) is not None:
+        breaks = measured.get("reroute_breaks")
+        spoiled = "" if breaks is None else f", and spoiled {breaks:.0%} of the right ones"
+        said.append(("Target", f"There it mended {fixes:.0%} of the wrong answers{spoiled}."))
+    if (served := measured.get("error_of_served")) is not None:
+        alone = f"The target alone was wrong on {measured.get('error_of_target') or 0:.1%}."
+        said.append(("Served", f"With rerouting, {served:.1%} of the answers were wrong. {alone}"))
     if lower is not None:
         said.append(("Abstains", f"Below {lower:g}: {abstained:.1%}."))
     if calibration_error is not None:
@@ -34,3 +41,21 @@ def describe(profile: Profile) -> list[tuple[str, str]]:
     stated = profile.conditions.model_dump(exclude_none=True).items()
     known = (f"{name} {', '.join(map(str, value)) if isinstance(value, list) else value}" for name, value in stated)
     return [*said, ("Holds for", "; ".join(known) + ".")]
+
+
+def _labels(profile: Profile) -> list[tuple[str, str]]:
+    measured = profile.measured
+    if not (labels := measured.get("labels")):
+        answers = f"None, on {measured.get('answers') or 0:,} answers."
+        return [("Labels", f"{answers} So nothing is known of the error, and verdicts will have no p_correct.")]
+    judged = measured.get("judged")
+    whose = "" if not profile.judge else " labelled by a person" if judged else " labelled by the judge"
+    said = [("Labels", f"{labels:,} answers{whose}, {measured.get('error_of_all') or 0:.1%} of them wrong.")]
+    if judged:
+        agreed = f"agreed with the person on {measured.get('judge_agreement') or 0:.1%}"
+        said.append(("Judge", f"{profile.judge} labelled {judged:,}, and {agreed}. The promise does not rest on it."))
+    elif profile.judge:
+        said.append(("Judge", f"Every error here, and p_correct, is in the view of {profile.judge}. It may be wrong."))
+    if attempt := measured.get("attempt"):
+        said.append(("Attempt", f"Number {attempt}, on more labels than before. The promise allows for every try."))
+    return said

@@ -9,14 +9,14 @@ import numpy as np
 
 from sar_guard.core.errors import logger
 from sar_guard.core.evidence import SECOND_OPINION, Floats
-from sar_guard.core.records import SCORING_RULES, Conditions, Trace
+from sar_guard.core.records import SCORING_RULES, Conditions, Trace, Verdict
 from sar_guard.core.waiting import run
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.judgement import Judgement
 from sar_guard.offline.calibration import shared_evidence
 from sar_guard.offline.calibration.fitting import Example
 from sar_guard.offline.calibration.labelled_rows import Labelled, Logged
-from sar_guard.offline.calibration.outcomes import SKIPPED, UNSCORED, Outcomes
+from sar_guard.offline.calibration.outcomes import SKIPPED, UNSCORED, Marks, Outcomes, Target
 from sar_guard.offline.data_file import DataError
 from sar_guard.policy.decision import CUT_OFF, REFUSED
 from sar_guard.policy.profile import made_under
@@ -53,7 +53,7 @@ def examples_in(rows: Sequence[Labelled], engine: Engine, track: Track) -> list[
         verdict, steps = judgement.verdict, judgement.steps
         if verdict.score is not None and verdict.reason != CUT_OFF:
             state = trace.answer.hidden_state if verdict.kind not in (TOOL_CALL.name, STRUCTURE.name) else None
-            found.append(Example(bool(row.correct), steps, state, trace.question))
+            found.append(Example(bool(row.labels.correct), steps, state, trace.question))
     return found
 
 
@@ -117,8 +117,36 @@ def _outcomes(estimator: str, rows: Sequence[Labelled], judged: Sequence[Judgeme
     verdicts = [each.verdict for each in judged]
     confidences = [_as_it_counts(each.status, each.reason, each.confidence) for each in verdicts]
     stages = _by_stage([() if each.verdict.reason == CUT_OFF else each.stages for each in judged])
-    is_skipped = np.array([each.status == "skipped" for each in verdicts])
-    return Outcomes(estimator, _labels(rows), np.array(confidences), stages, is_skipped)
+    return _labelled(estimator, rows, verdicts, confidences, stages)
+
+
+def _labelled(
+    estimator: str,
+    rows: Sequence[Labelled],
+    verdicts: Sequence[Verdict | Logged],
+    confidences: Sequence[float],
+    stages: Sequence[Floats],
+) -> Outcomes:
+    def marks(labels: Iterable[bool | None]) -> Marks:
+        return np.array(list(labels), dtype=float)
+
+    judges = [row.labels.judge for row in rows if row.labels.judge]
+    is_skipped, has_failed = (np.array([each.status == name for each in verdicts]) for name in ("skipped", "failed"))
+    target = Target(
+        marks(row.labels.reroute_correct for row in rows),
+        marks(each.reroute_correct for each in judges) if judges else None,
+        has_failed,
+    )
+    return Outcomes(
+        estimator,
+        marks(row.labels.correct for row in rows),
+        np.array(confidences),
+        stages,
+        is_skipped,
+        judged=marks(each.correct for each in judges) if judges else None,
+        target=target if any(row.target for row in rows) else None,
+        kinds=[each.kind for each in verdicts],
+    )
 
 
 def _by_stage(rows: Sequence[Sequence[Guess]]) -> list[Floats]:
@@ -184,7 +212,6 @@ def from_log(
         raise DataError("the log was scored with learned weights, which it does not hold; calibrate from traces")
     if adaptive is True and not (conditions.blend and conditions.adaptive):
         raise DataError("early stopping can be calibrated from traces only: this log does not hold each stage")
-    is_skipped = np.array([each.status == "skipped" for each in logged.values()])
     scored = [each for each in logged.values() if each.confidence is not None]
     if conditions.samples is None and (counts := Counter(each.samples for each in scored if each.samples)):
         conditions = conditions.model_copy(update={"samples": counts.most_common(1)[0][0]})
@@ -198,12 +225,12 @@ def from_log(
         raise DataError("the rows hold one confidence each, so only one estimator can be named")
     conditions, stages = _as_logged(list(logged.values()), conditions, adaptive)
     candidates = [
-        Outcomes(
+        _labelled(
             name,
-            _labels(rows),
-            np.array([_logged_confidence(*item, name) for item in logged.items()]),
+            rows,
+            list(logged.values()),
+            [_logged_confidence(*item, name) for item in logged.items()],
             stages if name == AUTO else (),
-            is_skipped,
         )
         for name in estimators
     ]
@@ -278,7 +305,3 @@ def _shared(rows: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, Any]:
                     " a profile holds for one"
                 )
     return shared
-
-
-def _labels(rows: Sequence[Labelled]) -> Any:
-    return np.array([bool(row.correct) for row in rows])

@@ -90,7 +90,7 @@ def test_it_chooses_the_estimator_that_serves_most():
 @pytest.mark.parametrize("goal", [{"coverage": 0.8}, {"reroute_budget": 0.2}])
 def test_coverage_and_a_reroute_budget(goal):
     assert 0.8 < calibrate(verdicts(1000), **goal).measured["passed"] < 0.83
-    with pytest.raises(CannotCertifyError, match="more labels would do"):
+    with pytest.raises(CannotCertifyError, match="6 more would do"):
         calibrate(verdicts(5), **goal)
 
 
