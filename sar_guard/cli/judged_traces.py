@@ -25,7 +25,7 @@ def judged(
     path = cache_path(folder, judge, setup)
     failures: dict[str, str] = {}
     try:
-        with judges.refusing_what_stops_a_judge(), shared.writing(path), open_log(path) as log:
+        with shared.writing(path), judges.refusing_what_stops_a_judge(), open_log(path) as log:
             cache = LabelCache(log)
             missing = {digest: row for digest, row in asked.items() if digest not in cache.labels}
             with judges.Watch(len(asked), len(asked) - len(missing)) as watch:

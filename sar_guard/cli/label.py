@@ -63,7 +63,7 @@ def label(
     except DataError as error:
         shared.refuse(str(error))
     try:
-        with judges.refusing_what_stops_a_judge(), shared.writing(output), open_log(stored) as log:
+        with shared.writing(output), judges.refusing_what_stops_a_judge(), open_log(stored) as log:
             labels = LabelFile(log, seed)
             if sheet:
                 labels.check_sheet(sheet, encoding)

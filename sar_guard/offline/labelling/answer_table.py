@@ -1,5 +1,6 @@
 """Accepted answers from a table of their own, found by a row's id or its question."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -54,4 +55,4 @@ def _add(table: AnswerTable, fields: Mapping[str, Any], columns: Columns) -> Non
 
 
 def _plain(question: object) -> str:
-    return " ".join(str(question or "").casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", str(question or "")).casefold().split())

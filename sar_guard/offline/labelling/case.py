@@ -29,13 +29,13 @@ class Case(NamedTuple):
 
 def case_of(row: Mapping[str, Any]) -> Case:
     """Of a log's record or a trace. Raises `DataError` if its accepted answers cannot be read."""
-    trace, written = _inner(row, "trace"), _inner(row, "answer")
+    trace, written = object_at(row, "trace"), object_at(row, "answer")
     question = _text(row.get("question"))
     # A trace's `prompt` is the name of a template.
     messages: list[Any] = next((row[key] for key in ("messages", "prompt") if isinstance(row.get(key), list)), [])
     turns = tuple(map(_turn, messages))
     documents = row.get("documents") or trace.get("documents") or []
-    calls = row.get("tool_calls") or written.get("tool_calls") or _inner(trace, "answer").get("tool_calls")
+    calls = row.get("tool_calls") or written.get("tool_calls") or object_at(trace, "answer").get("tool_calls")
     is_seen = not was_withheld(row)
     return Case(
         question=question,
@@ -44,12 +44,12 @@ def case_of(row: Mapping[str, Any]) -> Case:
         accepted=accepted_in(row),
         answer=_text(written.get("text") if written else row.get("answer")) if is_seen else "",
         tool_calls=_text(calls) if calls and is_seen else "",
-        reroute_answer=_text(_inner(row, "reroute").get("answer")),
+        reroute_answer=_text(object_at(row, "reroute").get("answer")),
     )
 
 
 def accepted_in(row: Mapping[str, Any]) -> tuple[str, ...]:
-    for given in (row.get("answers"), _inner(row, "metadata").get("answers")):
+    for given in (row.get("answers"), object_at(row, "metadata").get("answers")):
         try:
             if found := tuple(filter(None, texts_of(unpacked([given], None), "answers"))):
                 return found
@@ -62,8 +62,9 @@ def is_a_trace(row: Mapping[str, Any]) -> bool:
     return isinstance(row.get("answer"), Mapping)
 
 
-def _inner(row: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    return found if isinstance(found := row.get(key), Mapping) else {}
+def object_at(row: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """Empty if the key holds anything else."""
+    return dict(found) if isinstance(found := row.get(key), Mapping) else {}
 
 
 def _turn(message: object) -> Turn:

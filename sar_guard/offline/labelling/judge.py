@@ -26,7 +26,7 @@ _TOO_LONG = re.compile(r"context[ _](?:length|size|window|holds)|(?:prompt|input
 # Hosted reasoning models refuse the first two, and some chat templates the third.
 _REFUSED = {
     "max_tokens": re.compile(r"use 'max_completion_tokens'", re.IGNORECASE),
-    "temperature": re.compile(r"\btemperature\b", re.IGNORECASE),
+    "temperature": re.compile(r"temperature.{0,40}not support|unsupported.{0,20}temperature", re.IGNORECASE),
     "system": re.compile(r"system (?:role|message)|roles must alternate", re.IGNORECASE),
 }
 _SHRINKS_TO = 0.6

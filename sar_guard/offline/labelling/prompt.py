@@ -53,8 +53,8 @@ def _shown(case: Case, left_out: set[int]) -> str:
         lines.append(f"Accepted answers: {', '.join(map(quoted, accepted))}")
     lines += [f"Answer: {quoted(case.answer)}"] if case.answer else []
     lines += [f"Tool calls of the answer: {quoted(case.tool_calls)}"] if case.tool_calls else []
-    # A small judge overlooks even this.
-    lines += ["Its words match an accepted answer."] if overlapping else []
+    if accepted and case.answer:  # A small judge overlooks even this.
+        lines.append("Its words match an accepted answer." if overlapping else "Its words differ from the accepted.")
     return whole_characters("\n".join([*lines, "Is the answer correct?"]))
 
 

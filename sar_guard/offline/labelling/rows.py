@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ from sar_guard.telemetry.log_reader import STATUSES, counts_in_the_promise
 Row = dict[str, Any]
 
 _PEEKED_BYTES = 64
+_KEY_CHARACTERS = 200
 
 
 def rows_to_label(
@@ -45,10 +47,12 @@ def rows_to_label(
 
 def key_of(row: Mapping[str, Any]) -> str:
     """The same for a record in its log and in a sheet. Traces of different files may share an id."""
-    if "status" in row:
+    if "status" in row and not is_a_trace(row):
         return json.dumps([str(row.get("id")), row.get("confidence")])
     answer = row["answer"].get("text") if is_a_trace(row) else row.get("answer")
-    return json.dumps([str(row.get("id")), *(str(text or "").split() for text in (row.get("question"), answer))])
+    # A sheet keeps the end of a long text, and not every character.
+    ends = (re.findall(r"\w", str(text or ""))[-_KEY_CHARACTERS:] for text in (row.get("question"), answer))
+    return json.dumps([str(row.get("id")), *map("".join, ends)])
 
 
 def persons_labels(row: Mapping[str, Any]) -> dict[str, bool]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sar_guard.offline.data_file import DataError
-from sar_guard.offline.labelling.case import Case, accepted_in, case_of, is_a_trace
+from sar_guard.offline.labelling.case import Case, accepted_in, case_of, is_a_trace, object_at
 from sar_guard.offline.labelling.sheet_cells import conversation_cell, list_cell
 from sar_guard.offline.labels import labels_in
 from sar_guard.telemetry.log_reader import was_withheld
@@ -39,7 +39,11 @@ _ALSO = ("model", "server", "conditions", "reason", "kind", "evidence", "stages"
 _OF_THE_JUDGE = ("model", "correct", "reroute_correct")
 _LONGEST_CELL = 16_000  # Excel's limit is 32,767 units of UTF-16.
 # A formula; or what a spreadsheet would turn into a number, a date or a truth value.
-_NOT_KEPT_AS_TEXT = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20'\d.($\t\r]|(?:true|false)\s*$", re.IGNORECASE)
+_NOT_KEPT_AS_TEXT = re.compile(
+    r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20'\d.($\u20ac\u00a3\u00a5\t\r]|(?:true|false)\s*$"
+    r"|\s*(?:jan|feb|m[a\u00e4]r|apr|ma[yi]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])[a-z]{0,6}[\s./-]*\d[\d\s,./:-]*$",
+    re.IGNORECASE,
+)
 
 
 def write_sheet(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
@@ -58,7 +62,7 @@ def write_sheet(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
 
 def _cells_of(record: Mapping[str, Any]) -> dict[str, str]:
     case = case_of({**record, "answers": None, "metadata": None})
-    labels, judge = _labels_of(record), _inner(record, "judge")
+    labels, judge = _labels_of(record), object_at(record, "judge")
     tags = record.get("tags")
     shown = {
         "id": record.get("id"),
@@ -78,7 +82,9 @@ def _cells_of(record: Mapping[str, Any]) -> dict[str, str]:
         "judge_model": judge.get("model"),
         "run_id": record.get("run_id"),
     }
-    cells = {name: as_text("" if cell == {} else cell) for name, cell in (_inner(record, OWN_COLUMNS) | shown).items()}
+    cells = {
+        name: as_text("" if cell == {} else cell) for name, cell in (object_at(record, OWN_COLUMNS) | shown).items()
+    }
     return cells | {"record": json.dumps(_carried(record, case), separators=(",", ":"))}
 
 
@@ -94,23 +100,19 @@ def _labels_of(record: Mapping[str, Any]) -> dict[str, object]:
 def _accepted(record: Mapping[str, Any]) -> Sequence[str]:
     """An app's metadata may mean something else by `answers`."""
     with suppress(DataError):
-        return accepted_in(_inner(record, "judge")) or accepted_in(record)
+        return accepted_in(object_at(record, "judge")) or accepted_in(record)
     return ()
 
 
 def _carried(record: Mapping[str, Any], case: Case) -> dict[str, Any]:
     """A trace is too long for a cell, so its row finds it by the id."""
     kept = {name: record[name] for name in (("id",) if is_a_trace(record) else (*_NEEDED, *_ALSO)) if name in record}
-    if judge := _inner(record, "judge"):
+    if judge := object_at(record, "judge"):
         kept["judge"] = {name: judge[name] for name in _OF_THE_JUDGE if name in judge}
-    if reroute := _inner(record, "reroute"):
+    if reroute := object_at(record, "reroute"):
         kept["reroute"] = {name: value for name, value in reroute.items() if name != "answer"}
         kept["reroute"] |= {"has_answer": True} if case.reroute_answer else {}
     return kept
-
-
-def _inner(record: Mapping[str, Any], key: str) -> dict[str, Any]:
-    return dict(found) if isinstance(found := record.get(key), Mapping) else {}
 
 
 def table_as_csv(table: "Table") -> bytes:

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from sar_guard.core.errors import ModelLoadError
 from sar_guard.offline.labelling.sample import draw
 from sar_guard.offline.labels import labels_in
 from tests.support.evaluating import write
@@ -167,6 +168,15 @@ def test_traces_of_two_files_may_share_ids_or_have_none(label, tmp_path):
         ("line 2", False),
         ("line 2", True),
     ]
+
+
+def test_a_judge_that_cannot_be_loaded_is_named(tmp_path, monkeypatch):
+    def fail(*_):
+        raise ModelLoadError("there is no model in ./nowhere")
+
+    monkeypatch.setattr("sar_guard.adapters.langchain.local_model._Decoders.get", fail)
+    result = run("label", write(tmp_path / "log.jsonl", LOG), "-o", tmp_path / "out.jsonl", "--model", "./nowhere")
+    assert (result.exit_code, "no model in ./nowhere" in result.stderr) == (2, True)
 
 
 @pytest.mark.servers

@@ -8,6 +8,7 @@ from sar_guard.offline.labelling.case import case_of
 from sar_guard.offline.labelling.sheet_rows import read_sheet
 from sar_guard.offline.reports.sheets import write_sheet
 from tests.support.judging import record
+from tests.support.traces import generation, trace
 
 FULL = record(
     1,
@@ -60,6 +61,7 @@ def test_it_shows_what_a_person_needs_and_carries_what_calibration_needs(tmp_pat
         {"input_tokens": 9},
     )
     assert (withheld["answer"][:8], withheld["correct"], withheld["judge_says"]) == ("WITHHELD", "no", "")
+    assert not [*read_sheet(path)][1].fields.keys() & {"answer", "correct"}
 
 
 def test_columns_that_no_row_needs_are_left_out(tmp_path):
@@ -75,6 +77,12 @@ def test_a_judge_reads_in_a_sheet_what_it_would_in_the_log(tmp_path, encoding, d
 
     assert case_of(row) == case_of(FULL)
     assert (row["id"], row["correct"], row["tags"], row["judge"]["reason"]) == ("1e5", False, FULL["tags"], "=No.")
+
+
+@pytest.mark.parametrize("text", ["Mar 3", "July 4, 1776", "€4", "1/2", "TRUE", "'quoted'"])
+def test_what_a_spreadsheet_would_convert_is_marked_as_text_and_reads_back(tmp_path, text):
+    write_sheet(path := tmp_path / "sheet.csv", [record(0, answer=text)])
+    assert (cells_of(path)[0]["answer"], next(read_sheet(path)).fields["answer"]) == (f"'{text}", text)
 
 
 def test_a_sheet_of_the_first_release_is_labelled(label):
@@ -99,6 +107,12 @@ def test_a_larger_sample_keeps_what_a_person_wrote_in_the_sheet(label, judge, tm
 
     found = [(row["id"], row["correct"], row["notes"]) for row in cells_of(path)]
     assert (found[:2], len(found), len(judge.bodies)) == ([(first["id"], "", ""), (second["id"], "yes", "hard")], 4, 4)
+
+
+def test_a_sheet_of_traces_with_texts_that_no_cell_holds_can_grow(label, tmp_path):
+    rows = [trace(answer=generation("right", -1), id=at, question="\x1b why" * 4000) for at in range(2)]
+    assert [label(rows, "--sample", size, out="out.csv").exit_code for size in (1, 2)] == [0, 0]
+    assert [set(json.loads(row["record"])) for row in cells_of(tmp_path / "out.csv")] == [{"id", "judge"}] * 2
 
 
 def test_another_sheet_is_never_written_over(label, judge, tmp_path):
