@@ -27,6 +27,7 @@ from sar_guard.policy.actions import (
     UncertainAnswer,
     UncertainAnswerError,
 )
+from sar_guard.policy.spread import length_of
 
 
 class Served(NamedTuple):
@@ -67,6 +68,7 @@ def act(engine: Engine, judgement: Judgement, outlet: Outlet) -> Steps[Served]:
     if engine.shadow:
         return Served(outlet.draft, (yield from engine.report(judgement.verdict)))
     if isinstance(rewriting := judgement.action, Rewrite):
+        engine.origin.draft_length = length_of(judgement.verdict.sentences)
         hidden = judgement._replace(verdict=withheld(judgement.verdict))
         if outlet.prose and (rewritten := (yield from rewrite(engine, rewriting, hidden, outlet.prose))):
             text, verdict = rewritten

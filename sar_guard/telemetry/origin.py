@@ -42,6 +42,8 @@ class Origin:
     """The server's id of the reply that is judged."""
     is_under_profile: bool = False
     """Whether a profile speaks of this reply. It does not of a tool call that has a threshold of its own."""
+    draft_length: int | None = None
+    """Where the verdict's sentences are those of a rewritten text."""
     stages: Sequence[tuple[float, float, float]] = ()
     trace: Trace | None = None
     context: Callable[[], Context] = field(default_factory=lambda: copy_context().copy, repr=False, compare=False)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from sar_guard.core.errors import logger
 from sar_guard.core.records import Conditions, Record, Verdict
 from sar_guard.policy.profile import Profile
+from sar_guard.policy.spread import length_of
 from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.sinks import Sinks
 
@@ -27,7 +28,8 @@ class Reporter:
         """To the watch, and to the sinks that take the verdict alone. These may block."""
         watch = self._watch
         is_on_the_scale = origin.is_under_profile and verdict.score is not None  # A refusal has no score.
-        if watch and is_on_the_scale and verdict.confidence is not None and watch.see(verdict.confidence, verdict.kind):
+        confidence, length = verdict.confidence, origin.draft_length or length_of(verdict.sentences)
+        if watch and is_on_the_scale and confidence is not None and watch.see(confidence, verdict.kind, length):
             logger.warning("sar-guard: confidence has drifted from the profile's, so its promise may no longer hold")
         self.sinks.send_verdict(verdict)
 

@@ -30,6 +30,7 @@ from sar_guard import (
     PrometheusSink,
     Record,
     Reroute,
+    Trim,
     Verdict,
 )
 from tests.support.apps import PROMPT, Recorder, every_way, guessing, leaks, make_guard, sure
@@ -353,6 +354,18 @@ def test_drift_is_watched_under_a_profile_that_has_no_p_correct():
             guard.score(trace())
 
     assert (records[0].drift, records[-1].drift, records[-1].p_correct) == (False, True, None)
+
+
+def test_the_watch_for_drift_is_told_the_drafts_length_and_not_what_is_left_of_it(monkeypatch):
+    seen, said = [], "Paris is in France. Rome was founded by Zork."
+    monkeypatch.setattr("sar_guard.telemetry.drift.DriftWatch.see", lambda self, *call: seen.append(call[1:]))
+    curve, spread = {"confidence": [0.0], "probability": [1.0]}, {"cuts": [0.5], "counts": [250, 250]}
+    profile = Profile(threshold=0.6, estimator="sar_auto", conditions={}, p_correct=curve, spread=spread)
+    llm = sure(said, samples=["Paris is in France."], logprob=lambda token: -6.0 if "Zork" in token else -0.01)
+
+    served = make_guard(profile=profile, on_uncertain=Trim()).wrap(llm).invoke("What do you know of Paris and Rome?")
+
+    assert (served.text, seen) == ("Paris is in France.", [("prose", len(said))])
 
 
 def test_a_missing_extra_is_named():
