@@ -230,7 +230,6 @@ class SARGuard:
             second=second,
         )
         check_actions(self._engine.text_plan)
-        check_reroutes(settings, _target_of)
         if asked := policy.reroute_in_shadow:
             _target_of(asked.runnable).check_unseen()
         if profile and not holds_for_structures(profile, settings.estimators[0]):
@@ -271,6 +270,7 @@ class SARGuard:
         """
         from sar_guard.adapters.langchain.wrap import wrap
 
+        check_reroutes(self._engine.settings, _target_of)
         return wrap(self._engine, runnable, model, include_verdict)
 
     def target(self, model: "Runnable[Input, Output]") -> "Runnable[Input, Output]":
@@ -291,6 +291,7 @@ class SARGuard:
         from sar_guard.adapters.langchain.middleware import GuardMiddleware
         from sar_guard.adapters.langchain.review import ReviewMiddleware
 
+        check_reroutes(self._engine.settings, _target_of)
         return (ReviewMiddleware if self._engine.settings.policy.can_review else GuardMiddleware)(self._engine)
 
     def score(self, trace: Trace | Mapping[str, Any]) -> Verdict:

@@ -15,7 +15,7 @@ def covers_reroutes(settings: Settings) -> bool:
 
 
 def check_reroutes(settings: Settings, target_of: Callable[[Any], Target]) -> None:
-    """A target with no name yet is left to `other_model`."""
+    """For a guard that is to act. A target with no name yet is left to `other_model`."""
     if not settings.profile or not covers_reroutes(settings):
         return
     wanted = settings.profile.conditions.reroute_model

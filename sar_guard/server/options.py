@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from sar_guard.core.errors import describe_invalid
 from sar_guard.core.limits import MAX_SAMPLES, MIN_SAMPLES
 from sar_guard.core.urls import checked_url
+from sar_guard.engine.served_promise import check_reroutes
 from sar_guard.guard import SARGuard, engine_of
 from sar_guard.policy.actions import Abstain, Action, Flag
 from sar_guard.telemetry.json_lines import JsonLinesSink
@@ -106,7 +107,9 @@ class Options(BaseModel):
         if (samples := engine_of(guard).settings.samples) > self.max_samples:
             raise ValueError(f"samples is {samples}, over max_samples")
         if self.base_url:
-            engine_of(guard).check_second_opinion()
+            engine = engine_of(guard)
+            engine.check_second_opinion()
+            check_reroutes(engine.settings, engine.target_of)
         return guard
 
 

@@ -32,16 +32,18 @@ def profile():
     ],
 )
 def test_any_other_action_is_refused_except_in_shadow_mode(profile, settings, said):
-    with pytest.raises(ValueError, match=said):
-        make_guard(profile=profile, **settings)
-    make_guard(profile=profile, shadow=1.0, sinks=[print], **settings)
+    guard = make_guard(profile=profile, **settings)  # It may still score stored traces.
+    for way_in in (lambda: guard.wrap(guessing()), guard.middleware):
+        with pytest.raises(ValueError, match=said):
+            way_in()
+    make_guard(profile=profile, shadow=1.0, sinks=[print], **settings).wrap(guessing())
 
 
 def test_a_lower_band_may_withhold_but_not_serve(profile):
     banded = profile.model_copy(update={"abstain_below": 0.01})
-    make_guard(profile=banded, on_uncertain=Reroute(LARGE))
+    make_guard(profile=banded, on_uncertain=Reroute(LARGE)).wrap(guessing())
     with pytest.raises(ValueError, match="is flag"):
-        make_guard(profile=banded, bands={0.01: Flag(), profile.threshold: Reroute(LARGE)})
+        make_guard(profile=banded, bands={0.01: Flag(), profile.threshold: Reroute(LARGE)}).wrap(guessing())
 
 
 @pytest.mark.parametrize("target", [LARGE, LARGE.with_fallbacks([OTHER]), LARGE | StrOutputParser()])

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 from sar_guard.core import extras
@@ -187,7 +188,9 @@ def calibration(sample: Sample, candidates: Candidates, goal: Goal, settings: Ma
         measured={name: value and round(value, 4) for name, value in measured.items()},
         judge=sample.judge,
         p_correct=fit.curve if fit else None,
-        spread=spread_of(as_run[scored], [kind for kind, counts in zip(outcomes.kinds, scored, strict=True) if counts]),
+        spread=spread_of(
+            as_run[scored], *(list(compress(each, scored)) for each in (outcomes.kinds, outcomes.lengths))
+        ),
         holds_for_structures=True,
         weights=candidates.weights,
     )

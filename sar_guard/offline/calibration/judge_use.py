@@ -20,12 +20,12 @@ _LEAST_SKILL = 0.3
 def scouts_in(outcomes: Outcomes) -> Flags:
     """Answers with the judge's label alone, which choose where the tests start and take no part in them."""
     unlabelled = ~outcomes.is_labelled
-    return unlabelled & (np.cumsum(unlabelled) % _ONE_SCOUT_IN == 0)
+    return np.asarray(unlabelled & (np.cumsum(unlabelled) % _ONE_SCOUT_IN == 0))
 
 
 def best_start(outcomes: Outcomes, shares: Floats, max_error: float) -> int:
     """The test that is likeliest to pass by the scouts, if the judge's doubts rise as the confidence falls."""
-    scouts, labels = scouts_in(outcomes), outcomes.is_labelled.sum()
+    scouts, labels = scouts_in(outcomes), int(outcomes.is_labelled.sum())
     if outcomes.judged is None or scouts.sum() < _FEWEST_SCOUTS:
         return 0
     confidences, doubted = outcomes.confidences[scouts], 1 - outcomes.judged[scouts]

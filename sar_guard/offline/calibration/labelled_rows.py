@@ -17,6 +17,7 @@ from sar_guard.core.records import Conditions, Rerouted, Trace
 from sar_guard.offline.data_file import DataError, DataRow, NotUTF8Error, read_data
 from sar_guard.offline.evaluation.correctness_rules import Rule
 from sar_guard.offline.labels import LABEL_COLUMNS, Labels, labels_in, truth_value
+from sar_guard.policy.spread import length_of
 from sar_guard.scoring.early_stopping import Guess
 from sar_guard.telemetry.log_reader import counts_in_the_promise, was_withheld
 
@@ -43,6 +44,7 @@ class Logged:
     is_rerouted: bool
     is_exported: bool
     kind: str | None = None
+    length: float | None = None
     stages: Sequence[Guess] = ()
     trace: Mapping[str, Any] | None = field(default=None, repr=False)
 
@@ -175,6 +177,7 @@ def _logged(fields: dict[str, Any], is_exported: bool) -> Logged:
         is_rerouted=fields.get("action") == "reroute",
         is_exported=is_exported,
         kind=str(fields.get("kind") or "") or None,
+        length=length_of(fields.get("sentences")) if fields.get("action") not in ("trim", "mark") else None,
         stages=[Guess(*map(float, each)) for each in fields.get("stages") or ()],
         trace=trace if isinstance(trace := fields.get("trace"), dict) else None,
     )

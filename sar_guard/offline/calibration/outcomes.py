@@ -56,6 +56,7 @@ class Outcomes:
     covers_reroutes: bool = False
     """Whether a promise is about all that is served, or only about what passes."""
     kinds: Sequence[str | None] = ()
+    lengths: Sequence[float | None] = ()
 
     @property
     def is_labelled(self) -> Flags:
@@ -67,7 +68,7 @@ class Outcomes:
         return replace(self, confidences=np.where(rows, UNSCORED, self.confidences), guesses=guesses, target=target)
 
     def of_rows(self, rows: NDArray[np.int64]) -> "Outcomes":
-        """Without the judge's labels and the kinds."""
+        """Without the judge's labels, the kinds and the lengths."""
         return Outcomes(
             self.estimator,
             self.correct[rows],

@@ -20,6 +20,7 @@ from sar_guard.offline.calibration.outcomes import SKIPPED, UNSCORED, Marks, Out
 from sar_guard.offline.data_file import DataError
 from sar_guard.policy.decision import CUT_OFF, REFUSED
 from sar_guard.policy.profile import made_under
+from sar_guard.policy.spread import length_of
 from sar_guard.scoring.blend import AUTO, BLEND_VERSION
 from sar_guard.scoring.early_stopping import NO_GUESS, Guess
 from sar_guard.scoring.estimators import find_estimator
@@ -146,6 +147,7 @@ def _labelled(
         judged=marks(each.correct for each in judges) if judges else None,
         target=target if any(row.target for row in rows) else None,
         kinds=[each.kind for each in verdicts],
+        lengths=[each.length if isinstance(each, Logged) else length_of(each.sentences) for each in verdicts],
     )
 
 

@@ -88,7 +88,7 @@ def test_a_later_start_serves_where_the_first_sequence_stops():
     found = learn_then_test.certified(outcomes, BOUND, 0.1)
 
     assert [each.threshold for each in found] == [0]
-    assert binom.cdf(found[0].wrong, found[0].served, BOUND) <= 0.1
+    assert binom.cdf(round(20_000 * found[0].error), 20_000, BOUND) <= 0.1
 
 
 def test_coverage_is_kept_and_not_by_much():
