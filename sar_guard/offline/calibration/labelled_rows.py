@@ -177,7 +177,7 @@ def _logged(fields: dict[str, Any], is_exported: bool) -> Logged:
         is_rerouted=fields.get("action") == "reroute",
         is_exported=is_exported,
         kind=str(fields.get("kind") or "") or None,
-        length=length_of(fields.get("sentences")) if fields.get("action") not in ("trim", "mark") else None,
+        length=length_of(fields.get("sentences")),
         stages=[Guess(*map(float, each)) for each in fields.get("stages") or ()],
         trace=trace if isinstance(trace := fields.get("trace"), dict) else None,
     )

@@ -147,8 +147,15 @@ def _labelled(
         judged=marks(each.correct for each in judges) if judges else None,
         target=target if any(row.target for row in rows) else None,
         kinds=[each.kind for each in verdicts],
-        lengths=[each.length if isinstance(each, Logged) else length_of(each.sentences) for each in verdicts],
+        lengths=_lengths(verdicts),
     )
+
+
+def _lengths(verdicts: Sequence[Verdict | Logged]) -> list[float | None]:
+    """A reply that a guard edited is logged with its new length. Leaving out only those would skew the rest."""
+    if any(isinstance(each, Logged) and each.is_withheld for each in verdicts):
+        return [None] * len(verdicts)
+    return [each.length if isinstance(each, Logged) else length_of(each.sentences) for each in verdicts]
 
 
 def _by_stage(rows: Sequence[Sequence[Guess]]) -> list[Floats]:
