@@ -7,9 +7,9 @@ of every threshold is known.
 
 import argparse
 import json
+import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -82,8 +82,9 @@ def mixed(most: Traffic, rest: Traffic, share: float) -> Traffic:
 def drift(traffic: Callable[[str, str], Traffic], short_is_right: np.ndarray, runs: int) -> None:
     short, sentences = traffic("sciq-short", "sar_auto"), traffic("sciq-sentence", "sar_auto")
     print("| Estimator | Watched | False alarms in 100,000 calls | Calls to the alarm (median) | Within 250 |")
+    others = ("sar_plus", "pe")
     rows = [("sar_auto", *view) for view in views(short, sentences).items()]
-    rows += [(name, "all", [traffic("sciq-short", name), traffic("sciq-sentence", name)]) for name in ESTIMATORS]
+    rows += [(name, "all", [traffic("sciq-short", name), traffic("sciq-sentence", name)]) for name in others]
     for estimator, watched, (before, after) in rows:
         found = alarms(before, after, 100_000, runs)
         said = f"{(found <= 0).sum()} of {runs} | {median_delay(found)} | {np.mean(found[found > 0] <= 250):.0%}"
@@ -141,13 +142,13 @@ def million_records(traces: list[dict], work: Path) -> str:
             print(json.dumps(rows[index % len(rows)] | own), file=file)
     (sheet := work / "sheet.csv").unlink(missing_ok=True)
     flags = ["-o", work / "report.html", "--profile", work / "profile.json", "--export", sheet]
-    began, megabytes = time.perf_counter(), 0.0
+    began, megabytes = os.times().children_user, 0.0
     with subprocess.Popen([sys.executable, "-m", "sar_guard", "report", log, *flags]) as process:
         while process.poll() is None:
             megabytes = max(megabytes, peak_megabytes(process.pid))
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.1)
-    said = f"{log.stat().st_size / 2**20:,.0f} MB in {time.perf_counter() - began:.0f} s and {megabytes:.0f} MB"
+    said = f"{log.stat().st_size / 2**20:,.0f} MB in {os.times().children_user - began:.0f} s of a core and {megabytes:.0f} MB"
     log.unlink()
     return "failed" if process.returncode else said
 

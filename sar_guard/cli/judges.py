@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import typer
@@ -79,7 +80,8 @@ class Watch:
     ) -> "Iterator[JudgeLabel | Failure]":
         from sar_guard.offline.labelling.judge import total
 
-        for outcome in in_order(judge, rows, concurrency):
+        # The first goes alone, so that the others find the prompt's opening read already.
+        for outcome in chain(in_order(judge, rows[:1], 1), in_order(judge, rows[1:], concurrency)):
             if not isinstance(outcome, JudgeLabel):
                 self._count(outcome)
             elif outcome.usage and outcome.usage.requests:

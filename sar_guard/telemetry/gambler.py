@@ -20,12 +20,13 @@ LEARNS_AT = tuple(500 * 2**doublings for doublings in range(8))
 _ODDS_RATIOS = (1.5, 2.3, 5.0)
 _TOLERANCE = 0.01  # A profile of thousands could else tell changes that matter to nobody.
 _EARLY_TURNS = 1000  # The stakes fall off after so many.
+_SCALE = math.log(_EARLY_TURNS)
 _MOST_WEALTH = 5e4  # So that an alarm ends soon after the change does.
 
 
 def stake_at(turn: int) -> float:
     """Those of all turns, from 0 on, add up to 1."""
-    return math.log(_EARLY_TURNS) * (1 / math.log(_EARLY_TURNS + turn) - 1 / math.log(_EARLY_TURNS + turn + 1))
+    return _SCALE * (1 / math.log(_EARLY_TURNS + turn) - 1 / math.log(_EARLY_TURNS + turn + 1))
 
 
 class Gambler:

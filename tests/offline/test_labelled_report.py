@@ -152,6 +152,13 @@ def test_refusals_are_no_drift_since_the_profile_leaves_them_out():
     assert summary(rows).drift.said == "No drift from the profile was found in 400 records."
 
 
+@pytest.mark.parametrize(("action", "is_drift"), [("pass", True), ("trim", False)])
+def test_shorter_replies_are_drift_unless_the_guard_shortened_them(action, is_drift):
+    rows = [row | {"action": action, "sentences": [{"start": 0, "end": 3}]} for row in shadowed(100)]
+
+    assert ("Their length differed" in summary(rows).drift.by_kind["fact"].said) == is_drift
+
+
 def test_a_sample_is_drawn_among_the_judged_and_a_larger_one_begins_with_it(tmp_path):
     rows = shadowed(200)
     judged = write(tmp_path / "judged.jsonl", rows[::2])

@@ -68,7 +68,7 @@ def test_formulas_stay_text(tmp_path):
     rows = [row | {"question": text, "answer": text, "id": text} for row, text in zip(logged(8), FORMULAS, strict=True)]
     _, *cells = exported(tmp_path, rows)
 
-    assert {tuple(row[:3]) for row in cells} == {(f"'{text}",) * 3 for text in FORMULAS}
+    assert {tuple(row[:3]) for row in cells} == {(f"'{text}", *[f"'{text.strip()}"] * 2) for text in FORMULAS}
 
 
 def test_the_sample_is_uniform_and_a_sheet_is_never_overwritten(tmp_path):

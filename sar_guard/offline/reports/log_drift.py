@@ -9,7 +9,7 @@ import numpy as np
 from sar_guard.policy.profile import Profile
 from sar_guard.policy.spread import Spread
 from sar_guard.telemetry.drift import Change, DriftWatch
-from sar_guard.telemetry.log_reader import NO_KIND, Log
+from sar_guard.telemetry.log_reader import NO_KIND, OUTCOMES, Log
 
 _CALLS_A_LOOK = 20  # Asking what has changed takes longer than seeing a call.
 _WORDS = {
@@ -61,7 +61,10 @@ def _watch(log: Log, rows: Any, kinds: list[str | None], spread: Spread) -> tupl
     """Whether the alarm is on at each row, and the first and the last row at which each change was seen."""
     watch, states = DriftWatch(spread), []
     spans: dict[Change, tuple[int, int]] = {}
-    confidences, lengths = (np.asarray(column)[rows].data for column in (log.confidences, log.lengths))
+    # A trimmed or marked reply is logged with its new length. Leaving out only those would skew the rest.
+    is_edited = (np.asarray(log.outcomes)[rows] == OUTCOMES.index("other")).any()
+    lengths = np.where(is_edited, np.nan, np.asarray(log.lengths)[rows]).data
+    confidences = np.asarray(log.confidences)[rows].data
     for left, confidence, kind, length in zip(range(len(rows), 0, -1), confidences, kinds, lengths, strict=True):
         is_raised = watch.see(confidence, kind, None if math.isnan(length) else length)
         states.append(watch.is_drifting)
