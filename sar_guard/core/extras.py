@@ -5,6 +5,7 @@ from importlib.util import find_spec
 _MODULES = {
     "agents": ("langchain", "langgraph"),
     "evaluation": ("jinja2", "matplotlib"),
+    "langfuse": ("langfuse",),
     "ray": ("ray", "pyarrow"),
     "serving": ("aiohttp", "fastapi", "prometheus_client", "starlette", "uvicorn"),
     "telemetry": ("prometheus_client", "opentelemetry"),
