@@ -321,6 +321,12 @@ class Record(Verdict):
     time: datetime
     run_id: str | None = None
     response_id: str | None = Field(default=None, exclude_if=_is_none)
+    user: str | None = Field(default=None, exclude_if=_is_none)
+    trace_id: str | None = Field(default=None, exclude_if=_is_none)
+    """Of the distributed trace that the call is part of, in hexadecimal."""
+    span_id: str | None = Field(default=None, exclude_if=_is_none)
+    trace_sampled: bool = Field(default=True, exclude_if=bool)
+    """False where the application chose not to keep that trace."""
     model: str | None = None
     tags: list[str] = []
     metadata: dict[str, Any] = {}

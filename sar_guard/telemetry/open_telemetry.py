@@ -7,10 +7,11 @@ from sar_guard.core import extras
 from sar_guard.core.records import Record
 from sar_guard.telemetry import _private
 from sar_guard.telemetry.background import BackgroundSink, Redact
+from sar_guard.telemetry.trace_context import current_parent, parent_in
 
 if TYPE_CHECKING:
     from opentelemetry.logs import LoggerProvider
-    from opentelemetry.trace import TracerProvider
+    from opentelemetry.trace import Span, TracerProvider
 
 # The conventions for generative AI are experimental, and their constants have moved, so the names are spelled out.
 _EVENT = "gen_ai.evaluation.result"
@@ -19,7 +20,7 @@ _ALSO = ("samples", "stopped_early", "shadow", "drift", "tags", "question", "ans
 
 
 class OpenTelemetrySink(BackgroundSink):
-    """Makes a span under the one that was current in the call, by default with the global providers.
+    """Makes a span under the call's own, which its record names, by default with the global providers.
 
     The event goes on the span, and to the logger provider: backends read it from one or the other. The logged one
     belongs to the call's own span, and both have the reply's id, so that a score can be joined to its answer.
@@ -46,7 +47,9 @@ class OpenTelemetrySink(BackgroundSink):
 
         end = int(record.time.timestamp() * 1e9)
         start = end - int(sum(record.timings.values()) * 1e9)
-        span = self._tracer.start_span("sar_guard.judge", attributes=_of_span(record), start_time=start)
+        of_the_call = _span_of_the_call(record)
+        under = trace.set_span_in_context(of_the_call)
+        span = self._tracer.start_span("sar_guard.judge", under, attributes=_of_span(record), start_time=start)
         event = _present(
             {
                 "gen_ai.evaluation.name": record.estimator,
@@ -61,9 +64,18 @@ class OpenTelemetrySink(BackgroundSink):
         if record.status == "failed":
             span.set_status(trace.StatusCode.ERROR, record.reason)
         span.end(end)
-        of_the_call = trace.get_current_span()
         parent = of_the_call if of_the_call.get_span_context().is_valid else span
         self._logger.emit(event_name=_EVENT, attributes=event, timestamp=end, context=trace.set_span_in_context(parent))
+
+
+def _span_of_the_call(record: Record) -> "Span":
+    from opentelemetry import trace
+
+    named = parent_in(f"00-{record.trace_id}-{record.span_id}-{record.trace_sampled:02x}")
+    if named is None or named == current_parent():  # The span itself has its trace state too.
+        return trace.get_current_span()
+    flags = trace.TraceFlags(named.is_sampled)
+    return trace.NonRecordingSpan(trace.SpanContext(int(named.trace_id, 16), int(named.span_id, 16), True, flags))
 
 
 def _of_span(record: Record) -> dict[str, Any]:
@@ -75,7 +87,7 @@ def _of_span(record: Record) -> dict[str, Any]:
     if reroute := record.reroute:
         own |= {f"reroute.{name}": getattr(reroute, name) for name in ("model", "seconds", "answer", "error")}
         own |= {f"reroute.{name}": count for name, count in reroute.usage or ()}
-    standard = {"gen_ai.request.model": record.model, "gen_ai.response.id": record.response_id}
+    standard = {"gen_ai.request.model": record.model, "gen_ai.response.id": record.response_id, "user.id": record.user}
     return _present(standard | {f"sar_guard.{name}": own[name] for name in own})
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from sar_guard.core.records import Conditions, Record, Rerouted, Trace, Usage, Verdict
 from sar_guard.core.turns import Turn
+from sar_guard.telemetry.trace_context import current_parent, parent_in
 
 # What a server or an exception says after its name may repeat the prompt.
 _QUOTED_ERROR = re.compile(r"(HTTP \d+|raised \w+|\b[A-Z]\w*(?:Error|Exception)\b).*", re.DOTALL)
@@ -46,6 +47,10 @@ class Origin:
     """Where the verdict's sentences are those of a rewritten text."""
     stages: Sequence[tuple[float, float, float]] = ()
     trace: Trace | None = None
+    user: str | None = None
+    """The application's name for the end user."""
+    traceparent: str | None = None
+    """A W3C header's value, as it came. One that is not valid is ignored."""
     context: Callable[[], Context] = field(default_factory=lambda: copy_context().copy, repr=False, compare=False)
     """Gives the context in which the call began, with the application's span. A stream may end in another."""
 
@@ -53,11 +58,16 @@ class Origin:
         self, verdict: Verdict, conditions: Conditions | None = None, *, shadow: bool = False, drift: bool | None = None
     ) -> Record:
         prompt = [{"role": turn.role, "content": turn.text} for turn in self.turns]
+        parent = parent_in(self.traceparent) or self.context().run(current_parent)
         return Record(
             **verdict.model_dump(exclude=_OF_THE_CALL),
             time=self.judged_at or datetime.now(UTC),
             run_id=None if self.run_id is None else str(self.run_id),
             response_id=_text(self.response_id) if self.response_id else None,
+            user=_text(self.user) if self.user else None,
+            trace_id=parent.trace_id if parent else None,
+            span_id=parent.span_id if parent else None,
+            trace_sampled=parent.is_sampled if parent else True,
             model=self.made_under.get("model"),
             tags=list(map(_text, self.tags)),
             metadata=_plain(self.metadata),
