@@ -12,6 +12,7 @@ from sar_guard.backends.target import Target
 from sar_guard.core import extras
 from sar_guard.core.errors import logger
 from sar_guard.core.limits import check_count
+from sar_guard.core.openai_clients import is_openai_client
 from sar_guard.core.records import Trace, Verdict
 from sar_guard.core.waiting import run
 from sar_guard.engine import profile_settings
@@ -29,7 +30,7 @@ from sar_guard.models.loading import (
 )
 from sar_guard.models.similarity.protocol import NoStance, Similarity
 from sar_guard.models.similarity.registry import LazyChecker, LazyModel, LazyStance, SimilaritySource
-from sar_guard.policy.actions import Action
+from sar_guard.policy.actions import Action, Reroute
 from sar_guard.policy.bands import Policy
 from sar_guard.policy.profile import Profile
 from sar_guard.policy.refusals import Refusals
@@ -39,15 +40,18 @@ from sar_guard.telemetry.origin import Origin
 from sar_guard.telemetry.reporter import Reporter
 from sar_guard.telemetry.shadow import Shadow
 from sar_guard.telemetry.sinks import Sink, Sinks
+from sar_guard.wire.target import LinkedModel
 
 if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware
     from langchain_core.callbacks import BaseCallbackHandler
     from langchain_core.language_models import BaseChatModel
     from langchain_core.runnables import Runnable
+    from openai import AsyncOpenAI, OpenAI
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
+OpenAIClient = TypeVar("OpenAIClient", bound="OpenAI | AsyncOpenAI")
 
 # Not in the signature, since under a profile a setting that was left out differs from one that was given.
 _DEFAULTS: dict[str, Any] = {
@@ -71,6 +75,7 @@ class SARGuard:
     ```python
     guard = SARGuard(threshold=0.6, on_uncertain=Abstain("I don't know."))
     guard.wrap(llm).invoke("Who wrote Middlemarch?")
+    guard.wrap(OpenAI()).chat.completions.create(model="...", messages=[...])
     guard.wrap(prompt | llm | parser, include_verdict=True).invoke({"question": "..."})
     ```
 
@@ -152,7 +157,7 @@ class SARGuard:
         stream_sentences: bool = False,
         when: Callable[[Trace], bool | None] | None = None,
         answer: Callable[[str], str | None] | None = None,
-        second_opinion: "Runnable[Any, Any] | None" = None,
+        second_opinion: "Runnable[Any, Any] | LinkedModel | None" = None,
     ) -> None:
         given: dict[str, Any] = {"estimator": estimator, "samples": samples, "temperature": temperature}
         given |= {"max_sample_tokens": max_sample_tokens, "adaptive": adaptive}
@@ -231,9 +236,12 @@ class SARGuard:
         )
         check_actions(self._engine.text_plan)
         if asked := policy.reroute_in_shadow:
-            _target_of(asked.runnable).check_unseen()
+            _target_of(asked).check_unseen()
         if profile and not holds_for_structures(profile, settings.estimators[0]):
             logger.warning(_FROM_THE_FIRST_RELEASE)
+
+    @overload
+    def wrap(self, runnable: OpenAIClient) -> OpenAIClient: ...
 
     @overload
     def wrap(  # type: ignore[overload-overlap]
@@ -254,23 +262,23 @@ class SARGuard:
         self, runnable: "Runnable[Input, Any]", *, model: "Runnable[Any, Any] | None" = None, include_verdict: bool
     ) -> "Runnable[Input, Any]": ...
 
-    def wrap(
-        self,
-        runnable: "Runnable[Any, Any]",
-        *,
-        model: "Runnable[Any, Any] | None" = None,
-        include_verdict: bool = False,
-    ) -> "Runnable[Any, Any]":
-        """Guard a chat model, which gives a chat model, or any other Runnable. Neither is changed.
+    def wrap(self, runnable: Any, *, model: "Runnable[Any, Any] | None" = None, include_verdict: bool = False) -> Any:
+        """Guard a LangChain chat model, a chain or an `openai` client. It is not changed: use the one that is returned.
 
         Args:
             runnable: What to guard. A chain runs once; only its last model call is sampled again.
             model: The chat model whose call is judged, where the chain hides it.
             include_verdict: Return `{"output": ..., "verdict": ...}`, since a parser drops the verdict.
         """
+        if is_openai_client(runnable):
+            from sar_guard.adapters.openai.wrap import wrap_client
+
+            if model is not None or include_verdict:
+                raise TypeError("model and include_verdict are for LangChain; get_verdict reads a client's replies")
+            return wrap_client(self._engine, runnable)
         from sar_guard.adapters.langchain.wrap import wrap
 
-        check_reroutes(self._engine.settings, _target_of)
+        _check_for_langchain(self._engine)
         return wrap(self._engine, runnable, model, include_verdict)
 
     def target(self, model: "Runnable[Input, Output]") -> "Runnable[Input, Output]":
@@ -291,7 +299,7 @@ class SARGuard:
         from sar_guard.adapters.langchain.middleware import GuardMiddleware
         from sar_guard.adapters.langchain.review import ReviewMiddleware
 
-        check_reroutes(self._engine.settings, _target_of)
+        _check_for_langchain(self._engine)
         return (ReviewMiddleware if self._engine.settings.policy.can_review else GuardMiddleware)(self._engine)
 
     def score(self, trace: Trace | Mapping[str, Any]) -> Verdict:
@@ -326,19 +334,35 @@ class SARGuard:
 
 
 def _second_model(model: object, settings: Settings) -> SecondModel:
-    from sar_guard.adapters.langchain.second_model import second_model
-
     if not settings.is_auto:
         raise ValueError(f"second_opinion needs the default estimator, {AUTO}")
     if settings.stream_sentences:
         raise ValueError("second_opinion is about a whole answer, so it cannot be used with stream_sentences")
+    if isinstance(model, LinkedModel):
+        return model.as_second_model()
+    from sar_guard.adapters.langchain.second_model import second_model
+
     return second_model(model)
 
 
-def _target_of(runnable: object) -> Target:
+def _target_of(action: Reroute) -> Target:
+    if isinstance(action.runnable, Target):
+        return action.runnable
+    if is_openai_client(action.runnable):
+        from sar_guard.adapters.openai.target import ClientTarget
+
+        return ClientTarget(action.runnable, action.model)
     from sar_guard.adapters.langchain.target import RunnableTarget
 
-    return RunnableTarget(runnable)
+    return RunnableTarget(action.runnable)
+
+
+def _check_for_langchain(engine: Engine) -> None:
+    check_reroutes(engine.settings, _target_of)
+    if any(
+        isinstance(each, Reroute) and is_openai_client(each.runnable) for each in engine.settings.policy.named_actions
+    ):
+        raise TypeError("a LangChain call can be rerouted only to a LangChain model; give Reroute a ChatOpenAI")
 
 
 def _stance_model(

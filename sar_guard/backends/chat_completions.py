@@ -121,6 +121,7 @@ class StreamedChoice:
         self._entries: list[RawEntry] = []
         self._functions: dict[object, dict[str, str]] = {}
         self._whole: Json = {}
+        self._seen = (0, 0)
 
     def add(self, event: Json) -> None:
         choice: Json = next(iter(event["choices"]), {})
@@ -135,6 +136,11 @@ class StreamedChoice:
                 function[key] += piece if isinstance(piece, str) else json.dumps(piece)
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
         self._whole |= {name: value for name, value in _of_the_whole(event).items() if value}
+
+    def newest(self) -> Reply:
+        """The words that were added since this was last asked."""
+        (texts, entries), self._seen = self._seen, (len(self._texts), len(self._entries))
+        return Reply("".join(self._texts[texts:]), self._entries[entries:], was_streamed=True, **self._whole)
 
     def reply(self) -> Reply:
         calls = [read_tool_call(function) for function in self._functions.values()]

@@ -3,7 +3,9 @@
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from typing import Any
 
+from sar_guard.backends.chat_completions import Json
 from sar_guard.backends.client import Client
 from sar_guard.core.records import Usage, Verdict
 from sar_guard.core.waiting import Deadline, Steps
@@ -26,6 +28,9 @@ class TargetCall:
 
 
 class Target(ABC):
+    runnable: Any
+    """What the user gave to `Reroute`."""
+
     @property
     @abstractmethod
     def name(self) -> str | None:
@@ -34,6 +39,10 @@ class Target(ABC):
     @abstractmethod
     def ask_unseen(self, client: Client, call: TargetCall, deadline: Deadline) -> Steps[None]:
         """Send it the client's call, where the application sees nothing of that and nothing acts on the reply."""
+
+    @abstractmethod
+    def complete(self, client: Client, call: TargetCall, deadline: Deadline | None = None) -> Steps[Json]:
+        """Its answer to a call that was made in OpenAI's wire format, as a chat completion."""
 
     def check_unseen(self) -> None:  # noqa: B027
         """Refuse, with a `ValueError`, a target for which `ask_unseen` cannot keep its word."""

@@ -62,7 +62,7 @@ def ask(
         adaptive=adaptive,
         explain=explain or not as_json,
     )
-    from sar_guard.adapters.langchain.messages import get_verdict
+    from sar_guard.core.verdict_of import get_verdict
 
     messages = [("system", system), ("user", question)] if system else [("user", question)]
     with chat_models.refusing_faults(base_url):

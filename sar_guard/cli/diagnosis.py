@@ -10,7 +10,6 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
 from sar_guard.adapters.langchain.clients.registry import client_of
-from sar_guard.adapters.langchain.messages import get_verdict
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.wrap import wrap
 from sar_guard.backends.live import LiveBackend
@@ -22,6 +21,7 @@ from sar_guard.core.backend import Receipt, Request
 from sar_guard.core.errors import ScoringError
 from sar_guard.core.limits import MIN_SAMPLES
 from sar_guard.core.records import Generation
+from sar_guard.core.verdict_of import get_verdict
 from sar_guard.core.waiting import Deadline, run
 from sar_guard.engine.engine import Engine
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, NamedTuple
 
-from sar_guard.backends.target import TargetCall
+from sar_guard.backends.target import Target, TargetCall
 from sar_guard.core.errors import logger
 from sar_guard.core.records import Verdict
 from sar_guard.core.waiting import Steps, Wait
@@ -59,7 +59,7 @@ class Outlet(ABC):
         """What to serve, given what the user's function returned."""
         return self.from_text(value) if isinstance(value, str) else value
 
-    def reroute(self, target: Any, call: TargetCall) -> Steps[Any]:
+    def reroute(self, target: Target, call: TargetCall) -> Steps[Any]:
         """The target's answer, in the caller's form. It fills `call` in, as far as it gets."""
         raise TypeError("Reroute cannot be used through this way in")
 
@@ -105,13 +105,13 @@ def withheld(verdict: Verdict) -> Verdict:
 
 def _reroute(engine: Engine, action: Reroute, verdict: Verdict, outlet: Outlet) -> Steps[Served]:
     """The record waits for the target, and is written however that ends."""
-    target = engine.target_of(action.runnable)
+    target = engine.target_of(action)
     verdict, call = verdict.model_copy(update={"target_model": target.name}), TargetCall(target.name)
     problem: str | None = CANCELLED
     try:
         yield from engine.announce(verdict)
         call = TargetCall(call.model)  # Its clock starts here.
-        output = yield from outlet.reroute(action.runnable, call)
+        output = yield from outlet.reroute(target, call)
         problem = other_model(engine.settings, call.model)
     except Exception as error:
         problem = why_unanswered(target, error)

@@ -23,6 +23,7 @@ from sar_guard.engine.judgement import Findings, Judgement, failed, passed_over,
 from sar_guard.engine.plan import Plan, Skip, check_actions, plan, plan_for_text
 from sar_guard.engine.settings import Settings
 from sar_guard.models.similarity.registry import LazyModel
+from sar_guard.policy.actions import Reroute
 from sar_guard.policy.profile import made_under
 from sar_guard.scoring.blend import BLEND_VERSION
 from sar_guard.scoring.weights import BUILT_IN
@@ -42,8 +43,7 @@ class Engine:
     shadow: Shadow | None
     question: Callable[[Any, Any], object] | None
     documents: Callable[[Any, Any], object] | None
-    target_of: Callable[[Any], Target]
-    """For what a `Reroute` was given."""
+    target_of: Callable[[Reroute], Target]
     second: SecondModel | None = None
     acts_in_outages: bool = True
     """Else the model's own error is raised, for what stands around the guard to handle."""

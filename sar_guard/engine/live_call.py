@@ -208,7 +208,7 @@ class LiveCall(Generic[C]):
             if engine.settings.keeps_stages:
                 engine.origin.stages, engine.origin.trace = judgement.stages, judgement.gathered
             if reroute and is_asked:
-                target, engine.origin.judged_at = engine.target_of(reroute.runnable), datetime.now(UTC)
+                target, engine.origin.judged_at = engine.target_of(reroute), datetime.now(UTC)
                 engine.origin.reroute = run(ask_in_shadow(target, client, _seconds_for(engine.settings, draft)))
             run(engine.report(judgement.verdict))
 

@@ -1,7 +1,6 @@
 """Holds a guard to a profile whose promise covers rerouted answers: they must come from the model that was measured."""
 
 from collections.abc import Callable
-from typing import Any
 
 from sar_guard.backends.target import Target
 from sar_guard.engine.settings import Settings
@@ -14,7 +13,7 @@ def covers_reroutes(settings: Settings) -> bool:
     return bool(settings.policy.is_enforced and settings.profile and _GOAL in settings.profile.goal)
 
 
-def check_reroutes(settings: Settings, target_of: Callable[[Any], Target]) -> None:
+def check_reroutes(settings: Settings, target_of: Callable[[Reroute], Target]) -> None:
     """For a guard that is to act. A target with no name yet is left to `other_model`."""
     if not settings.profile or not covers_reroutes(settings):
         return
@@ -27,7 +26,7 @@ def check_reroutes(settings: Settings, target_of: Callable[[Any], Target]) -> No
                 f" threshold, but the action there is {action_name(action)}; pass on_uncertain=Reroute(that model)"
             )
     for action in settings.policy.named_actions:
-        name = target_of(action.runnable).name if isinstance(action, Reroute) else None
+        name = target_of(action).name if isinstance(action, Reroute) else None
         if name and (mismatch := other_model(settings, name)):
             raise ValueError(f"{mismatch}; reroute to that model, or calibrate again")
 

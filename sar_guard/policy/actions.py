@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Protocol, runtime_checkable
 
+from sar_guard.backends.target import Target
+from sar_guard.core.openai_clients import is_openai_client
 from sar_guard.core.records import Verdict
 
 
@@ -38,16 +40,25 @@ class Reroute:
     """Serve the answer of another model or chain, which may itself be guarded.
 
     Args:
+        runnable: A LangChain model or chain. For a guarded `openai` client it may be such a client too.
+        model: The name to ask an `openai` client for. By default it is the one in the call.
         in_shadow: In shadow mode, the share of the judged calls that the target is asked too, in the background and
             whatever their verdict. Its answers go to the log alone. Outside shadow mode this plays no part.
     """
 
-    runnable: Invocable
+    runnable: Any
+    model: str | None = field(default=None, kw_only=True)
     in_shadow: float = field(default=0.0, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.runnable, Invocable) or isinstance(self.runnable, type):
-            raise TypeError(f"Reroute takes a chat model or another Runnable, not {type(self.runnable).__name__}")
+        is_a_client = is_openai_client(self.runnable)
+        if not (is_a_client or isinstance(self.runnable, Invocable | Target)) or isinstance(self.runnable, type):
+            raise TypeError(
+                "Reroute takes a chat model or another Runnable, or an openai client,"
+                f" not {type(self.runnable).__name__}"
+            )
+        if self.model is not None and not (is_a_client and isinstance(self.model, str)):
+            raise TypeError("model is the name to ask an openai client for; any other target has its own")
         share: object = self.in_shadow
         if isinstance(share, bool) or not isinstance(share, Real):
             raise TypeError(f"in_shadow must be the share of judged calls to ask, such as 0.5, not {share!r}")
@@ -127,7 +138,8 @@ class UncertainAnswer:
     """What an action of your own is given.
 
     Around a chat model, `input` is its messages and `draft` its reply. Around a chain, they are the
-    chain's input and output. If the server is down, `draft` is None.
+    chain's input and output. Around an `openai` client, they are the JSON of a chat completion and of its request.
+    If the server is down, `draft` is None.
     """
 
     input: Any

@@ -141,7 +141,7 @@ class Policy:
         asked = [each for each in self.named_actions if isinstance(each, Reroute) and each.in_shadow]
         if self.is_enforced or not asked:
             return None
-        if len({(id(each.runnable), each.in_shadow) for each in asked}) > 1:
+        if len({(id(each.runnable), each.model, each.in_shadow) for each in asked}) > 1:
             raise ValueError("only one Reroute can have in_shadow, since a record holds the answer of one target")
         return asked[0]
 

@@ -10,7 +10,7 @@ from sar_guard.adapters.langchain.chain_parts import acts_as_chat_model, find_mo
 from sar_guard.adapters.langchain.errors import UncertainAnswerError
 from sar_guard.adapters.langchain.messages import in_place_of, tool_calls_of
 from sar_guard.adapters.langchain.reroute import ask_model, ask_runnable
-from sar_guard.backends.target import TargetCall
+from sar_guard.backends.target import Target, TargetCall
 from sar_guard.core.waiting import Steps, Wait
 from sar_guard.engine.act import Outlet
 from sar_guard.engine.settings import CALL_KEYS
@@ -52,9 +52,9 @@ class ChainOutlet(Outlet):
             return str(value.text)
         return self.from_text(value) if isinstance(value, str) else value
 
-    def reroute(self, target: Runnable[Any, Any], call: TargetCall) -> Steps[Any]:
+    def reroute(self, chosen: Target, call: TargetCall) -> Steps[Any]:
         """A chat model takes the judged model's place. Any other target takes the whole chain's."""
-        judged = self._judged.call if self._judged else None
+        target, judged = chosen.runnable, self._judged.call if self._judged else None
         if not judged or not acts_as_chat_model(target):
             return self.from_custom((yield from ask_runnable(target, self.input, self._config, CallLog(), call)))
         rest = self._steps_after_the_model()

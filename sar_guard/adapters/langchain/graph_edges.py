@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from sar_guard.adapters.langchain.messages import get_verdict
+from sar_guard.core.verdict_of import get_verdict
 
 
 def route_by_verdict(state: Any) -> Literal["confident", "uncertain", "tools", "skipped"]:

@@ -25,7 +25,6 @@ from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.isolation import SilentConsole, in_context
 from sar_guard.adapters.langchain.known_models import KnownModels
 from sar_guard.adapters.langchain.messages import (
-    VERDICT_KEY,
     as_chunk,
     verdict_chunk,
     with_verdict,
@@ -39,6 +38,7 @@ from sar_guard.backends.draft_settings import tries_for
 from sar_guard.backends.server_detection import endpoint_of
 from sar_guard.core.errors import logger
 from sar_guard.core.records import Verdict
+from sar_guard.core.verdict_of import VERDICT_KEY
 from sar_guard.core.waiting import Steps, Wait, arun, run
 from sar_guard.engine.act import act
 from sar_guard.engine.chain_context import ChainContext

@@ -3,7 +3,6 @@
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import Runnable
 
 from sar_guard.adapters.langchain.call_log import CallLog
 from sar_guard.adapters.langchain.chain_parts import acts_as_chat_model
@@ -12,7 +11,7 @@ from sar_guard.adapters.langchain.errors import UncertainAnswerError
 from sar_guard.adapters.langchain.messages import in_place_of, tool_calls_of
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.reroute import ask_model, ask_runnable, own_handlers, with_parsed
-from sar_guard.backends.target import TargetCall
+from sar_guard.backends.target import Target, TargetCall
 from sar_guard.core.waiting import Steps
 from sar_guard.engine.act import Outlet
 
@@ -41,7 +40,8 @@ class MessageOutlet(Outlet):
     def from_custom(self, value: Any) -> BaseMessage:
         return self._as_message(value, "the action")
 
-    def reroute(self, target: Runnable[Any, Any], call: TargetCall) -> Steps[BaseMessage]:
+    def reroute(self, chosen: Target, call: TargetCall) -> Steps[BaseMessage]:
+        target = chosen.runnable
         self.target_handlers = own_handlers(target)
         # Unseen, like the draft: the wrapper streams the reply itself, and it would otherwise show twice.
         if acts_as_chat_model(target):

@@ -1,7 +1,7 @@
 """Between LangChain's messages and the engine's turns, replies and verdicts."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage
@@ -11,21 +11,11 @@ from sar_guard.backends.chat_completions import read_tool_call
 from sar_guard.backends.reply import Reply, entries_in
 from sar_guard.core.records import Verdict
 from sar_guard.core.turns import Turn
+from sar_guard.core.verdict_of import VERDICT_KEY, get_verdict
 
 Message = TypeVar("Message", bound=BaseMessage)
 
-VERDICT_KEY = "sar"
 STATE_KEY = "hidden_state"
-
-
-def get_verdict(output: object) -> Verdict | None:
-    """The verdict on a message or chunk, or in the result of `include_verdict=True`. None if it has none."""
-    found = None
-    if isinstance(output, BaseMessage):
-        found = output.response_metadata.get(VERDICT_KEY)
-    elif isinstance(output, Mapping) and isinstance(output.get("verdict"), Verdict):
-        found = output["verdict"]
-    return None if found is None else Verdict.model_validate(found)
 
 
 def is_from_user(message: BaseMessage) -> bool:

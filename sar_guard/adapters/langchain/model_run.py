@@ -16,19 +16,25 @@ from sar_guard.adapters.langchain.bookings import AS_BOOKED, Books, Spent, as_bo
 from sar_guard.adapters.langchain.call_log import CallLog
 from sar_guard.adapters.langchain.chain_parts import Guarded
 from sar_guard.adapters.langchain.clients.registry import client_of
-from sar_guard.adapters.langchain.isolation import isolated, isolated_astream, isolated_stream, quiet_copy
+from sar_guard.adapters.langchain.isolation import (
+    Caller,
+    as_current_call,
+    isolated,
+    isolated_astream,
+    isolated_stream,
+    quiet_copy,
+)
 from sar_guard.adapters.langchain.message_outlet import MessageOutlet
 from sar_guard.adapters.langchain.messages import (
     STATE_KEY,
-    VERDICT_KEY,
     as_chunk,
-    get_verdict,
     verdict_chunk,
     with_verdict,
     without_metadata,
 )
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.reroute import PLAIN_TOOLS, STRUCTURED
+from sar_guard.core.verdict_of import VERDICT_KEY, get_verdict
 from sar_guard.core.waiting import Steps
 from sar_guard.engine.act import act
 from sar_guard.engine.engine import Engine
@@ -63,6 +69,7 @@ class ModelRun:
         self._books, self._inner_guard_log = books, CallLog()
         self._outlet: MessageOutlet | None = None
         settings = self._engine.settings
+        self._caller = Caller(origin, is_secret=settings.policy.can_block)
         by_sentence = settings.stream_sentences and settings.policy.can_block and not isinstance(call.model, Guarded)
         self._gate = (
             SentenceGate(self._live) if by_sentence and not client.forces_tokens() and not client.tools() else None
@@ -91,7 +98,8 @@ class ModelRun:
         while True:
             model, kwargs = self._for_the_draft()
             try:
-                with closing(isolated_stream(partial(model.stream, self._call.messages, **kwargs))) as chunks:
+                start = partial(model.stream, self._call.messages, **kwargs)
+                with closing(isolated_stream(start, self._caller)) as chunks:
                     return (yield from chunks)
             except Exception as error:
                 if not self._may_try_again(error):
@@ -101,7 +109,8 @@ class ModelRun:
         while True:
             model, kwargs = self._for_the_draft()
             try:
-                async with aclosing(isolated_astream(partial(model.astream, self._call.messages, **kwargs))) as chunks:
+                start = partial(model.astream, self._call.messages, **kwargs)
+                async with aclosing(isolated_astream(start, self._caller)) as chunks:
                     async for chunk in chunks:
                         yield chunk
                 return
@@ -128,7 +137,8 @@ class ModelRun:
     def _booking(self, steps: Steps[T], *, only_if_raised: bool = False) -> Steps[T]:
         """The wrapper's own run tells of the draft's tokens, unless it ends in an error."""
         try:
-            result = yield from steps
+            with as_current_call(self._engine.origin):
+                result = yield from steps
         except Exception:
             if draft := self._outlet and self._outlet.draft:
                 named = _private.tracing_params(self._client.call.model, **self._client.call.kwargs)
@@ -184,7 +194,9 @@ class ModelRun:
             try:
                 return (
                     yield from isolated(
-                        partial(model.invoke, messages, **kwargs), partial(model.ainvoke, messages, **kwargs)
+                        partial(model.invoke, messages, **kwargs),
+                        partial(model.ainvoke, messages, **kwargs),
+                        caller=self._caller,
                     )
                 )
             except Exception as error:

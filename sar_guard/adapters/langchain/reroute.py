@@ -18,10 +18,11 @@ from sar_guard.adapters.langchain.clients.base import response_format_as_json
 from sar_guard.adapters.langchain.clients.ollama import OllamaClient
 from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.isolation import isolated
-from sar_guard.adapters.langchain.messages import get_verdict, reply_of
+from sar_guard.adapters.langchain.messages import reply_of
 from sar_guard.adapters.langchain.model_call import ModelCall, unguarded
 from sar_guard.backends.target import TargetCall
 from sar_guard.core.records import Usage, Verdict
+from sar_guard.core.verdict_of import get_verdict
 from sar_guard.core.waiting import Deadline, Steps, Wait
 
 STRUCTURED = "sar_structured"

@@ -16,7 +16,9 @@ from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.guarded_model import GuardedChatModel
 from sar_guard.adapters.langchain.isolation import quiet_copy
 from sar_guard.adapters.langchain.model_call import ModelCall
-from sar_guard.adapters.langchain.reroute import ask_model
+from sar_guard.adapters.langchain.reroute import ask_model, ask_runnable
+from sar_guard.adapters.langchain.wire_format import as_completion, as_model_call, messages_of
+from sar_guard.backends.chat_completions import Json
 from sar_guard.backends.client import Client
 from sar_guard.backends.target import Target, TargetCall
 from sar_guard.core.errors import ScoringError
@@ -51,11 +53,18 @@ class RunnableTarget(Target):
             raise ValueError(f"in_shadow cannot ask a target with a tool that its server runs ({kind})")
 
     def ask_unseen(self, client: Client, call: TargetCall, deadline: Deadline) -> Steps[None]:
-        if not isinstance(client, ModelClient):
-            raise ScoringError("a LangChain model can be asked only for a call that was made through LangChain")
         if kind := _run_by_the_server(client.tools()):
             raise ScoringError(f"the target was not asked, as its server would run a tool of the call ({kind})")
-        yield from ask_model(_quiet(self.runnable), client.call, None, CallLog(), call, deadline)
+        asked = client.call if isinstance(client, ModelClient) else as_model_call(client, self._models()[0].runnable)
+        yield from ask_model(_quiet(self.runnable), asked, None, CallLog(), call, deadline)
+
+    def complete(self, client: Client, call: TargetCall, deadline: Deadline | None = None) -> Steps[Json]:
+        if acts_as_chat_model(self.runnable):
+            asked = as_model_call(client, self._models()[0].runnable)
+            reply = yield from ask_model(self.runnable, asked, None, CallLog(), call, deadline)
+        else:
+            reply = yield from ask_runnable(self.runnable, messages_of(client), None, CallLog(), call)
+        return as_completion(reply, call)
 
     def secrets(self) -> list[str]:
         return [secret for client in self._clients() for secret in client.secrets()]

@@ -10,8 +10,8 @@ from sar_guard.adapters.langchain.chain_parts import Unbound, find_models, unbin
 from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.guarded_chain import GuardedRunnable
 from sar_guard.adapters.langchain.guarded_model import GuardedChatModel
-from sar_guard.adapters.langchain.messages import get_verdict
 from sar_guard.adapters.langchain.model_call import ModelCall
+from sar_guard.core.verdict_of import get_verdict
 from sar_guard.engine.engine import Engine
 from sar_guard.engine.profile_settings import refuse_mismatch
 
@@ -20,7 +20,9 @@ def wrap(
     engine: Engine, runnable: Runnable[Any, Any], model: Runnable[Any, Any] | None, include_verdict: bool
 ) -> Runnable[Any, Any]:
     if not isinstance(runnable, Runnable):
-        raise TypeError(f"wrap takes a chat model or another Runnable, not a {type(runnable).__name__}")
+        raise TypeError(
+            f"wrap takes a chat model or another Runnable, or an openai client, not a {type(runnable).__name__}"
+        )
     if engine.settings.policy.can_review:
         raise ValueError("Review() pauses an agent, so it needs create_agent(..., middleware=[guard.middleware()])")
     unbound = unbind(runnable)

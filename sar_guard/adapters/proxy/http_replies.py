@@ -1,4 +1,4 @@
-"""JSON replies, errors in OpenAI's form, and a verdict as headers."""
+"""JSON replies, and errors in OpenAI's form."""
 
 import json
 from collections.abc import Mapping
@@ -6,9 +6,11 @@ from typing import Any
 
 from starlette.responses import Response
 
+from sar_guard.backends.faults import Fault, remove_secrets
 from sar_guard.core.json_text import to_json
-from sar_guard.core.records import Verdict
+from sar_guard.wire.link import StatusError
 
+_SHORTEST_SECRET = 5  # "none" and "x" stand in for a key.
 _KINDS = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
 
 
@@ -40,8 +42,19 @@ def json_object(body: bytes) -> dict[str, Any]:
     return value
 
 
-def headers_of(verdict: Verdict) -> dict[str, str]:
-    """Numbers and fixed words only: no text of a user reaches a header."""
-    told = {"status": verdict.status, "action": verdict.action, "kind": verdict.kind, "confidence": verdict.confidence}
-    told |= {"threshold": verdict.threshold, "p-correct": verdict.p_correct}
-    return {f"x-sar-{name}": str(value) for name, value in told.items() if value is not None}
+def upstream_failure(error: Exception, key: str, told_instead: Fault | None = None) -> Response:
+    """`told_instead` replaces the server's own words, which may quote a draft."""
+    if isinstance(error, TimeoutError):
+        return RequestError(504, "the upstream server did not answer in time").reply()
+    if isinstance(error, ConnectionError):
+        return RequestError(502, "the upstream server cannot be reached, or dropped the connection").reply()
+    if not isinstance(error, StatusError) or error.status_code < 400:
+        return RequestError(502, "the upstream server's reply is not a chat completion").reply()
+    remove_secrets(error, [key] if len(key) >= _SHORTEST_SECRET else [])
+    status, wait = error.status_code, error.response.headers.get("retry-after", "")
+    headers = {"retry-after": wait} if wait.isascii() and wait.isprintable() and wait else None
+    if told_instead:
+        return RequestError(status, f"the upstream server replied {told_instead.description}", headers).reply()
+    if isinstance(error.body, dict):
+        return json_reply(error.body, status, headers)
+    return RequestError(status, str(error.body)[:1000] or f"the upstream server replied {status}", headers).reply()

@@ -15,9 +15,10 @@ from pydantic import BaseModel
 
 from sar_guard.adapters.langchain.chain_parts import Unbound, find_models, replace_models
 from sar_guard.adapters.langchain.clients.registry import client_of
-from sar_guard.adapters.langchain.messages import get_verdict, tool_calls_of
+from sar_guard.adapters.langchain.messages import tool_calls_of
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.core.errors import logger
+from sar_guard.core.verdict_of import get_verdict
 from sar_guard.offline.variability.responses import written
 
 

@@ -11,18 +11,18 @@ from sar_guard.backends.reply import entries_in
 _HEAD = ("id", "created", "model", "system_fingerprint")
 
 
-def in_place_of(reply: Json, model: object, said: Json) -> Json:
+def in_place_of(reply: Json, model: object, said: Json, finish_reason: str | None = None) -> Json:
     """A new completion. Of the withheld one it keeps the name and the cost: any other key may spell the draft."""
-    head = {"id": f"chatcmpl-{uuid4().hex}", "created": int(time.time()), "model": model} | _head(reply)
+    head = {"id": f"chatcmpl-{uuid4().hex}", "created": int(time.time()), "model": model} | head_of(reply)
     message = {"role": "assistant", "content": None, "refusal": None} | said
-    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
+    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": finish_reason or "stop"}
     counts = {name: count for name, count in (reply.get("usage") or {}).items() if isinstance(count, int)}
     return head | {"object": "chat.completion", "choices": [choice]} | ({"usage": counts} if counts else {})
 
 
 def events_of(reply: Json, *, with_usage: bool) -> Iterator[Json]:
     """A whole completion as a stream."""
-    head, choice = _head(reply) | {"object": "chat.completion.chunk"}, reply["choices"][0]
+    head, choice = head_of(reply) | {"object": "chat.completion.chunk"}, reply["choices"][0]
     delta = {name: value for name, value in choice["message"].items() if value is not None}
     if calls := delta.get("tool_calls"):
         delta["tool_calls"] = [{**call, "index": index} for index, call in enumerate(calls)]
@@ -35,12 +35,18 @@ def events_of(reply: Json, *, with_usage: bool) -> Iterator[Json]:
         yield head | {"choices": [], "usage": reply.get("usage")}
 
 
+def chunk_of(head: Json, text: str, *, opens: bool) -> Json:
+    delta = {"content": text} | ({"role": "assistant"} if opens else {})
+    choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": None}
+    return head_of(head) | {"object": "chat.completion.chunk", "choices": [choice]}
+
+
 def with_the_finish_apart(event: Json) -> list[Json]:
     """The last words, if the finishing event has any, and the finish alone."""
     choice = event["choices"][0]
     if not any((choice.get("delta") or {}).values()):
         return [event]
-    words = _head(event) | {"object": event.get("object"), "choices": [choice | {"finish_reason": None}]}
+    words = head_of(event) | {"object": event.get("object"), "choices": [choice | {"finish_reason": None}]}
     return [words, event | {"choices": [choice | {"delta": {}, "logprobs": None}]}]
 
 
@@ -61,5 +67,5 @@ def _logprobs_as_asked(choice: Json, asked: Json) -> Json:
     return {"logprobs": given | {"content": bare}}
 
 
-def _head(reply: Json) -> Json:
+def head_of(reply: Json) -> Json:
     return {name: reply[name] for name in _HEAD if name in reply}
