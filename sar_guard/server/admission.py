@@ -1,4 +1,4 @@
-"""What every request passes first: the key, the limits, the queue, and a watch for the client hanging up."""
+"""What every request passes first: its id, the key, the limits, the queue, and a watch for the client hanging up."""
 
 import asyncio
 import hmac
@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sar_guard.adapters.proxy.http_replies import RequestError
 from sar_guard.server.options import Options
+from sar_guard.server.request_origin import ID_HEADER, ID_IN_SCOPE, request_id
 
 _OPEN = ("/health", "/ready")
 _NEVER_QUEUED = (*_OPEN, "/metrics")
@@ -22,8 +23,10 @@ _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
 class Admission:
-    def __init__(self, app: ASGIApp, options: Options, registry: CollectorRegistry, routes: Collection[str]) -> None:
-        self._app, self._options = app, options
+    def __init__(
+        self, app: ASGIApp, options: Options, registry: CollectorRegistry, routes: Collection[str], returns_the_id: bool
+    ) -> None:
+        self._app, self._options, self._returns_the_id = app, options, returns_the_id
         self._routes = {label: pattern for pattern, label, _ in map(compile_path, routes)}
         self._slots = asyncio.Semaphore(options.max_concurrent)
         self._admitted = 0
@@ -40,10 +43,14 @@ class Admission:
         path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
         route = next((label for label, pattern in self._routes.items() if pattern.fullmatch(path)), "other")
         start, status = time.perf_counter(), _HUNG_UP
+        scope[ID_IN_SCOPE] = named = request_id(Headers(scope=scope))
 
         async def send_and_note(message: Message) -> None:
             nonlocal status
-            status = message.get("status", status)
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                if self._returns_the_id:
+                    message = {**message, "headers": [*message["headers"], (ID_HEADER.encode(), named.encode())]}
             await send(message)
 
         try:

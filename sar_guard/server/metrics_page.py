@@ -1,12 +1,13 @@
 """What `/metrics` shows: this process's metrics, or in prometheus-client's multiprocess mode all workers' together."""
 
+import asyncio
 import os
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest, multiprocess, values
 
-_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
 
 class MetricsPage:
@@ -18,9 +19,16 @@ class MetricsPage:
         else:  # The workers' files hold this one's counts too, so its own registry is not shown.
             self._shown = CollectorRegistry()
             multiprocess.MultiProcessCollector(self._shown)  # type: ignore[no-untyped-call]
-            self._folder = Path(os.environ[_FOLDER])
+            self._folder = Path(os.environ[SHARED_FOLDER])
 
-    def render(self) -> bytes:
+    def kept_current(self) -> AbstractAsyncContextManager[None]:
+        """Around the service's life, for a page that has to be fed."""
+        return nullcontext()
+
+    async def render(self) -> bytes:
+        return await asyncio.to_thread(self._page)
+
+    def _page(self) -> bytes:
         if self._folder and os.name == "posix":
             _forget_dead_workers(self._folder)
         return generate_latest(self._shown)

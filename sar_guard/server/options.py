@@ -5,24 +5,35 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from sar_guard.core.errors import describe_invalid
 from sar_guard.core.limits import MAX_SAMPLES, MIN_SAMPLES
 from sar_guard.core.urls import checked_url
-from sar_guard.engine.served_promise import check_reroutes
-from sar_guard.guard import SARGuard, engine_of
-from sar_guard.policy.actions import Abstain, Action, Flag
-from sar_guard.telemetry.json_lines import JsonLinesSink
-from sar_guard.telemetry.sinks import Sink
+from sar_guard.policy.actions import Abstain, Clarify, Mark
+
+PlainAction = Literal["flag", "abstain", "reroute", "raise"]
+Rewriting = Literal["trim", "mark", "clarify", "consensus"]
+ActionName = Literal[PlainAction, Rewriting]
+REWRITES = get_args(Rewriting)
 
 _PREFIX = "SAR_GUARD_"
 _LARGEST_FILE = 2**20
-_OF_THE_GUARD = (
-    *("threshold", "estimator", "samples", "temperature", "max_sample_tokens", "similarity", "entailment", "timeout"),
-    *("server", "device", "precision", "explain", "adaptive", "profile", "refusals"),
+_KEY_OF = {
+    "base_url": "OPENAI_API_KEY",
+    "reroute_url": f"{_PREFIX}REROUTE_KEY",
+    "second_opinion_url": f"{_PREFIX}SECOND_OPINION_KEY",
+}
+_NEEDS = (
+    ("reroute_model", "reroute_url"),
+    ("reroute_in_shadow", "reroute_url"),
+    ("second_opinion_model", "second_opinion_url"),
+    ("second_opinion_url", "second_opinion_model"),
+    ("second_opinion_url", "base_url"),
+    ("log_texts", "log"),
+    ("otel_texts", "otel"),
 )
 
 
@@ -47,8 +58,27 @@ def _by_tool(value: object) -> object:
     return dict(entry.rsplit("=", 1) for entry in entries)
 
 
+def _by_threshold(value: object) -> object:
+    """From `0.3=abstain`, as flags and variables spell it."""
+    if isinstance(value, Mapping) and any(isinstance(action, Mapping) for action in value.values()):
+        raise ValueError('in TOML a threshold needs quotes, as in "0.3" = "abstain"')
+    if isinstance(value, Mapping) or not isinstance(entries := _listed(value), list):
+        return value
+    pairs = [band.partition("=") for entry in entries for band in str(entry).split(",")]
+    try:
+        bands = {float(threshold): action.strip() for threshold, _, action in pairs}
+    except ValueError:
+        raise ValueError("must be THRESHOLD=ACTION, as in 0.3=abstain") from None
+    if len(bands) < len(pairs):
+        raise ValueError("names a threshold twice")
+    return bands
+
+
 _Number = Annotated[float, BeforeValidator(_no_truth_value)]
 _Count = Annotated[int, BeforeValidator(_no_truth_value)]
+_Share = Annotated[_Number, Field(ge=0, le=1)]
+_Key = Annotated[str | None, Field(pattern=r"^[!-~]+$", repr=False)]
+_Name = Annotated[str | None, Field(min_length=1, max_length=512)]
 
 
 class Options(BaseModel):
@@ -57,19 +87,40 @@ class Options(BaseModel):
     base_url: str | None = None
     host: str = "127.0.0.1"
     port: Annotated[_Count, Field(ge=1, le=65535)] = 8080
-    api_key: Annotated[str | None, Field(pattern=r"^[!-~]+$", repr=False)] = None
+    workers: Annotated[_Count, Field(ge=1, le=256)] = 1
+    api_key: _Key = None
     allow_overrides: bool = False
     max_body: Annotated[_Count, Field(ge=2**12)] = 4_000_000
     max_samples: Annotated[_Count, Field(ge=MIN_SAMPLES, le=MAX_SAMPLES)] = MAX_SAMPLES
     max_concurrent: Annotated[_Count, Field(ge=1, le=10_000)] = 64
     max_queue: Annotated[_Count, Field(ge=0)] = 256
     upstream_timeout: Annotated[_Number, Field(gt=0, le=1e6)] = 600
+
     log: Path | None = None
+    log_texts: bool = False
+    otel: bool = False
+    otel_texts: bool = False
+    langfuse: bool = False
+    shadow: _Share | None = None
+
+    reroute_url: str | None = None
+    reroute_model: _Name = None
+    reroute_key: _Key = None
+    reroute_in_shadow: _Share = 0
+    second_opinion_url: str | None = None
+    second_opinion_model: _Name = None
+    second_opinion_key: _Key = None
 
     threshold: _Number | None = None
-    on_uncertain: Literal["flag", "abstain"] = "flag"
-    on_error: Literal["flag", "abstain"] | None = None
+    on_uncertain: ActionName | None = None
+    bands: Annotated[dict[_Number, ActionName] | None, BeforeValidator(_by_threshold)] = None
+    on_error: PlainAction | None = None
+    otherwise: PlainAction | None = None
     abstain_text: str = Abstain.text
+    mark_before: str = Mark.before
+    mark_after: str = Mark.after
+    clarify_text: str = Clarify.text
+    clarify_most: Annotated[_Count, Field(ge=2)] = Clarify.most
     profile: Path | None = None
     estimator: Annotated[list[str] | None, BeforeValidator(_listed)] = None
     samples: _Count | None = None
@@ -85,32 +136,40 @@ class Options(BaseModel):
     adaptive: bool | None = None
     tool_calls: Annotated[dict[str, _Number] | Literal[False] | None, BeforeValidator(_by_tool)] = None
     refusals: bool | None = None
+    stream_sentences: bool = False
+
+    @property
+    def actions(self) -> set[str]:
+        """The names of all that may act."""
+        named = {self.on_uncertain, self.on_error, *(self.bands or {}).values()}
+        return {name for name in named | {self.otherwise if named & set(REWRITES) else None} if name}
 
     @model_validator(mode="after")
     def _is_safe(self) -> Self:
-        if self.base_url is not None and any(sign in checked_url("base_url", self.base_url) for sign in "@?#"):
-            raise ValueError("base_url takes no password or query; the upstream server's key is OPENAI_API_KEY")
+        for name, key in _KEY_OF.items():
+            if (url := getattr(self, name)) is not None and any(sign in checked_url(name, url) for sign in "@?#"):
+                raise ValueError(f"{name} takes no password or query; that server's key is {key}")
         if not self.api_key and not _is_loopback(self.host):
             raise ValueError(f"to listen beyond loopback, set an API key: {_PREFIX}API_KEY, or --api-key")
         return self
 
-    def guard(self, *sinks: Sink) -> SARGuard:
-        actions: dict[str | None, Action] = {"flag": Flag(), "abstain": Abstain(self.abstain_text)}
-        guard = SARGuard(
-            **{name: getattr(self, name) for name in _OF_THE_GUARD},
-            on_uncertain=actions[self.on_uncertain],
-            on_error=actions.get(self.on_error),
-            tool_calls=self.tool_calls,
-            max_in_flight=self.max_concurrent,
-            sinks=[*sinks, *([JsonLinesSink(self.log)] if self.log else [])],
-        )
-        if (samples := engine_of(guard).settings.samples) > self.max_samples:
-            raise ValueError(f"samples is {samples}, over max_samples")
-        if self.base_url:
-            engine = engine_of(guard)
-            engine.check_second_opinion()
-            check_reroutes(engine.settings, engine.target_of)
-        return guard
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        for name, needed in _NEEDS:
+            if getattr(self, name) and not getattr(self, needed):
+                raise ValueError(f"{name} needs {needed}")
+        if self.shadow is not None and not self.base_url:
+            raise ValueError("shadow needs base_url: it is the calls to that server which are judged")
+        if self.otherwise and not self.actions & set(REWRITES):
+            raise ValueError(f"otherwise is for the actions {', '.join(REWRITES)}, and none of them is set")
+        if "reroute" in self.actions and not self.reroute_url:
+            raise ValueError("the action reroute needs reroute_url, the server of the other model")
+        if self.reroute_url and "reroute" not in self.actions:
+            raise ValueError("reroute_url is set, but nothing reroutes; set on_uncertain to reroute")
+        is_one_server = self.reroute_url and self.reroute_url.rstrip("/") == (self.base_url or "").rstrip("/")
+        if is_one_server and not self.reroute_model:
+            raise ValueError("reroute_url is base_url, so the same model would answer unjudged; set reroute_model")
+        return self
 
 
 def checked_options(given: Mapping[str, Any], file: Path | None = None) -> Options:
