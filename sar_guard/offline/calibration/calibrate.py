@@ -189,7 +189,7 @@ def calibration(sample: Sample, candidates: Candidates, goal: Goal, settings: Ma
         judge=sample.judge,
         p_correct=fit.curve if fit else None,
         spread=spread_of(
-            as_run[scored], *(list(compress(each, scored)) for each in (outcomes.kinds, outcomes.lengths))
+            as_run[scored], list(compress(outcomes.kinds, scored)), list(compress(outcomes.lengths, scored))
         ),
         holds_for_structures=True,
         weights=candidates.weights,
