@@ -1,8 +1,9 @@
 from .adapters.langchain.graph_edges import route_by_verdict
+from .adapters.langchain.langsmith_sink import LangSmithSink
 from .adapters.langchain.local_model import LocalChatModel
-from .adapters.langchain.messages import get_verdict
 from .core.evidence import Evidence
 from .core.records import Generation, Record, Source, Trace, Verdict
+from .core.verdict_of import get_verdict
 from .guard import SARGuard
 from .models.similarity.protocol import Similarity
 from .models.similarity.registry import register_similarity
@@ -28,6 +29,7 @@ from .policy.profile import Profile
 from .scoring.estimators import register_estimator
 from .telemetry.background import BackgroundSink, LoggingSink
 from .telemetry.json_lines import JsonLinesSink
+from .telemetry.langfuse_sink import LangfuseSink
 from .telemetry.open_telemetry import OpenTelemetrySink
 from .telemetry.prometheus import PrometheusSink
 
@@ -42,6 +44,8 @@ __all__ = [
     "Flag",
     "Generation",
     "JsonLinesSink",
+    "LangSmithSink",
+    "LangfuseSink",
     "LocalChatModel",
     "LoggingSink",
     "Mark",

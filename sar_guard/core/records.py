@@ -231,6 +231,7 @@ class Sentence(_Record):
 
 
 Status = Literal["confident", "uncertain", "scored", "skipped", "failed"]
+Decision = Literal["approve", "edit", "reject"]
 
 
 class Verdict(_Record):
@@ -264,6 +265,9 @@ class Verdict(_Record):
     previous: "Verdict | None" = None
     target_action: str | None = None
     target_model: str | None = Field(default=None, exclude_if=_is_none)
+    decision: Decision | None = Field(default=None, exclude_if=_is_none)
+    """A reviewer's. Such a verdict is no call of its own: it follows the one whose id is `reviewed_id`."""
+    reviewed_id: _Id | None = Field(default=None, exclude_if=_is_none)
 
 
 class Conditions(_Record):

@@ -27,10 +27,10 @@ class Backlog:
         _count_drops(name, 0)
         _all.add(self)
 
-    def add(self, work: Callable[[], object]) -> bool:
+    def add(self, work: Callable[[], object], *, is_bounded: bool = True) -> bool:
         """False if the queue is full. It never waits."""
         with self._changed:
-            has_room = len(self._waiting) < self._size
+            has_room = not is_bounded or len(self._waiting) < self._size
             if has_room:
                 self._waiting.append(work)
                 if self._threads < self._most_threads:

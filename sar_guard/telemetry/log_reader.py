@@ -103,6 +103,11 @@ def name_of(record: Mapping[str, Any]) -> str | None:
     return f"{record['id']} {record['time']}" if record.get("time") and record.get("id") is not None else None
 
 
+def is_a_decision(record: object) -> bool:
+    """A reviewer's, on a call that has a record of its own."""
+    return isinstance(record, Mapping) and record.get("status") == "skipped" and "reviewed_id" in record
+
+
 def counts_in_the_promise(record: Mapping[str, Any]) -> bool:
     """A reply that was skipped for its kind was served, so it counts. A tool call that was skipped does not."""
     return record.get("status") != "skipped" or record.get("kind") not in (None, "", "tool_call")

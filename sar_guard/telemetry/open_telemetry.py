@@ -7,7 +7,7 @@ from sar_guard.core import extras
 from sar_guard.core.records import Record
 from sar_guard.telemetry import _private
 from sar_guard.telemetry.background import BackgroundSink, Redact
-from sar_guard.telemetry.trace_context import current_parent, parent_in
+from sar_guard.telemetry.trace_context import Parent, current_parent, parent_in
 
 if TYPE_CHECKING:
     from opentelemetry.logs import LoggerProvider
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _EVENT = "gen_ai.evaluation.result"
 _AS_THEY_ARE = ("id", "run_id", "status", "action", "estimator", "score", "confidence", "p_correct", "threshold")
 _ALSO = ("samples", "stopped_early", "shadow", "drift", "tags", "question", "answer", "tool_calls")
+_OF_A_DECISION = ("decision", "reviewed_id")
 
 
 class OpenTelemetrySink(BackgroundSink):
@@ -49,6 +50,9 @@ class OpenTelemetrySink(BackgroundSink):
         start = end - int(sum(record.timings.values()) * 1e9)
         of_the_call = _span_of_the_call(record)
         under = trace.set_span_in_context(of_the_call)
+        if record.decision:  # It is no evaluation, and a count of `sar_guard.judge` is one of calls.
+            self._tracer.start_span("sar_guard.review", under, attributes=_of_span(record), start_time=end).end(end)
+            return
         span = self._tracer.start_span("sar_guard.judge", under, attributes=_of_span(record), start_time=start)
         event = _present(
             {
@@ -71,15 +75,16 @@ class OpenTelemetrySink(BackgroundSink):
 def _span_of_the_call(record: Record) -> "Span":
     from opentelemetry import trace
 
-    named = parent_in(f"00-{record.trace_id}-{record.span_id}-{record.trace_sampled:02x}")
-    if named is None or named == current_parent():  # The span itself has its trace state too.
-        return trace.get_current_span()
+    named = parent_in(Parent(str(record.trace_id), str(record.span_id), record.trace_sampled).header())
+    current = current_parent()
+    if named is None or named == current:  # The span itself has its trace state too.
+        return trace.get_current_span() if current else trace.INVALID_SPAN
     flags = trace.TraceFlags(named.is_sampled)
     return trace.NonRecordingSpan(trace.SpanContext(int(named.trace_id, 16), int(named.span_id, 16), True, flags))
 
 
 def _of_span(record: Record) -> dict[str, Any]:
-    own = {name: getattr(record, name) for name in (*_AS_THEY_ARE, *_ALSO)}
+    own = {name: getattr(record, name) for name in (*_AS_THEY_ARE, *_ALSO, *_OF_A_DECISION)}
     own |= {"prompt": record.prompt and json.dumps(record.prompt), "metadata": json.dumps(record.metadata)}
     own |= {f"extra_{name}": count for name, count in record.usage or ()}
     # Not as `gen_ai.usage`, which a backend would add to that of the models' own spans.

@@ -11,7 +11,7 @@ from typing import Any
 
 from sar_guard.core.records import Conditions, Record, Rerouted, Trace, Usage, Verdict
 from sar_guard.core.turns import Turn
-from sar_guard.telemetry.trace_context import current_parent, parent_in
+from sar_guard.telemetry.trace_context import Parent, current_parent, parent_in
 
 # What a server or an exception says after its name may repeat the prompt.
 _QUOTED_ERROR = re.compile(r"(HTTP \d+|raised \w+|\b[A-Z]\w*(?:Error|Exception)\b).*", re.DOTALL)
@@ -19,6 +19,21 @@ _OF_THE_CALL = Record.model_fields.keys() - Verdict.model_fields.keys()
 _SINGLE_TEXTS = ("question", "answer", "tool_calls")
 _MOST_ITEMS = 64
 _MOST_CHARACTERS = 1000
+
+_at_the_beginning: list[Callable[[], None]] = []
+
+
+def run_as_calls_begin(note: Callable[[], None]) -> None:
+    """For a sink that needs what will be gone by the time of the record. `note` sets it in the call's context."""
+    if note not in _at_the_beginning:
+        _at_the_beginning.append(note)
+
+
+def _context_of_a_call() -> Callable[[], Context]:
+    context = copy_context()
+    for note in _at_the_beginning:
+        context.run(note)
+    return context.copy
 
 
 @dataclass
@@ -51,14 +66,14 @@ class Origin:
     """The application's name for the end user."""
     traceparent: str | None = None
     """A W3C header's value, as it came. One that is not valid is ignored."""
-    context: Callable[[], Context] = field(default_factory=lambda: copy_context().copy, repr=False, compare=False)
+    context: Callable[[], Context] = field(default_factory=_context_of_a_call, repr=False, compare=False)
     """Gives the context in which the call began, with the application's span. A stream may end in another."""
 
     def record(
         self, verdict: Verdict, conditions: Conditions | None = None, *, shadow: bool = False, drift: bool | None = None
     ) -> Record:
         prompt = [{"role": turn.role, "content": turn.text} for turn in self.turns]
-        parent = parent_in(self.traceparent) or self.context().run(current_parent)
+        parent = self._parent()
         return Record(
             **verdict.model_dump(exclude=_OF_THE_CALL),
             time=self.judged_at or datetime.now(UTC),
@@ -84,6 +99,22 @@ class Origin:
             stages=list(self.stages),
             trace=self.trace.model_dump(mode="json", exclude_none=True, fallback=_plain) if self.trace else None,
         )
+
+    def stored(self) -> dict[str, Any]:
+        """Those fields that say whose call it is, as plain JSON. They have none of its texts."""
+        parent = self._parent()
+        return {
+            "run_id": None if self.run_id is None else str(self.run_id),
+            "tags": list(map(_text, self.tags)),
+            "metadata": _plain(self.metadata),
+            "made_under": {"model": self.made_under.get("model")},
+            "response_id": self.response_id,
+            "user": self.user,
+            "traceparent": parent and parent.header(),
+        }
+
+    def _parent(self) -> Parent | None:
+        return parent_in(self.traceparent) or self.context().run(current_parent)
 
 
 def without_texts(record: Record) -> Record:

@@ -46,6 +46,9 @@ class PrometheusSink(RecordSink):
     def __call__(self, verdict: Verdict, /) -> None:
         record, metrics = verdict if isinstance(verdict, Record) else Origin().record(verdict), self._metrics
         who = (self._guard, self._model_label(record))
+        if record.decision:
+            metrics.reviews.labels(*who, record.decision).inc()
+            return
         metrics.verdicts.labels(*who, record.status, _label(record.action), str(record.shadow).lower()).inc()
         if record.confidence is not None:
             metrics.confidence.labels(*who, _label(record.estimator)).observe(record.confidence)
@@ -92,6 +95,7 @@ class _Metrics:
             return kind(f"sar_guard_{name}", meaning, ["guard", *labels], registry=registry, **options)
 
         self.verdicts = metric(Counter, "verdicts", "Verdicts.", "model", "status", "action", "shadow")
+        self.reviews = metric(Counter, "reviews", "Reviewers' decisions.", "model", "decision")
         self.confidence = metric(Histogram, "confidence", "Confidence.", "model", "estimator", buckets=_CONFIDENCES)
         self.seconds = metric(Histogram, "latency_seconds", "The guard's time.", "model", "step", buckets=_SECONDS)
         self.tokens = metric(Counter, "extra_tokens", "Tokens that the samples cost.", "model", "direction")

@@ -24,6 +24,11 @@ class Reporter:
         self.announce(verdict, origin)
         self.log(verdict, origin, conditions)
 
+    def send_decision(self, decision: Verdict, origin: Origin) -> None:
+        """A reviewer's. The origin's texts are those that the person let through. It may block."""
+        self.sinks.send_verdict(decision)
+        self.sinks.send_record(lambda: origin.record(decision), origin.context())
+
     def announce(self, verdict: Verdict, origin: Origin) -> None:
         """To the watch, and to the sinks that take the verdict alone. These may block."""
         watch = self._watch

@@ -1,9 +1,12 @@
-"""Every use of a private part of LangChain. None has a public way; `test_private.py` fails when one changes."""
+"""Every use of a private part of LangChain or Langfuse. `test_private.py` fails when one changes."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
+import inspect
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
+from uuid import UUID
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.language_models.base import LangSmithParams
@@ -43,6 +46,29 @@ def set_description(model: BaseChatModel, description: dict[str, Any]) -> None:
 
 def tracing_params(model: BaseChatModel, /, **arguments: Any) -> LangSmithParams:
     return model._get_ls_params(**arguments)
+
+
+def langfuse_span(handlers: Iterable[object], *run_ids: UUID | str | None) -> Any:
+    """The span that Langfuse's handler has open for the first of these runs that has one."""
+    kind = getattr(sys.modules.get("langfuse.langchain"), "CallbackHandler", ())
+    open_runs = [getattr(handler, "_runs", {}) for handler in handlers if isinstance(handler, kind)]
+    found = (runs.get(_as_uuid(run_id)) for run_id in run_ids for runs in open_runs)
+    return getattr(next(filter(None, found), None), "_otel_span", None)
+
+
+def _as_uuid(run_id: UUID | str | None) -> UUID | str | None:
+    with suppress(ValueError):
+        return UUID(str(run_id))
+    return run_id
+
+
+def arguments_of_create_agent() -> Mapping[str, Any]:
+    """Of the call to it that is under way, if any. Middleware is shown neither its agent nor its neighbours."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == ("langchain.agents.factory", "create_agent"):
+            return dict(frame.f_locals)
+    return {}
 
 
 class TracedChatModel(BaseChatModel):

@@ -53,8 +53,11 @@ class GuardCallback(BaseCallbackHandler):
 
     def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **event: Any) -> None:
         # A handler is given `metadata` but not `configurable`, which it finds only where a chain made it ambient.
-        configurable = {**ensure_config().get("configurable", {}), **(event.get("metadata") or {})}
-        engine = self._engine.for_call(configurable, origin_of(event))
+        ambient = ensure_config()
+        configurable = {**ambient.get("configurable", {}), **(event.get("metadata") or {})}
+        engine = self._engine.for_call(
+            configurable, origin_of(event, getattr(ambient.get("callbacks"), "handlers", ()))
+        )
         watched = self._enter(event)
         watched.engines[event["run_id"]] = engine
         watched.log.on_chat_model_start(serialized, messages, **event)

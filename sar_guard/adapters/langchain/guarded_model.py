@@ -103,7 +103,7 @@ class GuardedChatModel(Guarded, _private.TracedChatModel):
         kwargs = _with_call_settings(config, kwargs)
         config, books = ensure_config(config), Books()
         config["run_id"] = config.get("run_id") or uuid4()
-        if self.engine.settings.policy.can_block or isinstance(self.model, Guarded):
+        if self.engine.settings.policy.can_block or isinstance(self.model, Guarded) or self.engine.reporter.sinks:
             # Configured here, so that the run and its bookings share the tracer that the environment asks for.
             config["callbacks"] = manager = CallbackManager.configure(config.get("callbacks"))
             own = CallbackManager.configure(manager, self.callbacks, self.verbose)
@@ -179,7 +179,7 @@ class GuardedChatModel(Guarded, _private.TracedChatModel):
         manager: Any = run_manager or _private.current_run.get()
         books = _books_of_stream.get() or (Books(manager.run_id, manager.handlers) if manager else Books())
         _books_of_stream.set(None)  # They are not those of a guarded model that an action calls.
-        origin = origin_of(kwargs.pop(_RUN, None) or manager)
+        origin = origin_of(kwargs.pop(_RUN, None) or manager, books.handlers)
         return ModelRun(self.engine, ModelCall(self.model, messages, stop, kwargs), origin, books)
 
     def bind_tools(

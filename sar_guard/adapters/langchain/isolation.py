@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
-from contextvars import Context
-from typing import Any, TypeVar
+from contextlib import contextmanager
+from contextvars import Context, ContextVar
+from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.globals import get_debug
 from langchain_core.language_models import BaseChatModel
@@ -12,8 +13,37 @@ from langsmith import tracing_context
 
 from sar_guard.adapters.langchain import _private
 from sar_guard.core.waiting import Deadline, Wait, current_deadline
+from sar_guard.telemetry.origin import Origin
+from sar_guard.telemetry.trace_context import hide_spans
 
 T = TypeVar("T")
+
+
+class Caller(NamedTuple):
+    """The guarded call that a request is made for."""
+
+    origin: Origin | None
+    is_secret: bool = True
+    """Else the reply is served whatever its verdict."""
+
+
+current_call: ContextVar[Origin | None] = ContextVar("sar_guard_call", default=None)
+_isolated_by: ContextVar[Caller | None] = ContextVar("sar_guard_caller", default=None)
+
+
+@contextmanager
+def as_current_call(origin: Origin) -> Iterator[None]:
+    token = current_call.set(origin)
+    try:
+        yield
+    finally:
+        current_call.reset(token)
+
+
+def outer_call() -> Origin | None:
+    """For a guard that runs inside another's isolated request."""
+    caller = _isolated_by.get()
+    return caller.origin if caller else None
 
 
 class SilentConsole(ConsoleCallbackHandler):
@@ -32,16 +62,21 @@ def quiet_copy(model: BaseChatModel, /, **settings: Any) -> BaseChatModel:
 
 
 def isolated(
-    blocking: Callable[[], T], awaitable: Callable[[], Awaitable[T]], deadline: Deadline | None = None
+    blocking: Callable[[], T],
+    awaitable: Callable[[], Awaitable[T]],
+    deadline: Deadline | None = None,
+    caller: Caller | None = None,
 ) -> Wait[T]:
+    by = caller or Caller(current_call.get())
+
     async def suspend() -> T:
-        return await in_context(_empty_context(deadline), awaitable)
+        return await in_context(_empty_context(by, deadline), awaitable)
 
-    return Wait(lambda: _empty_context(deadline).run(blocking), suspend, deadline)
+    return Wait(lambda: _empty_context(by, deadline).run(blocking), suspend, deadline)
 
 
-def isolated_stream(start: Callable[[], Iterator[T]]) -> Generator[T, None, None]:
-    context = _empty_context()
+def isolated_stream(start: Callable[[], Iterator[T]], caller: Caller) -> Generator[T, None, None]:
+    context = _empty_context(caller)
     stream = context.run(start)
     try:
         while (item := context.run(next, stream, None)) is not None:
@@ -51,8 +86,8 @@ def isolated_stream(start: Callable[[], Iterator[T]]) -> Generator[T, None, None
             context.run(close)
 
 
-async def isolated_astream(start: Callable[[], AsyncIterator[T]]) -> AsyncGenerator[T, None]:
-    context = _empty_context()
+async def isolated_astream(start: Callable[[], AsyncIterator[T]], caller: Caller) -> AsyncGenerator[T, None]:
+    context = _empty_context(caller)
     stream = context.run(start)
     try:
         while (item := await in_context(context, lambda: anext(stream, None))) is not None:
@@ -83,7 +118,12 @@ def _untraced_context() -> Context:
 _UNTRACED = _untraced_context()
 
 
-def _empty_context(deadline: Deadline | None = None) -> Context:
+def _empty_context(caller: Caller, deadline: Deadline | None = None) -> Context:
     context = _UNTRACED.copy()
     context.run(current_deadline.set, deadline)
+    if (outer := _isolated_by.get()) and outer.is_secret:
+        caller = caller._replace(is_secret=True)
+    context.run(_isolated_by.set, caller)
+    if caller.is_secret:
+        context.run(hide_spans)
     return context

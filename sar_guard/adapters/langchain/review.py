@@ -6,10 +6,11 @@ another text than the one that was approved.
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, NamedTuple, NotRequired
+from functools import cache, partial
+from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
 from uuid import uuid4
 
-from langchain.agents.middleware import AgentState, ExtendedModelResponse, ModelRequest
+from langchain.agents.middleware import ExtendedModelResponse, ModelRequest
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import AIMessage, RemoveMessage, ToolCall
 from langchain_core.messages.tool import tool_call
@@ -17,21 +18,34 @@ from langgraph.config import get_config
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.types import Command, interrupt
 
+from sar_guard.adapters.langchain import held_call
+from sar_guard.adapters.langchain.isolation import current_call
 from sar_guard.adapters.langchain.messages import in_place_of, with_verdict
 from sar_guard.adapters.langchain.middleware import GuardMiddleware, guarded
-from sar_guard.core.records import Verdict
+from sar_guard.backends.reply import calls_as_text
+from sar_guard.core.records import Decision, Verdict
+from sar_guard.core.waiting import Steps, Wait, arun, run
 from sar_guard.engine.act import withheld
 from sar_guard.policy.actions import Action, Review, UncertainAnswer
 
 _HOW_TO_RESUME = 'resume with {"decision": "approve"}, {"decision": "reject"} or {"decision": "edit", "text": "..."}'
 _HOW_TO_EDIT_CALLS = ', or {"decision": "edit", "tool_calls": [{"name": "...", "args": {...}}]}'
+_HELD = "sar_held"
+_REASONS: dict[Decision, str] = {
+    "approve": "a person approved the answer",
+    "edit": "a person edited the answer",
+    "reject": "a person rejected the answer",
+}
 
 
-class _State(AgentState[Any]):
-    sar_held: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr]]
+@cache
+def _state_with(key: str) -> Any:
+    make: Any = TypedDict
+    return make("State", {key: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr]]})
 
 
 class _Decided(NamedTuple):
+    decision: Decision
     text: str
     tool_calls: list[Any]
     verdict: Verdict
@@ -44,35 +58,60 @@ class _Holding(Review):
     held: dict[str, Any]
 
     def __call__(self, answer: UncertainAnswer) -> str:
+        if (inner := answer.verdict.previous) and inner.action == "review":
+            return str(answer.draft.text)  # Another guard holds the answer, and this is its placeholder.
         self.held.update(
             draft=str(answer.draft.text), rejection=self.rejection, verdict=withheld(answer.verdict).model_dump_json()
         )
         self.held["tool_calls"] = answer.draft.tool_calls
+        if origin := current_call.get():
+            self.held["call"] = held_call.stored(origin)
         return self.placeholder
 
 
 class ReviewMiddleware(GuardMiddleware):
-    state_schema = _State
+    state_schema = _state_with(_HELD)
+
+    def _join(self, agent: Mapping[str, Any]) -> None:
+        super()._join(agent)
+        self.state_schema = _state_with(self._key)
+        # In a run this cannot be told: the checkpointer of a graph around the agent shows in its place.
+        if agent.get("checkpointer") is False and not self._engine.shadow:
+            raise ValueError(
+                "Review() pauses the agent, and with checkpointer=False a resume would ask the model anew;"
+                " leave that out, and the agent uses the checkpointer of the graph around it"
+            )
+
+    @property
+    def _key(self) -> str:
+        """Of what this guard holds, in the agent's state."""
+        return self._numbered(_HELD)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
         held: dict[str, Any] = {}
-        return _with_held(handler(self._holding(request, held)), held)
+        return self._with_held(handler(self._holding(request, held)), held)
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]) -> Any:
         held: dict[str, Any] = {}
-        return _with_held(await handler(self._holding(request, held)), held)
+        return self._with_held(await handler(self._holding(request, held)), held)
 
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         """A new question ends a review that was left open."""
         if not self._engine.shadow:  # In shadow mode nothing pauses.
             _check_it_can_resume()
-        return {"sar_held": None} if state.get("sar_held") else None
+        return {self._key: None} if state.get(self._key) else None
 
     async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         return self.before_agent(state, runtime)
 
     def after_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        if not (held := state.get("sar_held")):
+        return run(self._review(state))
+
+    async def aafter_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return await arun(self._review(state))
+
+    def _review(self, state: Any) -> Steps[dict[str, Any] | None]:
+        if not (held := state.get(self._key)):
             return None
         # Not by its id or its verdict, as other middleware may have rebuilt it.
         placeholder = next(message for message in reversed(state["messages"]) if isinstance(message, AIMessage))
@@ -85,10 +124,20 @@ class ReviewMiddleware(GuardMiddleware):
         # An edit under the placeholder's id would be saved, but never streamed.
         own = {"id": str(uuid4()), "name": placeholder.name, "tool_calls": decided.tool_calls}
         served = with_verdict(in_place_of(placeholder, decided.text).model_copy(update=own), decided.verdict)
-        return {"messages": [RemoveMessage(str(placeholder.id)), served], "sar_held": None}
+        if self._engine.reporter.sinks:
+            yield from self._report(decided, verdict, held)
+        return {"messages": [RemoveMessage(str(placeholder.id)), served], self._key: None}
 
-    async def aafter_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return self.after_model(state, runtime)
+    def _report(self, decided: _Decided, reviewed: Verdict, held: Mapping[str, Any]) -> Wait[None]:
+        origin, decision = held_call.restored(held.get("call")), decided.decision
+        if decision != "reject":
+            origin.answer, origin.tool_calls = decided.text, calls_as_text(decided.tool_calls)
+        about: dict[str, Any] = {"estimator": reviewed.estimator, "decision": decision, "reviewed_id": reviewed.id}
+        verdict = Verdict(status="skipped", action="review", reason=_REASONS[decision], **about)
+        return Wait(partial(self._engine.reporter.send_decision, verdict, origin))
+
+    def _with_held(self, response: Any, held: dict[str, Any]) -> Any:
+        return ExtendedModelResponse(response, Command(update={self._key: held or None}))
 
     def _holding(self, request: ModelRequest[Any], held: dict[str, Any]) -> ModelRequest[Any]:
         def hold(action: Action) -> Action:
@@ -109,24 +158,20 @@ def _check_it_can_resume() -> None:
         )
 
 
-def _with_held(response: Any, held: dict[str, Any]) -> Any:
-    return ExtendedModelResponse(response, Command(update={"sar_held": held or None}))
-
-
 def _decided(reply: object, held: Mapping[str, Any], verdict: Verdict) -> _Decided | None:
     fields: dict[str, Any] = {"action": "review", "estimator": verdict.estimator, "previous": verdict}
-    edited = Verdict(status="skipped", reason="a person edited the answer", **fields)
+    edited = Verdict(status="skipped", reason=_REASONS["edit"], **fields)
     calls = held.get("tool_calls") or []
     match reply:
         case {"decision": "approve", **rest} if not rest.keys() & {"text", "tool_calls"}:
-            return _Decided(held["draft"], calls, _noting(verdict, "a person approved the answer"))
+            return _Decided("approve", held["draft"], calls, _noting(verdict, _REASONS["approve"]))
         case {"decision": "reject"}:
-            return _Decided(held["rejection"], [], _noting(verdict, "a person rejected the answer"))
+            return _Decided("reject", held["rejection"], [], _noting(verdict, _REASONS["reject"]))
         case {"decision": "edit", "tool_calls": [*given], **rest} if calls and "text" not in rest:
             written = [_call_of(each, [call["id"] for call in calls][index:]) for index, each in enumerate(given)]
-            return _Decided("", written, edited) if written and all(written) else None
+            return _Decided("edit", "", written, edited) if written and all(written) else None
         case {"decision": "edit", "text": str(text), **rest} if text.strip() and "tool_calls" not in rest:
-            return _Decided(text, [], edited)
+            return _Decided("edit", text, [], edited)
     return None
 
 

@@ -11,7 +11,7 @@ from sar_guard.core.evidence import SECOND_OPINION, Floats
 from sar_guard.core.records import Inquiry, Rerouted, Usage
 from sar_guard.offline.labels import LABEL_COLUMNS, Labels, labels_in
 from sar_guard.offline.reports.random_sample import RandomSample
-from sar_guard.telemetry.log_reader import STATUSES, Log, counts_in_the_promise, name_of, was_withheld
+from sar_guard.telemetry.log_reader import STATUSES, Log, counts_in_the_promise, is_a_decision, name_of, was_withheld
 
 Labeller = Literal["person", "judge"]
 LABELLERS: tuple[Labeller, ...] = ("person", "judge")
@@ -84,6 +84,8 @@ class LabelledLog:
 
     def add(self, record: Any) -> None:
         """Raises `NotAVerdictError` if the record is left out, and `LabelError` if its labels cannot be read."""
+        if is_a_decision(record):
+            return
         self.log.add(record)
         labels = self._labels_of(record)
         if not counts_in_the_promise(record):

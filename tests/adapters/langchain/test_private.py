@@ -1,6 +1,12 @@
 """Each private part of LangChain that we use still does what we rely on."""
 
+import sys
+from contextvars import copy_context
+from uuid import uuid4
+
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langchain_core.tracers.event_stream import _AstreamEventsCallbackHandler
 from langgraph.pregel._messages import StreamMessagesHandler
 
@@ -79,3 +85,31 @@ async def test_a_function_runs_as_a_run_of_its_own(way):
         found = Bare().call_as_run(parents, 1, None) if way == "call" else list(Bare().stream_as_run(stream, 1, None))
 
     assert found[0] == found[1] is not None
+
+
+def test_middleware_can_see_the_arguments_of_the_agent_that_asks_its_name():
+    seen = []
+
+    class Curious(AgentMiddleware):
+        @property
+        def name(self):
+            seen.append(_private.arguments_of_create_agent())
+            return "curious"
+
+    create_agent(sure(), middleware=[curious := Curious()], checkpointer=False)
+
+    assert (list(seen[0]["middleware"]), seen[0]["checkpointer"]) == ([curious], False)
+    assert _private.arguments_of_create_agent() == {}
+
+
+def test_langfuses_handler_has_the_span_of_an_open_run(monkeypatch):
+    from langfuse import Langfuse
+    from langfuse.langchain import CallbackHandler
+
+    monkeypatch.delenv("LANGFUSE_PUBLIC_KEY", raising=False)  # Without a key the client sends nothing.
+    monkeypatch.setattr(sys.modules[CallbackHandler.__module__], "get_client", lambda public_key: Langfuse())
+    handler, run_id = CallbackHandler(), uuid4()
+    copy_context().run(handler.on_chain_start, {}, {}, run_id=run_id)
+
+    assert _private.langfuse_span([Recorder(), handler], uuid4(), str(run_id)).get_span_context() is not None
+    assert _private.langfuse_span([Recorder(), handler], uuid4(), None) is None

@@ -1,0 +1,57 @@
+"""Scores on the call's own trace in Langfuse."""
+
+from contextvars import Context
+from typing import TYPE_CHECKING, Any
+
+from sar_guard.core import extras
+from sar_guard.core.records import Record
+from sar_guard.telemetry.scores import ScoreSink
+
+if TYPE_CHECKING:
+    from langfuse import Langfuse
+
+
+class LangfuseSink(ScoreSink):
+    """Gives the call's observation the scores `sar_confidence` and `sar_status`, and `sar_review` after a review.
+
+    Args:
+        client: By default `langfuse.get_client()`, when the first score is sent.
+        prefix: Of the scores' names. It tells one guard's from another's.
+        on_trace: Score the whole trace instead, as when the call's span is one that Langfuse does not get.
+    """
+
+    def __init__(self, client: "Langfuse | None" = None, *, prefix: str = "sar", on_trace: bool = False) -> None:
+        extras.require("langfuse")
+        if client is not None and not hasattr(client, "create_score"):
+            raise TypeError(f"client must be a langfuse.Langfuse, not a {type(client).__name__}")
+        super().__init__(prefix)
+        self._client, self._on_trace = client, on_trace
+
+    def _send(self, record: Record) -> None:
+        if record.trace_id is None:
+            self._note_untraced("pass Langfuse's CallbackHandler to it, or make it inside @observe")
+        elif record.trace_sampled:
+            for score in self._scores_of(record):
+                typed: dict[str, Any] = {"data_type": "CATEGORICAL" if isinstance(score.value, str) else "NUMERIC"}
+                self._the_client().create_score(
+                    name=score.name,
+                    value=score.value,
+                    trace_id=record.trace_id,
+                    observation_id=None if self._on_trace else record.span_id,
+                    comment=score.comment,
+                    metadata=score.details,
+                    timestamp=record.time,
+                    **typed,
+                )
+
+    def _the_client(self) -> "Langfuse":
+        if self._client is None:
+            from langfuse import get_client
+
+            # Outside the call's context, or of several projects the first call's would get every score.
+            self._client = Context().run(get_client)
+        return self._client
+
+    def _flush_client(self) -> None:
+        if self._client is not None:
+            self._client.flush()
