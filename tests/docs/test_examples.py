@@ -54,8 +54,8 @@ def run_example(name, patterns, capsys):
 
 
 def test_every_example_is_run():
-    elsewhere = {"extraction.py", "agent.py", "compare_temperatures.py", WITH_PROMETHEUS.name}
-    assert {path.name for path in ROOT.glob("examples/*.py")} == {*ANSWERS, *elsewhere}
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
+    assert [path.name for path in ROOT.glob("examples/*.py") if not re.search(rf'["/]{path.name}"', tests)] == []
 
 
 @pytest.mark.parametrize("name", ANSWERS)
@@ -63,6 +63,19 @@ def test_example(name, capsys, request):
     if name != "abstain.py":
         request.getfixturevalue("replayed")
     run_example(name, ANSWERS[name], capsys)
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize(
+    ("name", "patterns"),
+    [
+        ("openai_client.py", [r"Paris.*\(confident", r"I don't know.*\(uncertain"]),
+        ("pydantic_ai_agent.py", ["years=34", "withheld"]),
+    ],
+)
+def test_an_example_on_the_openai_client(name, patterns, llama_cpp, monkeypatch, capsys):
+    monkeypatch.setenv("BASE_URL", llama_cpp)
+    run_example(name, patterns, capsys)
 
 
 @pytest.mark.servers

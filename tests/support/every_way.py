@@ -43,6 +43,7 @@ class Model:
     url: str
     name: str = "small"
     settings: dict | None = None
+    key: str = "none"
 
     def request(self, question):
         return {"model": self.name, "messages": [{"role": "user", "content": question}], **(self.settings or {})}
@@ -54,10 +55,10 @@ class Model:
         return {"model": self.name, "input": question, "extra_body": renamed}
 
     def client(self, kind=openai.OpenAI):
-        return kind(base_url=self.url, api_key="none", max_retries=0)
+        return kind(base_url=self.url, api_key=self.key, max_retries=0)
 
     def chat_model(self):
-        return ChatOpenAI(model=self.name, base_url=self.url, api_key="none", max_retries=0, **(self.settings or {}))
+        return ChatOpenAI(model=self.name, base_url=self.url, api_key=self.key, max_retries=0, **(self.settings or {}))
 
 
 # Each takes `wrap`, which is `guard.wrap` or else does nothing, since the proxy is at the model's URL.
