@@ -1,6 +1,8 @@
 import asyncio
 import contextvars
 import multiprocessing
+import re
+import runpy
 
 import pytest
 from langchain.agents import create_agent
@@ -9,6 +11,7 @@ from langfuse import observe
 from langfuse.langchain import CallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from openai import OpenAI
 
 from sar_guard import Abstain, LangfuseSink, Reroute, Review, Verdict, get_verdict
 from sar_guard.telemetry.origin import Origin
@@ -24,11 +27,13 @@ from tests.support.apps import (
     sure,
     sync_and_async,
 )
+from tests.support.service import until
 from tests.support.wire import FakeOpenAI
 
 BLOCKING = {"threshold": 0.6, "on_uncertain": Abstain()}
 MODES = {"blocking": BLOCKING, "flagging": {"threshold": 0.6}, "shadow": BLOCKING | {"shadow": 1.0}}
 TRACE, SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+GUESS = [{"role": "user", "content": "Can you guess the capital?"}]
 VERDICT = Verdict(status="scored", action="pass", estimator="sar", confidence=0.5)
 
 
@@ -173,7 +178,7 @@ def test_a_wrong_setting_is_refused(settings, error):
         LangfuseSink(**settings)
 
 
-def call_with_openai_patched():
+def call_with_openai_patched(url):
     import langfuse.openai  # noqa: F401
 
     with make_guard(sinks=[LangfuseSink()], **BLOCKING) as guard:
@@ -185,14 +190,38 @@ def call_with_openai_patched():
             return llm.invoke("Capital?").text, asyncio.run(collect(llm.astream("Capital?")))[0].text
 
         answer()
+        client = guard.wrap(OpenAI(base_url=url, api_key="none"))
+        observe(name="client")(lambda: client.chat.completions.create(model="small", messages=GUESS))()
 
 
-def test_langfuses_patch_of_openai_exports_no_draft_and_no_sample(collector):
+def test_langfuses_patch_of_openai_exports_no_draft_and_no_sample(collector, upstream):
     """In a process of its own, since the patch cannot be undone."""
-    (app := multiprocessing.get_context("fork").Process(target=call_with_openai_patched)).start()
+    (app := multiprocessing.get_context("fork").Process(target=call_with_openai_patched, args=(upstream.url,))).start()
     app.join()
 
     assert b"PLAINWORD" in b"".join(collector.bodies)
     assert not leaks(collector.bodies)
-    assert scores_on(collector, collector.span("answer"))["sar_status"] == "uncertain"
-    assert len(collector.scores) == 4
+    assert not re.search(b"Draft|Other", b"".join(collector.bodies))
+    for name in ("answer", "client"):
+        assert scores_on(collector, collector.span(name))["sar_status"] == "uncertain"
+    assert len(collector.scores) == 6
+
+
+def test_the_proxy_scores_the_span_that_a_request_names(collector, langfuse, service):
+    client = OpenAI(base_url=service(langfuse=True) + "/v1", api_key="none")
+    with langfuse.start_as_current_observation(name="request") as span:
+        header = {"traceparent": f"00-{span.trace_id}-{span.id}-01"}
+        client.chat.completions.create(model="small", messages=GUESS, extra_headers=header)
+    until(lambda: langfuse.flush() or len(collector.scores) == 2)
+
+    assert scores_on(collector, collector.span("request"))["sar_status"] == "uncertain"
+
+
+def test_the_example(collector, langfuse, upstream, monkeypatch, request, capsys):
+    monkeypatch.setenv("BASE_URL", upstream.url)
+    monkeypatch.setattr("sar_guard.SARGuard", make_guard)
+    apart(runpy.run_path, str(request.config.rootpath / "examples/langfuse_scores.py"))
+    generations = [span for span in collector.spans if span["name"] == "GuardedChatModel"]
+
+    assert [scores_on(collector, span)["sar_status"] for span in generations] == ["confident", "uncertain"]
+    assert re.search(r"(?s)A: .*France.*A: I don't know", capsys.readouterr().out)

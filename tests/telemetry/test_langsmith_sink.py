@@ -9,6 +9,8 @@ from langchain_core.tracers.context import tracing_v2_enabled
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from langsmith import traceable, tracing_context
+from langsmith.wrappers import wrap_openai
+from openai import OpenAI
 
 from sar_guard import Abstain, LangSmithSink, Review, Verdict
 from sar_guard.telemetry.origin import Origin
@@ -70,6 +72,18 @@ def test_inside_traceable_it_is_on_the_models_run_or_else_on_that_function(colle
 
     assert collector.run("GuardedChatModel")["trace_id"] == collector.run("asks")["id"]
     assert [len(feedback_on(collector, name)) for name in ("GuardedChatModel", "scores")] == [2, 2]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_guarded_openai_client_scores_the_run_of_langsmiths_wrapper(stream, collector, langsmith, upstream):
+    asked = {"model": "small", "messages": [{"role": "user", "content": "Can you guess the capital?"}]}
+    for mode, settings in MODES.items():
+        with make_guard(sinks=[LangSmithSink()], **settings) as guard, tracing_context(enabled=True, client=langsmith):
+            client = wrap_openai(guard.wrap(OpenAI(base_url=upstream.url, api_key="none")), chat_name=mode)
+            list(client.chat.completions.create(**asked, stream=stream))
+
+        assert feedback_on(collector, mode)["sar_status"] == "uncertain"
+        assert (b"Draft" in b"".join(collector.bodies)) == (mode != "blocking")
 
 
 def test_a_record_that_comes_after_its_run_has_ended_still_finds_it(collector, langsmith):
