@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
-from prometheus_client.registry import Collector
 
 _SECONDS_TO_BE_TAKEN_FOR_DEAD = 10
 _HIGHEST_COUNTS = ("sar_guard_drift",)  # One replica's alarm is the deployment's.
@@ -32,7 +31,7 @@ def values_of(registry: CollectorRegistry) -> Values:
     }
 
 
-class MetricsBoard(Collector):
+class MetricsBoard:
     """A replica's counts outlive it, so that no sum ever falls. Its gauges do not."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:

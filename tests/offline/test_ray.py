@@ -14,6 +14,7 @@ import pytest
 import yaml
 
 from tests.adapters.proxy.test_proxy import post
+from tests.server.test_service import metric
 from tests.support.labelled import run, traces
 from tests.support.servers import free_port
 from tests.support.service import until
@@ -52,7 +53,7 @@ def test_a_file_gets_the_same_verdicts_in_the_same_order(cluster, tmp_path):
     assert len(verdicts(here.stdout)) == 101
 
 
-def test_every_call_ends_when_one_of_two_replicas_is_killed(cluster, upstream, monkeypatch):
+def test_two_replicas_add_up_their_metrics_and_every_call_ends_when_one_is_killed(cluster, upstream, monkeypatch):
     import psutil
     from ray import serve
     from ray.serve.schema import ServeDeploySchema
@@ -63,15 +64,14 @@ def test_every_call_ends_when_one_of_two_replicas_is_killed(cluster, upstream, m
     config = yaml.safe_load((FOLDER / "config.yaml").read_text())
     ServeDeploySchema(**config)
     [application], port = config["applications"], free_port()
+    url = f"http://127.0.0.1:{port}"
     settings = application["args"] | {"base_url": upstream.url, "estimator": "sar_plus"}
     monkeypatch.setattr(sar_guard_app, "Guard", sar_guard_app.Guard.options(**application["deployments"][0]))
     serve.start(http_options=config["http_options"] | {"port": port})
     serve.run(sar_guard_app.build(settings))
 
     def call(number):
-        reply = post(
-            f"http://127.0.0.1:{port}", f"{'guess' if number % 2 else 'know'} <{number}>", stream=number % 3 == 0
-        )
+        reply = post(url, f"{'guess' if number % 2 else 'know'} <{number}>", stream=number % 3 == 0)
         if reply.status_code == 200:
             assert ("I don't know." if number % 2 else f"Draft know <{number}>") in reply.text
         else:
@@ -82,10 +82,24 @@ def test_every_call_ends_when_one_of_two_replicas_is_killed(cluster, upstream, m
             )
         return reply.status_code
 
+    def totals(name):
+        """Asked often enough for both replicas to answer."""
+        return {metric(url, f"sar_guard_{name}") for _ in range(10)}
+
     try:
         family = psutil.Process().children(recursive=True)
         replicas = [each for each in family if "ServeReplica" in " ".join(each.cmdline())]
         assert len(replicas) == 2
+        upstream.holds = lambda body: "n" in body
+        with ThreadPoolExecutor(20) as pool:
+            statuses = pool.map(call, range(10))
+            until(lambda: upstream.held == 10 and totals("http_in_flight") == {10})
+            upstream.holds, upstream.held = lambda body: False, 0
+            assert set(statuses) == {200}
+        until(lambda: totals("verdicts_total") == totals("confidence_count") == {10})
+        named = httpx.get(f"{url}/health", headers={"x-request-id": "mine"})
+        assert named.headers.get_list("x-request-id") == ["mine"]
+
         upstream.holds = lambda body: "n" in body
         with ThreadPoolExecutor(20) as pool:
             statuses = pool.map(call, range(60))
@@ -94,6 +108,7 @@ def test_every_call_ends_when_one_of_two_replicas_is_killed(cluster, upstream, m
             upstream.holds = lambda body: False
             counts = Counter(statuses)
         assert 40 <= counts[200] < 60
-        assert httpx.get(f"http://127.0.0.1:{port}/ready").status_code == 200
+        until(lambda: totals("verdicts_total") == {10 + counts[200]})  # With those of the dead replica.
+        assert httpx.get(f"{url}/ready").status_code == 200
     finally:
         serve.shutdown()

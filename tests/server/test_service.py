@@ -1,14 +1,14 @@
 """The service around the proxy: scoring, keys, limits, load, hang-ups, settings and shutdown."""
 
 import asyncio
+import inspect
 import json
 import re
 import signal
 import socket
-import subprocess
-import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from urllib.request import urlopen
 
 import aiohttp
 import httpx
@@ -18,21 +18,22 @@ from typer.testing import CliRunner
 
 from sar_guard import SARGuard
 from sar_guard.cli import app
+from sar_guard.cli.serve import serve
 from sar_guard.server import create_app
-from sar_guard.server.options import checked_options
+from sar_guard.server.options import Options, checked_options
 from sar_guard.testing import ScriptedSimilarity
 from tests.adapters.proxy.test_proxy import post, request
 from tests.support.servers import free_port
-from tests.support.service import FakeUpstream, until
+from tests.support.service import FakeUpstream, listens, serving, until
 
 PARIS = {"text": "In Paris", "tokens": ["In", " Paris"], "logprobs": [-0.2, -0.1]}
+NOWHERE = "http://127.0.0.1:1/v1"
 TRACE = {"id": "q1", "question": "Where?", "answer": PARIS, "samples": [PARIS] * 5}
 
 
 def metric(url, name):
-    return sum(
-        float(line.split()[-1]) for line in httpx.get(f"{url}/metrics").text.splitlines() if line.startswith(name)
-    )
+    with urlopen(f"{url}/metrics") as page:  # httpx would load its certificates each time.
+        return sum(float(line.split()[-1]) for line in page.read().decode().splitlines() if line.startswith(name))
 
 
 def test_a_trace_gets_the_verdict_of_the_library_and_is_counted(service):
@@ -190,6 +191,23 @@ def test_flags_win_over_variables_and_those_over_the_file(tmp_path, monkeypatch)
         (["--on-uncertain", "shout"], "", "on_uncertain"),
         (["--profile", "none.json"], "", "none.json"),
         (["--tool-calls", "pay"], "", "NAME=THRESHOLD"),
+        (["--on-uncertain", "reroute", "--threshold", "0.5"], "", "needs reroute_url"),
+        (["--reroute-url", NOWHERE], "", "nothing reroutes"),
+        (["--reroute-model", "large"], "", "reroute_model needs reroute_url"),
+        (["--reroute-url", "http://me:pw@127.0.0.1/v1"], "", "SAR_GUARD_REROUTE_KEY"),
+        (["--base-url", NOWHERE, "--reroute-url", NOWHERE + "/", "--bands", "0.5=reroute"], "", "the same model"),
+        (["--base-url", NOWHERE, "--second-opinion-url", NOWHERE], "", "needs second_opinion_model"),
+        (["--shadow", "0.5"], "", "shadow needs base_url"),
+        (["--shadow", "50"], "", "shadow: Input should be less than or equal to 1"),
+        (["--bands", "abstain"], "", "THRESHOLD=ACTION"),
+        (["--bands", "0.3=abstain,0.30=flag"], "", "twice"),
+        (["--bands", "3=abstain"], "", "from 0 to 1"),
+        (["--bands", "0.3=abstain", "--threshold", "0.5"], "", "one or the other"),
+        (["--otherwise", "flag"], "", "none of them is set"),
+        (["--log-texts"], "", "log_texts needs log"),
+        (["--langfuse"], "", "LANGFUSE_PUBLIC_KEY"),
+        (["--workers", "0"], "", "workers"),
+        ([], "bands = {0.3 = 'abstain'}", "needs quotes"),
         ([], "treshold = 0.5", "no setting 'treshold'"),
         ([], "threshold = true", "must be a number"),
         ([], "threshold: 0.5", "not TOML"),
@@ -201,33 +219,25 @@ def test_a_wrong_setting_exits_2(flags, toml, cause, tmp_path):
     assert (result.exit_code, cause in result.stderr) == (2, True)
 
 
+def test_every_setting_has_a_flag():
+    assert set(inspect.signature(serve).parameters) == {*Options.model_fields, "config"}
+
+
 def test_a_port_in_use_exits_2(upstream):
     result = CliRunner().invoke(app, ["serve", "--port", str(httpx.URL(upstream.url).port)])
     assert (result.exit_code, "cannot listen" in result.stderr) == (2, True)
 
 
 def test_a_shutdown_finishes_the_calls_in_flight_and_their_log(upstream, tmp_path):
-    port, log = free_port(), tmp_path / "log.jsonl"
-    flags = ["--base-url", upstream.url, "--port", str(port), "--estimator", "sar_plus", "--log", str(log)]
-    upstream.holds = lambda body: True
+    log, upstream.holds = tmp_path / "log.jsonl", lambda body: True
+    flags = ["--base-url", upstream.url, "--estimator", "sar_plus", "--log", log]
 
-    def listens():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+    with ThreadPoolExecutor() as pool, serving(*flags) as (process, url):
+        call = pool.submit(post, url)
+        until(lambda: upstream.held)
+        process.send_signal(signal.SIGTERM)
+        until(lambda: not listens(url))
+        upstream.holds = lambda body: False
 
-    with (
-        subprocess.Popen([sys.executable, "-m", "sar_guard", "serve", *flags]) as process,
-        ThreadPoolExecutor() as pool,
-    ):
-        try:
-            until(listens)
-            call = pool.submit(post, f"http://127.0.0.1:{port}")
-            until(lambda: upstream.held)
-            process.send_signal(signal.SIGTERM)
-            until(lambda: not listens())
-            upstream.holds = lambda body: False
-
-            assert (call.result().json()["sar"]["status"], process.wait(60)) == ("scored", 0)
-        finally:
-            process.kill()
+        assert (call.result().json()["sar"]["status"], process.wait(60)) == ("scored", 0)
     assert json.loads(log.read_text())["status"] == "scored"

@@ -1,4 +1,4 @@
-"""OpenAI's routes beside chat completions."""
+"""The routes that are passed on, and those that are refused."""
 
 import http.client
 from types import SimpleNamespace
@@ -7,9 +7,10 @@ import httpx
 import openai
 import pytest
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse, PlainTextResponse
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from sar_guard.server import routes
 from tests.adapters.proxy.test_proxy import client_of
 from tests.server.test_service import metric
 
@@ -98,9 +99,45 @@ def test_routes_whose_text_would_go_unjudged_say_what_to_use(service, upstream):
     client = client_of(url := service())
     for stream in (False, True):
         with pytest.raises(openai.BadRequestError, match="use chat completions"):
-            client.responses.create(model="small", input="Capital?", stream=stream)
-        with pytest.raises(openai.BadRequestError, match="use chat completions"):
             client.completions.create(model="small", prompt="Capital?", stream=stream)
 
     assert "/v1/chat/completions" in httpx.post(f"{url}/v1/messages", json={}).json()["error"]["message"]
+    assert upstream.asked == []
+
+
+@pytest.mark.parametrize("prefix", ["", "/team"])
+def test_each_route_without_text_reaches_its_own_path_with_its_own_bytes(service, upstream, prefix):
+    url, body = service(base_url=upstream.url.replace("/v1", f"{prefix}/v1")), b'{"input":  "caf\xc3\xa9"}'
+    paths = [*routes.PASSED_ON, "/tokenize"]
+
+    assert {httpx.post(url + path, content=body).status_code for path in paths} == {200}
+    assert [(path, sent) for path, _, sent in upstream.asked] == [(prefix + path, body) for path in paths]
+
+
+def test_the_similarity_protocol_keeps_its_own_tokenize(service, upstream):
+    assert httpx.post(f"{service()}/tokenize", json={"inputs": "a b"}).json() == [[{"start": 0}, {"start": 2}]]
+    assert upstream.asked == []
+
+
+def test_speech_comes_back_as_it_is_and_a_redirect_is_not_followed(service, upstream):
+    client, upstream.reply = client_of(url := service()), Response(b"\xff\xfb", media_type="audio/mpeg")
+    speech = client.audio.speech.create(model="tts", voice="alloy", input="Paris")
+    assert (speech.content, speech.response.headers["content-type"]) == (b"\xff\xfb", "audio/mpeg")
+
+    upstream.reply = RedirectResponse("/v1/completions")
+    assert (httpx.post(f"{url}/v1/embeddings", json={}).status_code, len(upstream.asked)) == (502, 2)
+
+
+def test_no_other_route_reaches_the_upstream_server(service, upstream):
+    url = service()
+    known = [path.replace("{id}", "resp_1") for path in routes.REFUSED]
+    unknown = ["/completion", "/infill", "/generate", "/api/chat", "/api/generate", "/invocations", "/chat/completions"]
+    unknown += ["/v1/files/a/content", "/v1/responses/a/input_items", "/v1/embeddings/", "/slots", "/v1/realtime"]
+
+    with httpx.Client(base_url=url) as client:
+        for method in ("GET", "POST"):
+            assert {client.request(method, path, json={}).status_code for path in known} == {400}
+            assert {client.request(method, path, json={}).status_code for path in unknown} == {404}
+        assert [client.get("/v1/chat/completions").status_code, client.post("/v1/models/a").status_code] == [405, 405]
+    assert status_of(url, "/v1/embeddings/../completions") == 404
     assert upstream.asked == []

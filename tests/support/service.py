@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import os
 import socket
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -12,6 +15,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from tests.support.servers import free_port
 from tests.support.wire import entries
 
 
@@ -37,11 +41,39 @@ def hosting(app):
         thread.join()
 
 
+def listens(url):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", int(url.rpartition(":")[2]))) == 0
+
+
+@contextmanager
+def serving(*flags, **variables):
+    """`sar-guard serve` as a process, once it says that it is ready, and its URL."""
+    port = free_port()
+    command = [sys.executable, "-m", "sar_guard", "serve", "--port", str(port), *map(str, flags)]
+    with subprocess.Popen(command, env=os.environ | variables, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            said = ""
+            while "serving on" not in said:
+                line = process.stderr.readline()
+                assert line, said
+                said += line
+            yield process, f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+def records_in(log, count):
+    """Once the log has that many."""
+    until(lambda: log.read_text().count("\n") >= count)
+    return list(map(json.loads, log.read_text().splitlines()))
+
+
 class FakeUpstream:
     """Repeats the question. It is sure of that, unless the question has the word "guess"."""
 
-    def __init__(self, fingerprint="b1-llama"):
-        self.fingerprint = fingerprint
+    def __init__(self, fingerprint="b1-llama", opening="Draft"):
+        self.fingerprint, self.opening = fingerprint, opening
         self.bodies, self.keys = [], []
         self.fault = lambda body: None
         self.holds = lambda body: False
@@ -77,10 +109,10 @@ class FakeUpstream:
         asked = body["messages"][-1]["content"]
         asked = asked if isinstance(asked, str) else asked[0]["text"]
         guesses = "guess" in asked
-        text = f"Other{index}" if guesses and "n" in body else f"Draft {asked}"
+        text = f"Other{index}" if guesses and "n" in body else f"{self.opening} {asked}"
         if body.get("response_format") or body.get("tools"):
             text = json.dumps({"city": text})
-        message = {"role": "assistant", "content": text, "reasoning_content": "Draft thoughts"}
+        message = {"role": "assistant", "content": text, "reasoning_content": f"{self.opening} thoughts"}
         if body.get("tools"):
             call = {"id": "call_1", "type": "function", "function": {"name": "weather", "arguments": text}}
             message |= {"content": None, "tool_calls": [call]}
