@@ -17,10 +17,11 @@ GRAMMARS = (
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
 )
 _PROBE_SECONDS = 5.0
+_HOSTED = (".openai.com/", ".openai.azure.com/")
 
 
 def is_self_hosted(url: str | None) -> bool:
-    return url is not None and ".openai.com/" not in url
+    return url is not None and not any(host in url for host in _HOSTED)
 
 
 def probe_seconds(deadline: Deadline) -> float:

@@ -18,10 +18,10 @@ from sar_guard.core.backend import SAMPLE_TOKENS
 from sar_guard.core.turns import Turn
 from sar_guard.core.waiting import Deadline, Steps, Wait
 from sar_guard.wire.link import Lines, Link, StatusError, parsed
+from sar_guard.wire.message import Message
 
 _CHAT = "chat/completions"
 _COMMON_LIMITS = ("max_tokens", "max_completion_tokens")
-_ROLES = {"user": "human", "assistant": "ai", "tool": "tool"}
 _TYPED_OUTPUT = re.compile(r"final_result(?:_.+)?")  # As pydantic-ai names the tool that stands for its output.
 
 
@@ -33,10 +33,10 @@ class ChatCall(JsonClient):
     """Whether the guard would skip them for want of a setting."""
 
     def turns(self) -> list[Turn]:
-        return [
-            Turn(_ROLES.get(str(turn["role"]), "system"), chat_completions.text_of(turn.get("content")))
-            for turn in self.body["messages"]
-        ]
+        return [Turn(message.type, message.text) for message in self.messages()]
+
+    def messages(self) -> list[Message]:
+        return list(map(Message, self.body["messages"]))
 
     def with_remark(self, remark: str) -> "ChatCall":
         *before, last = self.body["messages"]

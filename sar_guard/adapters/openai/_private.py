@@ -3,13 +3,13 @@
 from typing import Any
 
 from openai import AsyncOpenAI, OpenAI
-from openai._base_client import AsyncHttpxClientWrapper
+from openai._base_client import AsyncHttpxClientWrapper, SyncHttpxClientWrapper
 
 
 def http_client_of(client: OpenAI | AsyncOpenAI) -> Any:
     return client._client
 
 
-def is_the_default_async_client(http: object) -> bool:
+def is_a_default_client(http: object) -> bool:
     """Whether the app gave no `http_client`, so that a new one would do just the same."""
-    return type(http) is AsyncHttpxClientWrapper
+    return type(http) in (SyncHttpxClientWrapper, AsyncHttpxClientWrapper)

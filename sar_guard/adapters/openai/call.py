@@ -1,15 +1,19 @@
 """One request of a guarded client, and the HTTP reply that the client is handed for it."""
 
 import json
-import re
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 from openai import OpenAIError
 
 from sar_guard.adapters.openai.link import RequestLink, library_of
+from sar_guard.adapters.openai.routes import guarded_route
 from sar_guard.backends.chat_completions import Json
 from sar_guard.backends.client import without
+from sar_guard.backends.faults import remove_secrets
 from sar_guard.core.verdict_of import VERDICT_KEY
 from sar_guard.core.waiting import Steps, arun, run
 from sar_guard.engine.engine import Engine
@@ -21,8 +25,6 @@ from sar_guard.wire.drafts import NoAnswerError
 from sar_guard.wire.exchange import Exchange
 from sar_guard.wire.link import StatusError
 
-_GUARDED = re.compile(r"/(chat/completions|responses)$")
-_GENERATING = re.compile(r"/(completions|responses/compact|v1/messages|threads/(?:[^/]+/)?runs|batches)$")
 _OF_THE_BODY = ("content-length", "content-encoding", "content-type", "transfer-encoding", "etag")
 
 
@@ -47,27 +49,21 @@ class _ChatForTheHelper(Chat):
 class Call:
     def __init__(self, exchange: Exchange, link: RequestLink, request: Any) -> None:
         self._exchange, self._link, self._request, self._library = exchange, link, request, library_of(request)
-        self._is_streaming = False
+        self._is_streaming, self._began = False, time.monotonic()
 
     @classmethod
     def of(cls, engine: Engine, http: Any, request: Any, options: Mapping[str, Any]) -> "Call | None":
         """None for a request that is to be sent as it is."""
-        path = request.url.path if request.method == "POST" else ""
-        route = found[1] if (found := _GUARDED.search(path)) else None
+        body: Json = {}
         try:
-            if route:
-                link, body = RequestLink(http, request, route, options), json.loads(request.content)
-                asked, dialect = body.pop(VERDICT_KEY, None), _dialect_of(route, body, link)
-                own = engine.for_call(own_settings(asked), _origin_of(body, request))
-                return cls(Exchange(own, link, dialect, named_documents(asked), UncertainAnswerError), link, request)
-            if generating := _GENERATING.search(path):
-                raise UnfitRequestError(
-                    f"sar-guard cannot judge the answers of /{generating[1]}; use chat.completions or responses,"
-                    " or the client that is not guarded"
-                )
+            if (route := guarded_route(request.method, request.url.path)) is None:
+                return None
+            link, body = RequestLink(http, request, route, options), _body_of(request)
+            asked, dialect = body.pop(VERDICT_KEY, None), _dialect_of(route, body, link)
+            own = engine.for_call(own_settings(asked), _origin_of(body, request))
+            return cls(Exchange(own, link, dialect, named_documents(asked), UncertainAnswerError), link, request)
         except UnfitRequestError as error:
-            # Shadow mode changes no call. But the server has never seen the response that a request may build on.
-            if not engine.shadow or route == "responses":
+            if not engine.shadow or _builds_on_a_completion(body):
                 raise UnguardableRequestError(str(error)) from None
         return None
 
@@ -94,6 +90,7 @@ class Call:
         """What the client would have got without the guard, so that it retries and raises as it always does."""
         cause, told = error.cause, self._exchange.unfit_to_relay(error)
         if isinstance(cause, StatusError):
+            remove_secrets(cause, self._link.secrets())
             body = {"error": {"message": told.description}} if told else cause.body
             return self._response(cause.status_code, {}, **{"text" if isinstance(body, str) else "json": body})
         if isinstance(cause.__cause__, self._library.RequestError):
@@ -105,7 +102,9 @@ class Call:
     def _response(self, status: int, headers: Mapping[str, str], **body: Any) -> Any:
         kept = without(self._link.reply_headers, *_OF_THE_BODY)
         of_the_server = {name: value for name, value in kept.items() if not name.startswith("x-sar-")}
-        return self._library.Response(status, headers=of_the_server | dict(headers), request=self._request, **body)
+        response = self._library.Response(status, headers=of_the_server | dict(headers), request=self._request, **body)
+        response.elapsed = timedelta(seconds=time.monotonic() - self._began)
+        return response
 
 
 class _Rest:
@@ -127,6 +126,18 @@ class _Rest:
 
     async def aclose(self) -> None:
         await arun(self._exchange.close())
+
+
+def _body_of(request: Any) -> Json:
+    with suppress(ValueError, library_of(request).RequestNotRead):
+        if isinstance(body := json.loads(request.content), dict):
+            return body
+    raise UnfitRequestError("the body must be a JSON object")
+
+
+def _builds_on_a_completion(body: Json) -> bool:
+    """Then even shadow mode cannot pass it on: the server knows no such response."""
+    return not str(body.get("previous_response_id") or "resp").startswith("resp")
 
 
 def _dialect_of(route: str, body: Json, link: RequestLink) -> Dialect:

@@ -3,11 +3,13 @@
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-from openai import DefaultAsyncHttpxClient
+from openai import DefaultAsyncHttpxClient, DefaultHttpxClient
 
 from sar_guard.adapters.openai import _private
 from sar_guard.core.json_text import to_json
@@ -18,7 +20,7 @@ from sar_guard.wire.link import Lines, Link, StatusError, on_loop, parsed
 T = TypeVar("T")
 
 _OF_ONE_REQUEST = ("content-length", "idempotency-key")
-_KEY_HEADERS = ("authorization", "api-key", "x-api-key")
+_ENDS_OF_KEY_HEADERS = ("authorization", "key")
 _SHORTEST_SECRET = 5  # "none" and "x" stand in for a key.
 
 
@@ -40,9 +42,10 @@ def from_a_thread(
         async with DefaultAsyncHttpxClient() as new:
             return await work(new)
 
-    if loop and not _private.is_the_default_async_client(http):
+    if loop and not _private.is_a_default_client(http):
         return on_loop(loop, partial(work, http), deadline)
-    return asyncio.run(with_a_new_client())
+    with ThreadPoolExecutor(1) as thread:  # This thread may already run a loop, as in a notebook.
+        return thread.submit(copy_context().run, asyncio.run, with_a_new_client()).result()
 
 
 class RequestLink(Link):
@@ -59,20 +62,33 @@ class RequestLink(Link):
         return self._base_url
 
     def secrets(self) -> list[str]:
-        keys = (self._request.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS)
-        return [key for key in keys if len(key) >= _SHORTEST_SECRET]
+        headers = self._request.headers.items()
+        keys = [value.rpartition(" ")[2] for name, value in headers if name.endswith(_ENDS_OF_KEY_HEADERS)]
+        return [key for key in (*keys, self._request.url.password) if len(key) >= _SHORTEST_SECRET]
 
     def ask(self, path: str, body: object, deadline: Deadline | None, seconds: float | None = None) -> Wait[Any]:
+        # A redirect would take a key in a header of the app's own to another host.
+        options = {**self._options, **({"follow_redirects": False} if deadline else {})}
+
         def request() -> Any:
             return self._request_for(path, body, seconds or (deadline.remaining() if deadline else None))
 
-        def ask() -> Any:
+        def ask_through(http: Any) -> Any:
             with self._as_failures():
-                return parsed(self._checked(self._http.send(request(), **self._options), deadline).content)
+                return parsed(self._checked(http.send(request(), **options), deadline).content)
+
+        def ask() -> Any:
+            try:
+                return ask_through(self._http)
+            except (ConnectionError, RuntimeError):
+                if not (deadline and self._http.is_closed and _private.is_a_default_client(self._http)):
+                    raise
+            with DefaultHttpxClient() as new:  # Shadow mode's work outlasts the app's `with` block.
+                return ask_through(new)
 
         async def ask_async(http: Any) -> Any:
             with self._as_failures():
-                return parsed(self._checked(await http.send(request(), **self._options), deadline).content)
+                return parsed(self._checked(await http.send(request(), **options), deadline).content)
 
         if not self.loop:
             return Wait(ask, deadline=deadline)

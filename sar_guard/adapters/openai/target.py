@@ -41,14 +41,14 @@ class ClientTarget(Link, LinkedModel):
 
     def check_for_threads(self) -> None:
         http = _private.http_client_of(self.runnable)
-        if isinstance(self.runnable, AsyncOpenAI) and not _private.is_the_default_async_client(http):
+        if isinstance(self.runnable, AsyncOpenAI) and not _private.is_a_default_client(http):
             raise ValueError("this AsyncOpenAI can be used only from its event loop; give Reroute an OpenAI client")
 
     def ask(self, path: str, body: Any, deadline: Deadline | None, seconds: float | None = None) -> Wait[Any]:
         def post(client: Any) -> Any:
-            return client.post(
-                path, body=body, cast_to=object, options={"timeout": deadline.remaining()} if deadline else {}
-            )
+            options = {"timeout": deadline.remaining()} if deadline else {}
+            # Azure's client knows the route of a deployment only with the slash.
+            return client.post(f"/{path}", body=body, cast_to=object, options=options)
 
         def ask() -> Any:
             with self._without_the_key():

@@ -2,23 +2,37 @@
 
 import asyncio
 import json
+import threading
 
 import httpx
 import httpx2
 import openai
 import pytest
+from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import RunnableLambda
 from pydantic import BaseModel
 from pydantic_ai.exceptions import ContentFilterError
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
-from starlette.responses import JSONResponse, PlainTextResponse
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse
+from websockets import InvalidURI
 
-from sar_guard import Abstain, BackgroundSink, Raise, Reroute, Review, Trim, UncertainAnswerError, get_verdict
+from sar_guard import (
+    Abstain,
+    BackgroundSink,
+    Raise,
+    Reroute,
+    Review,
+    Trim,
+    UncertainAnswerError,
+    get_verdict,
+    questions,
+)
 from sar_guard.adapters.openai import _private
 from tests.support import servers
 from tests.support.apps import make_guard
 from tests.support.every_way import CallsTheLastTool, Large, Model, agent_on
 from tests.support.service import until
+from tests.support.wire import FakeOpenAI
 
 ABSTENTION = "I don't know."
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"properties": {"city": {}}}}}]
@@ -156,11 +170,143 @@ def test_what_cannot_be_judged_is_refused_except_in_shadow_mode(model, upstream)
     client = guarded(model.client())
     with pytest.raises(ValueError, match="n must be 1"):
         said(client, model, "Paris", n=2)
-    with pytest.raises(ValueError, match="cannot judge the answers of /completions"):
+    with pytest.raises(ValueError, match="cannot judge the answers of /v1/completions"):
         client.completions.create(model="small", prompt="Paris is")
     assert not upstream.bodies
 
     assert said(guarded(model.client(), shadow=1.0, sinks=[print]), model, "Paris", n=2) == "Draft Paris"
+
+
+def noting(sent):
+    """A client whose server says nothing."""
+    transport = httpx2.MockTransport(lambda request: sent.append(request) or httpx2.Response(200, json={}))
+    return Model("http://127.0.0.1/v1").client().copy(http_client=httpx2.Client(transport=transport))
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body"),
+    [
+        *(("post", path, {}) for path in ("/decisions", "/agents/sessions", "/audio/transcriptions", "/api/chat")),
+        ("post", "/threads/t/runs/r/submit_tool_outputs", {}),
+        ("post", "/chat/completions/", {}),
+        ("post", "/chat/completions", []),
+        ("post", "/responses", {"input": "Hi", "tools": [{"type": "web_search"}]}),
+        ("post", "/responses", {"input": "Hi", "previous_response_id": "resp_1"}),
+        *(("get", path, None) for path in ("/chat/completions", "/chat/completions/chatcmpl-1", "/responses/r")),
+    ],
+)
+def test_no_route_brings_unjudged_text_but_in_shadow_mode(method, path, body):
+    sent, given = [], {"cast_to": object} | ({} if body is None else {"body": body})
+
+    with pytest.raises(openai.OpenAIError) as raised:
+        getattr(guarded(noting(sent)), method)(path, **given)
+    assert (isinstance(raised.value, ValueError), sent) == (True, [])
+
+    getattr(guarded(noting(sent), shadow=1.0, sinks=[print]), method)(path, **given)
+    assert [(each.url.path, json.loads(each.content or "null")) for each in sent] == [(f"/v1{path}", body)]
+
+
+def test_shadow_mode_says_why_a_judged_response_cannot_be_built_on(model):
+    create = guarded(model.client(), shadow=0.0001, sinks=[print]).responses.create
+    with pytest.raises(ValueError, match="send the whole input"):
+        create(model="small", input="Why?", previous_response_id=create(model="small", input="Paris").id)
+
+
+def test_routes_that_generate_no_text_go_as_they_are():
+    paths = ["/embeddings", "/rerank", "/responses/input_tokens", "/files", "/vector_stores/v/search"]
+    client = guarded(noting(sent := []))
+    for path in paths:
+        client.post(path, body={}, cast_to=object)
+    assert [each.url.path for each in sent] == [f"/v1{path}" for path in paths]
+
+
+def test_no_websocket_opens_but_in_shadow_mode(model):
+    plain = model.client()
+    client = guarded(plain).with_options(websocket_base_url=model.url.replace("http", "ws"))
+
+    for opening in (client.responses.connect(), client.realtime.connect(model="small")):
+        with pytest.raises(InvalidURI, match="cannot-judge-a-websocket"):
+            opening.enter()
+    assert [each.websocket_base_url for each in (plain, guarded(plain, shadow=1.0, sinks=[print]))] == [None, None]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"question": questions.in_template},
+        {"question": questions.with_history},
+        {"question": lambda messages: messages[1].content},
+        {"documents": lambda messages: [each.text for each in messages if each.type == "system"]},
+    ],
+)
+def test_a_conversation_and_the_users_functions_give_langchains_verdict(model, settings):
+    call = {"id": "c", "type": "function", "function": {"name": "shops", "arguments": "{}"}}
+    messages = [
+        {"role": "developer", "content": "The shop opens at nine."},
+        {"role": "user", "content": "Where is the shop?"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "The shop is in Paris, near the river."},
+        {"role": "user", "content": [{"type": "text", "text": "Context: none.\nQuestion: a guess?"}]},
+    ]
+    replies = [
+        guarded(model.chat_model(), **settings).invoke(convert_to_messages(messages)),
+        guarded(model.client(), **settings).chat.completions.create(model="small", messages=messages),
+    ]
+
+    first, second = (get_verdict(each).model_dump(exclude={"id", "timings"}) for each in replies)
+    assert (second, second["status"]) == (first, "uncertain")
+
+
+def test_a_key_is_in_no_error_and_follows_no_redirect_of_a_sample(model, upstream, large):
+    client = guarded(model.client().with_options(default_headers={"X-Team-Key": "very-secret"}))
+
+    upstream.fault = lambda body: JSONResponse({"error": {"message": "very-secret is wrong"}}, 401)
+    with pytest.raises(openai.AuthenticationError) as raised:
+        said(client, model, "Paris")
+    assert raised.value.body == {"message": "*** is wrong"}
+
+    upstream.fault = lambda body: "n" in body and RedirectResponse(f"{large.model.url}/chat/completions")
+    assert (said(client, model, "a guess"), large.bodies) == (ABSTENTION, [])
+
+
+def test_a_raw_reply_knows_its_time(model):
+    raw = guarded(model.client()).chat.completions.with_raw_response.create(**model.request("Paris"))
+    assert raw.elapsed.total_seconds() > 0
+
+
+def test_azure_is_asked_at_its_deployment_and_for_no_setting_of_a_self_hosted_server():
+    server, sent = FakeOpenAI(samples=["Lyon", "Nice", "Metz"], logprob=-3.0), []
+
+    def handle(request):
+        sent.append(request.url.path)
+        return server.handle(httpx2.Request("POST", "http://127.0.0.1/v1/chat/completions", content=request.content))
+
+    http = httpx2.Client(transport=httpx2.MockTransport(handle))
+    azure = openai.AzureOpenAI(
+        azure_endpoint="https://mock.openai.azure.com", api_version="1", api_key="none", http_client=http
+    )
+    said(guarded(azure, on_uncertain=Reroute(azure, model="large")), Model(""), "Where?")
+
+    assert {*sent} == {f"/openai/deployments/{name}/chat/completions" for name in ("small", "large")}
+    assert {"top_k" in body for body in server.sample_requests} == {False}
+
+
+async def test_a_sync_client_reroutes_to_an_async_one_inside_a_running_loop(model, large):
+    client = guarded(model.client(), on_uncertain=Reroute(large.model.client(openai.AsyncOpenAI)))
+    assert said(client, model, "a guess") == "Large a guess"
+
+
+def test_shadow_mode_outlasts_a_closed_client(model, upstream):
+    records, closed = [], threading.Event()
+    settings = {"sinks": [BackgroundSink(records.append)], "when": lambda trace: closed.wait(60)}
+
+    with make_guard(shadow=1.0, threshold=0.5, **settings) as guard:
+        with guard.wrap(model.client()) as client:
+            said(client, model, "a guess")
+        closed.set()
+
+    assert [(record.status, record.samples) for record in records] == [("uncertain", 5)]
 
 
 def test_a_call_has_its_own_settings_and_its_record_says_who_asked(model, upstream):
@@ -313,7 +459,5 @@ def test_what_the_openai_package_keeps_private_is_still_there():
     given, default = (openai.AsyncOpenAI(api_key="none", http_client=each) for each in (own, None))
 
     assert _private.http_client_of(given) is own
-    assert [_private.is_the_default_async_client(_private.http_client_of(each)) for each in (given, default)] == [
-        False,
-        True,
-    ]
+    clients = (given, default, openai.OpenAI(api_key="none"))
+    assert [_private.is_a_default_client(_private.http_client_of(each)) for each in clients] == [False, True, True]
