@@ -44,7 +44,8 @@ class GrowingResponse:
         for choice in chunk["choices"]:
             delta = choice.get("delta") or {}
             events += self._add_words(_THOUGHTS, delta.get("reasoning_content") or delta.get("reasoning"))
-            events += self._add_words(_TEXT, delta.get("content"), choice.get("logprobs"))
+            if delta.get("content") != delta.get("refusal"):  # Beside a text, a stream's reader misses the refusal.
+                events += self._add_words(_TEXT, delta.get("content"), choice.get("logprobs"))
             events += self._add_words(_REFUSAL, delta.get("refusal"))
             for call in delta.get("tool_calls") or ():
                 events += self._add_call(call)

@@ -32,7 +32,7 @@ from tests.support import servers
 from tests.support.apps import make_guard
 from tests.support.every_way import CallsTheLastTool, Large, Model, agent_on
 from tests.support.service import until
-from tests.support.wire import FakeOpenAI
+from tests.support.wire import FakeOpenAI, entries
 
 ABSTENTION = "I don't know."
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"properties": {"city": {}}}}}]
@@ -443,6 +443,41 @@ async def test_pydantic_ais_typed_output_is_judged(model, upstream, service, kin
     with pytest.raises(ContentFilterError) as raised:
         await agent.run("a guess")
     assert "Draft" not in str(raised.value)
+
+
+class LooksUpFirst(CallsTheLastTool):
+    """It guesses its answer where the last question says so."""
+
+    def choice(self, body, index):
+        question = [turn["content"] for turn in body["messages"] if turn["role"] == "user"][-1]
+        is_answer = body["messages"][-1]["role"] == "tool"
+        guesses = is_answer and "guess" in question
+        city = f"Draft{index}" if guesses else "Paris"
+        function = {"name": "final_result" if is_answer else "look_up", "arguments": json.dumps({"city": city})}
+        call = {"id": f"call_{len(body['messages'])}", "type": "function", "function": function}
+        written = json.dumps(function | {"arguments": {"city": city}})
+        message = {"role": "assistant", "content": None, "reasoning_content": "Hm.", "tool_calls": [call]}
+        logprobs = {"content": entries(written, -3.0 if guesses else -0.01)}
+        return {"index": index, "message": message, "logprobs": logprobs, "finish_reason": "tool_calls"}
+
+
+@pytest.mark.parametrize("kind", [OpenAIChatModel, OpenAIResponsesModel])
+async def test_a_streamed_agent_with_a_tool_answers_one_turn_and_is_refused_the_next(hosted, kind):
+    model, looked_up = Model(hosted(LooksUpFirst().app) + "/v1"), []
+    agent = agent_on(guarded(model.client(openai.AsyncOpenAI)), model, kind, output_type=Place)
+
+    @agent.tool_plain
+    def look_up(city: str) -> str:
+        looked_up.append(city)
+        return "The user lives in Paris."
+
+    async with agent.run_stream("Where?") as first:
+        assert await first.get_output() == Place(city="Paris")
+    with pytest.raises(ContentFilterError, match="know") as raised:
+        async with agent.run_stream("a guess", message_history=first.all_messages()) as second:
+            await second.get_output()
+
+    assert (looked_up, "Draft" in str(raised.value)) == (["Paris", "Paris"], False)
 
 
 def test_a_lone_tool_that_must_be_called_is_the_answer(model):
