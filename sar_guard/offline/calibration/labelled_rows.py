@@ -71,9 +71,12 @@ class Labelled:
 
 def read_answers(sources: Iterable[Source]) -> list[Labelled]:
     """Each answer once, with the labels that any of the sources gives it."""
-    if not (rows := _once_each(_joined(_read(sources)))):
+    read = _read(sources)
+    rows = _joined(_once_each([row for row in read if row.answer]), [row for row in read if not row.answer])
+    if not rows:
         raise DataError("there are no answers")
-    return rows
+    # Beside a judge's labels, those of a rule would be taken for a person's, and overrule them.
+    return rows if any(row.labels.judge for row in rows) else list(map(_by_accepted_answers, rows))
 
 
 def labels_by_id(sources: Iterable[Source]) -> dict[str, Labels]:
@@ -124,8 +127,6 @@ def _labelled(place: str, fields: dict[str, Any]) -> Labelled:
     labels = labels_in(fields)
     if isinstance(fields.get("samples"), list):
         trace = Trace.model_validate(fields | {"correct": labels.correct})
-        if labels.correct is None and not labels.judge:  # A judge has seen the accepted answers, and reads them better.
-            labels = labels._replace(correct=_by_accepted_answers(trace))
         return Labelled(place, _id(fields), labels, trace, _target(fields))
     if is_exported := bool(isinstance(record := fields.get("record"), str) and record.strip()):
         try:
@@ -150,13 +151,14 @@ def _id(fields: dict[str, Any]) -> str | None:
     return None if fields.get("id") in (None, "") else str(fields["id"]).strip().removeprefix("'")
 
 
-def _by_accepted_answers(trace: Trace) -> bool | None:
-    if not any(answer.strip() for answer in trace.answers or ()):
-        return None
+def _by_accepted_answers(row: Labelled) -> Labelled:
+    trace = row.answer
+    if row.labels.correct is not None or not isinstance(trace, Trace) or not any(map(str.strip, trace.answers or ())):
+        return row
     extras.require("evaluation")
     from sar_guard.offline.evaluation.correctness import Labeller
 
-    return Labeller(Rule.AUTO, 0.5, None)(trace).correct
+    return replace(row, labels=row.labels._replace(correct=Labeller(Rule.AUTO, 0.5, None)(trace).correct))
 
 
 def _logged(fields: dict[str, Any], is_exported: bool) -> Logged:
@@ -195,17 +197,17 @@ def _confidence(cell: object, may_lack: bool) -> float | None:
     raise ValueError(f"the confidence must be a number from 0 to 1, not {cell!r:.40}")
 
 
-def _joined(rows: list[Labelled]) -> list[Labelled]:
+def _joined(answers: list[Labelled], others: list[Labelled]) -> list[Labelled]:
     """Gives each row that holds only an id and a label to the answer with that id."""
-    ids: Counter[str | None] = Counter(row.id for row in rows if row.answer and row.id is not None)
+    ids: Counter[str | None] = Counter(row.id for row in answers if row.id is not None)
     alone: dict[str | None, list[Labelled]] = defaultdict(list)
-    for row in rows:
-        if row.answer is None and row.labels != Labels():
+    for row in others:
+        if row.labels != Labels():
             if ids[row.id] != 1:
                 raise DataError(f"{row.place}: it has no samples or confidence, and its id is not that of one answer")
             alone[row.id].append(row)
     joined = []
-    for row in filter(lambda row: row.answer, rows):
+    for row in answers:
         given = Labels()
         for each in alone.get(row.id, ()):
             given = _merged(given, each, "its id was labelled otherwise before")
