@@ -57,5 +57,5 @@ def _labels(profile: Profile) -> list[tuple[str, str]]:
     elif profile.judge:
         said.append(("Judge", f"Every error here, and p_correct, is in the view of {profile.judge}. It may be wrong."))
     if attempt := measured.get("attempt"):
-        said.append(("Attempt", f"Number {attempt}, on more labels than before. The promise allows for every try."))
+        said.append(("Attempt", f"Number {attempt}, on other labels than before. The promise allows for every try."))
     return said

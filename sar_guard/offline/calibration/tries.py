@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from sar_guard.core.records import Trace
-from sar_guard.offline.calibration.labelled_rows import Labelled
+from sar_guard.offline.calibration.labelled_rows import Labelled, Logged
 from sar_guard.offline.data_file import DataError
 
 LEDGER = ".sar-guard-tries.jsonl"
@@ -27,11 +27,17 @@ def _left_after(tries: int) -> float:
 
 
 class Try(BaseModel):
-    """Enough to know its labels again among more. It holds no text."""
+    """Enough to know its labels again. It holds no text."""
 
     attempt: int
     size: int
     some: list[str]
+    """The lowest digests of the labelled answers, and so a random part of them."""
+
+    def shares_most_with(self, digests: set[str]) -> bool:
+        """Of the fewer labels, since between tries a user may drop some as well as add others."""
+        highest, shared = max(self.some, default=""), len(digests.intersection(self.some))
+        return 2 * shared > min(len(self.some), sum(each <= highest for each in digests))
 
 
 class Ledger:
@@ -39,14 +45,19 @@ class Ledger:
 
     def __init__(self, folder: Path, claim: str, rows: Iterable[Labelled]) -> None:
         self._path, rows = folder / LEDGER, list(rows)
-        digests = {_digest(claim, row) for row in rows if row.labels.correct is not None}
+        digests = {_digest(claim, row) for row in rows if _was_labelled(row)}
         self._some, self._size = sorted(digests)[:_REMEMBERED], len(digests) + len(rows)
-        self._earlier = [each for each in self._read() if digests.issuperset(each.some) and each.size <= self._size]
+        self._earlier = [each for each in self._read() if each.shares_most_with(digests)]
 
     @property
     def attempt(self) -> int:
         """The same labels again are the same try."""
-        return max((each.attempt + (each.size < self._size) for each in self._earlier), default=1)
+        same = (each.attempt for each in self._earlier if (each.size, each.some) == (self._size, self._some))
+        return max(same, default=self.next_attempt)
+
+    @property
+    def next_attempt(self) -> int:
+        return 1 + max((each.attempt for each in self._earlier), default=0)
 
     def note(self, attempt: int) -> None:
         if (this := Try(attempt=attempt, size=self._size, some=self._some)) not in self._earlier:
@@ -60,6 +71,11 @@ class Ledger:
             except ValidationError:
                 raise DataError(f"{self._path} is damaged; remove it, and count the tries with --attempt") from None
         return []
+
+
+def _was_labelled(row: Labelled) -> bool:
+    """Which of the withheld answers count as wrong changes with the number of labels."""
+    return row.labels.correct is not None and not (isinstance(row.answer, Logged) and row.answer.is_withheld)
 
 
 def _digest(claim: str, row: Labelled) -> str:
