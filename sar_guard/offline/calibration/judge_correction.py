@@ -47,9 +47,11 @@ def p_value(tally: Tally, bound: float, level: float) -> float:
         return aside
     edges, shares, seen = _steps_of(unchecked)
     most = _most_wrong_among_accepted(tally, shares, seen, level)
-    of_step = np.diff(np.where(edges < 0, 0, bdtr(edges.clip(0), unchecked.of, q[:, None])), axis=1)
-    up_to = np.cumsum(np.pad(_binomial(accepted.of, b), ((0, 0), (1, 0))), axis=1)
-    ranked_as_low = np.einsum("ps,px,psx->p", of_step, _binomial(doubted.of, a)[:, : most.shape[1]], up_to[:, most + 1])
+    of_step = np.diff(np.where(edges < 0, 0, bdtr(edges.clip(0), unchecked.of, q[::_A_POINTS, None])), axis=1)
+    of_step = np.repeat(of_step, _A_POINTS, axis=0)
+    up_to = np.cumsum(np.pad(_binomial(accepted.of, b, most.max() + 1), ((0, 0), (1, 0))), axis=1)
+    by_step = np.einsum("px,psx->ps", _binomial(doubted.of, a, most.shape[1]), up_to.take(most + 1, axis=1))
+    ranked_as_low = (of_step * by_step).sum(axis=1)
     return float((ranked_as_low + 1 - of_step.sum(axis=1)).max()) + aside
 
 
@@ -108,7 +110,7 @@ def _upper(wrong: Any, of: int, level: float) -> Floats:
     return np.where(wrong < of, betaincinv(wrong + 1, np.maximum(of - wrong, 1), 1 - level), 1)
 
 
-def _binomial(of: int, chances: Floats) -> Floats:
-    wrong, chance = np.arange(of + 1), chances[:, None]
+def _binomial(of: int, chances: Floats, fewer_than: int) -> Floats:
+    wrong, chance = np.arange(fewer_than), chances[:, None]
     ways = gammaln(of + 1) - gammaln(wrong + 1) - gammaln(of - wrong + 1)
     return np.asarray(np.exp(ways + xlogy(wrong, chance) + xlog1py(of - wrong, -chance)))
