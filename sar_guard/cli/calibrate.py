@@ -90,7 +90,8 @@ def calibrate(
         else:
             sample = sample_for(goal, rows, learn=learn)
         ledger = Ledger(plots.parent, f"{goal.covers_reroutes} {sample.is_by_the_judge}", sample.rows)
-        goal = replace(goal, attempt=ledger.attempt if attempt is None else attempt)
+        counted = ledger.next_attempt if plan else ledger.attempt  # A plan is for labels that are yet to come.
+        goal = replace(goal, attempt=counted if attempt is None else attempt)
         settings = {"samples": samples, "similarity": similarity, "entailment": None}
         with ExitStack() as stack:
             candidates = candidates_in(

@@ -177,12 +177,13 @@ def calibration(sample: Sample, candidates: Candidates, goal: Goal, settings: Ma
     measured = measurements(choice, as_run, fit) | candidates.learned
     measured |= {"attempt": goal.attempt} if goal.bound and goal.attempt > 1 else {}
     changes_the_score = candidates.learned or used.evidence or used.adaptive == "auto" or used.stops_for
+    resembled = "the labelled set" if sample.labels else "the logged answers"
     profile = Profile(
         version=2 if changes_the_score or goal.covers_reroutes or not fit else 1,
         threshold=float(threshold),
         estimator=outcomes.estimator,
         abstain_below=abstain_below,
-        promise=promise + ("." if goal.costs else ", as long as traffic resembles the labelled set."),
+        promise=promise + ("." if goal.costs else f", as long as traffic resembles {resembled}."),
         goal=goal.stated,
         conditions=used,
         measured={name: value and round(value, 4) for name, value in measured.items()},

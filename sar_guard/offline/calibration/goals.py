@@ -110,7 +110,7 @@ class Goal:
             wrong = f"are wrong in the view of the judge {judge}, which no person has checked" if judge else "are wrong"
             found = [(each, outcomes) for outcomes in candidates for each in certified(outcomes, bound, risk)]
             if not found:
-                raise _refusal(candidates, bound, self)
+                raise _refusal(candidates, bound, self, judge)
             best, outcomes = max(found, key=lambda pair: (pair[0].passed, -pair[0].error))
             return Choice(outcomes, best.threshold, f"{sure}, at most {_percent(bound)} of {answers} {wrong}")
         if self.coverage is not None:
@@ -122,7 +122,7 @@ class Goal:
         return _at_the_least_cost(candidates, self.costs, judge)
 
 
-def _refusal(candidates: Sequence[Outcomes], max_error: float, goal: Goal) -> CannotCertifyError:
+def _refusal(candidates: Sequence[Outcomes], max_error: float, goal: Goal, judge: str | None) -> CannotCertifyError:
     def most_passed(bound: float, goal: Goal = goal, times: float = 1) -> float | None:
         found = (each for one in candidates for each in certified(one, bound, goal.risk(len(candidates)), times))
         return max((each.passed for each in found), default=None)
@@ -133,7 +133,8 @@ def _refusal(candidates: Sequence[Outcomes], max_error: float, goal: Goal) -> Ca
     growths, next_try = np.geomspace(1.1, _MOST_TIMES_THE_LABELS, 50), replace(goal, attempt=goal.attempt + 1)
     enough = (times for times in growths if most_passed(max_error, next_try, times) is not None)
     more = next((_about(labels * (times - 1)) for times in enough), None)
-    said = f"cannot certify an error of at most {_percent(max_error)} from {labels:,} labels. "
+    whose = " by the judge, and none by a person" if judge else ""
+    said = f"cannot certify an error of at most {_percent(max_error)} from {labels:,} labels{whose}. "
     if best:
         said += f"They certify at most {_percent(best)}, where {most_passed(best):.0%} of the answers pass. "
     if more:

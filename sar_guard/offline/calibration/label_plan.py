@@ -30,6 +30,8 @@ class LabelPlan(NamedTuple):
     forecasts: list[Forecast]
     most_passed: float
     """With endless labels."""
+    least_error: float
+    """At any threshold."""
 
     @property
     def needed(self) -> Forecast | None:
@@ -49,8 +51,10 @@ def plan_labels(outcomes: Outcomes, max_error: float, risk: float) -> LabelPlan:
         target[outcomes.target.is_unreachable] = 0
     expected = replace(outcomes, correct=right, judged=None, target=Target(target, None, np.zeros(len(right), bool)))
     served = map(expected.at, thresholds_at(outcomes.confidences, np.arange(1, 101) / 100))
-    fitting = (each for each in served if each.counts.any() and 1 - each.correct[each.counts].mean() <= max_error)
-    most_passed = max((float(each.passes.mean()) for each in fitting), default=0)
+    points = [(each.passes.mean(), 1 - each.correct[each.counts].mean()) for each in served if each.counts.any()]
+    most_passed = max((float(passed) for passed, error in points if error <= max_error), default=0)
+    if (least_error := min((float(error) for _, error in points), default=1)) > max_error:
+        return LabelPlan([], 0, least_error)  # All that labels could certify here would be false.
 
     chance, forecasts = np.random.default_rng(0), []
     for size in SIZES:
@@ -65,7 +69,7 @@ def plan_labels(outcomes: Outcomes, max_error: float, risk: float) -> LabelPlan:
         forecasts.append(Forecast(size, len(passed) / _DRAWS, float(np.median(passed or 0))))
         if forecasts[-1].chance >= LIKELY and forecasts[-1].passed >= 0.9 * most_passed:
             break
-    return LabelPlan(forecasts, most_passed)
+    return LabelPlan(forecasts, most_passed, least_error)
 
 
 def _chance_of_being_right(outcomes: Outcomes, marks: Marks) -> Floats:

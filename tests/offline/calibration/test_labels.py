@@ -7,9 +7,13 @@ import numpy as np
 import pytest
 
 from sar_guard import CannotCertifyError, Profile, SARGuard, calibrate, get_verdict
+from sar_guard.offline.calibration.label_choice import sample_of
+from sar_guard.offline.calibration.labelled_rows import labels_by_id, read_answers
+from sar_guard.offline.calibration.tries import Ledger
 from tests.support.apps import sure
 from tests.support.evaluating import write
 from tests.support.labelled import run, traces, verdicts
+from tests.support.traces import generation, trace
 
 
 def judged(rows, checked=0, says=lambda row: row["correct"], model="big"):
@@ -35,6 +39,7 @@ def test_a_bare_log_gives_a_profile_with_no_p_correct(tmp_path, goal):
     verdict = get_verdict(SARGuard(profile=path).wrap(sure("Nice", logprob=-3)).invoke("Where?"))
 
     assert "None, on 1,000 answers" in result.stdout
+    assert "traffic resembles the logged answers" in result.stdout
     assert "p_correct" not in json.loads(path.read_text())
     assert Profile.load(path).threshold == calibrate(verdicts(1000), coverage=0.8).threshold
     assert (verdict.status, verdict.p_correct) == ("uncertain", None)
@@ -56,8 +61,29 @@ def test_a_judges_labels_alone_promise_only_agreement_with_it():
 
     assert "wrong in the view of the judge big, which no person has checked" in profile.promise
     assert (profile.judge, profile.threshold) == ("big", calibrate(verdicts(500), max_error=0.2).threshold)
-    with pytest.raises(CannotCertifyError):
+    with pytest.raises(CannotCertifyError, match="500 labels by the judge, and none by a person"):
         calibrate(judged(verdicts(500), says=lambda row: None), max_error=0.2)
+
+
+def test_accepted_answers_neither_pose_as_a_person_nor_overrule_a_judge(tmp_path):
+    rows = [trace(answer=generation("NYC"), answers=["New York"], id=f"t{index}") for index in range(40)]
+    by_judge = [row | {"judge": {"model": "big", "correct": True}} for row in rows[:20]]
+    checked = [row | {"correct": True} for row in by_judge[:10]]
+    plain, of_judge, of_both = (
+        write(tmp_path / f"{index}.jsonl", each) for index, each in enumerate([rows, by_judge, checked + by_judge[10:]])
+    )
+    as_in_a_sheet = [
+        {"id": row["id"], "record": json.dumps({"id": row["id"], "judge": row["judge"]})} for row in by_judge
+    ]
+
+    def labels(*sources):
+        sample = sample_of(read_answers(sources))
+        return [row.labels.correct for row in sample.rows], sample.is_by_the_judge
+
+    assert labels(plain) == ([False] * 40, False)
+    assert labels(plain, of_judge) == labels(plain, *as_in_a_sheet) == ([True] * 20, True)
+    assert labels(plain, of_both) == ([True] * 10 + [None] * 10, False)
+    assert {each.correct for each in labels_by_id([plain]).values()} == {None}
 
 
 def test_a_persons_labels_overrule_a_flattering_judge():
@@ -76,6 +102,7 @@ def test_a_good_judge_lets_more_pass_and_its_file_joins_the_persons(tmp_path):
     profile = calibrate(files, max_error=0.3)
 
     assert profile == calibrate(judged(rows, 150), max_error=0.3)
+    assert profile == calibrate([write(tmp_path / "log.jsonl", verdicts(2000, correct=None)), *files], max_error=0.3)
     assert 0.4 < profile.threshold < calibrate(rows[:150], max_error=0.3).threshold
 
 
@@ -109,6 +136,55 @@ def test_the_command_counts_the_tries(tmp_path):
     assert attempt(rows, "--attempt", 3).measured["attempt"] == 3
 
 
+ROWS = verdicts(600)
+WITHHELD = verdicts(500, seed=2, correct=None, action="abstain")
+
+
+def labelled_up_to(count):
+    return ROWS[:count] + [row | {"correct": None} for row in ROWS[count:]] + WITHHELD
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "attempt"),
+    [
+        (ROWS[:100], ROWS[20:300], 2),
+        (ROWS[:300], ROWS[:100], 2),
+        (judged(ROWS, 100), ROWS[:200], 2),
+        (labelled_up_to(100), labelled_up_to(170), 2),
+        (ROWS[:100], ROWS[90:300], 1),
+    ],
+    ids=["some dropped", "fewer", "without the judge", "beside withheld answers", "a fresh sample"],
+)
+def test_a_try_is_known_again_whatever_else_has_changed(tmp_path, first, then, attempt):
+    def ledger(rows):
+        return Ledger(tmp_path, "claim", sample_of(read_answers(rows)).rows)
+
+    ledger(first).note(1)
+    assert ledger(then).attempt == attempt
+    ledger(then).note(attempt)
+    assert (ledger(first).attempt, ledger(then).attempt, ledger(then).next_attempt) == (1, attempt, attempt + 1)
+
+
+def test_a_plan_allows_for_the_tries_so_far_and_for_a_short_log(tmp_path, monkeypatch):
+    monkeypatch.setattr("sar_guard.offline.calibration.label_plan.SIZES", (10, 500))
+    monkeypatch.setattr("sar_guard.offline.calibration.label_plan._DRAWS", 20)
+    command = ["calibrate", write(tmp_path / "v.jsonl", verdicts(40)), "--max-error", 0.3, "-o", tmp_path / "p.json"]
+    run(*command)
+    said = run(*command, "--plan").stdout
+
+    assert "As attempt 2, this goal takes at least 12 labels" in said
+    assert re.search(r" 10 +slight\n", said)
+    assert "The files hold only 40" in said
+
+
+def test_a_plan_for_a_bound_out_of_reach_gives_no_chances_of_luck(tmp_path):
+    log = write(tmp_path / "log.jsonl", verdicts(150, estimator="sar_auto", correct=None, confidence=0.7))
+    said = run("calibrate", log, "--max-error", 0.25, "--plan", "-o", tmp_path / "p.json").stdout
+
+    assert "the error at the best threshold is about 30.0%" in said
+    assert "Chance to certify" not in said
+
+
 def test_the_plan_forecasts_what_labelling_then_gives(tmp_path, monkeypatch):
     monkeypatch.setattr("sar_guard.offline.calibration.label_plan.SIZES", (50, 200, 500))
     log = write(tmp_path / "log.jsonl", verdicts(3000, estimator="sar_auto", correct=None))
@@ -119,7 +195,7 @@ def test_the_plan_forecasts_what_labelling_then_gives(tmp_path, monkeypatch):
     assert "at least 12 labels" in said
     assert (chance > 0.8, list(tmp_path.iterdir())) == (True, [log])
     assert passed == pytest.approx(np.median(found), abs=0.06)
-    assert "unlikely to certify" in run("calibrate", log, "--max-error", 0.01, "--plan").stdout
+    assert "unlikely to certify" in run("calibrate", log, "--max-error", 0.01, "--plan", "-o", tmp_path / "p").stdout
 
 
 def test_a_bound_on_all_that_is_served_counts_the_targets_errors():
