@@ -41,6 +41,8 @@ def report(
 
     if len({path.resolve() for path in logs}) < len(logs):
         shared.refuse("a log is named twice, and would count twice")
+    if sheet := next((path for path in logs if path.suffix.casefold() in (".csv", ".tsv", ".xlsx")), None):
+        shared.refuse(f"{sheet} is a sheet; give it with --labels, beside the log that it was drawn from")
     shared.check_outputs([output, export], filter(None, [*logs, *(labels or ()), profile]))
     if export and export.is_file() and export.stat().st_size:
         shared.refuse(f"{export} exists, and may hold labels; remove it, or choose another name")

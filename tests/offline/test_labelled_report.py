@@ -10,7 +10,7 @@ import pytest
 from sar_guard import Profile
 from sar_guard.offline.labels import JudgeLabel, Labels, labels_in
 from sar_guard.offline.reports.labelled_log import LabelledLog
-from sar_guard.offline.reports.monitoring import Summary
+from sar_guard.offline.reports.monitoring import Summary, render
 from sar_guard.offline.reports.prices import read_prices
 from sar_guard.policy.decision import CUT_OFF, REFUSED
 from sar_guard.telemetry.drift import spread_of
@@ -127,6 +127,28 @@ def test_a_target_that_gave_no_answer_does_not_outweigh_those_that_lack_a_label(
         row["judge"]["reroute_correct"] = True if index >= 110 else None
 
     assert summary(rows).rerouting.cascade.always_large.accuracy == 0.9
+
+
+def test_it_says_what_its_figures_leave_out():
+    rows = shadowed(40)
+    rows[0]["judge"]["correct"] = rows[1]["judge"]["reroute_correct"] = rows[2]["judge"]["reroute_correct"] = None
+    rows[2]["reroute"] = {"error": "timed out"}
+    found = summary(rows, profile=PROFILE.model_copy(update={"abstain_below": 0.2}))
+
+    assert "on 2 calls the judge could not tell" in "".join(found.labelled.cautions())
+    assert "abstains below 0.2, but here those calls count as rerouted" in found.rerouting.notes[-1]
+
+
+def test_the_opening_sentences_stand_apart(monkeypatch):
+    monkeypatch.setattr("sar_guard.offline.reports.monitoring._plots", lambda *_: [])
+    rows = shadowed(4)
+    rows[0] |= {"status": "skipped", "confidence": None}
+
+    assert "would have done. 25.0% had nothing to score." in render(summary(rows), [])
+
+
+def test_a_sheet_in_place_of_a_log_is_sent_to_its_flag(tmp_path):
+    assert "give it with --labels" in run("report", tmp_path / "sheet.csv", "-o", tmp_path / "r.html").stderr
 
 
 def test_errors_are_told_by_kind_and_by_labeller_and_only_of_drafts_that_were_seen():

@@ -46,6 +46,12 @@ class LabelledCall(NamedTuple):
     labels: Labels
     both: BothAnswers | None
 
+    @property
+    def is_beyond_the_judge(self) -> bool:
+        own, rerouted = self.said_by("judge")
+        is_answered = self.both is not None and not self.both.target_gave_none
+        return self.labels.judge is not None and (own is None or (is_answered and rerouted is None))
+
     def said_by(self, labeller: Labeller) -> tuple[bool | None, bool | None]:
         """Whether the draft is right, and whether the target's answer is."""
         said = self.labels if labeller == "person" else self.labels.judge
@@ -81,6 +87,11 @@ class LabelledLog:
             yield f"{repeats:,} records come twice, and count twice in the rates; give a labelled copy with --labels"
         if self._unmatched:
             yield f"no log has {len(self._unmatched):,} of the labelled ids, such as {min(self._unmatched)!r:.80}"
+        if untold := sum(call.is_beyond_the_judge for call in self.calls):
+            yield (
+                f"on {untold:,} calls the judge could not tell of an answer; its figures here leave those answers out,"
+                " whereas `calibrate` counts them as wrong"
+            )
 
     def add(self, record: Any) -> None:
         """Raises `NotAVerdictError` if the record is left out, and `LabelError` if its labels cannot be read."""

@@ -61,6 +61,8 @@ def rerouting_in(labelled: LabelledLog, profile: Profile | None, prices: Mapping
         )
 
     notes = list(_notes(pairs, len(calls) - len(on_its_scale)))
+    if profile and profile.abstain_below:
+        notes.append(f"The profile abstains below {profile.abstain_below:g}, but here those calls count as rerouted.")
     costs = _costs([pair.both for pair in pairs], prices, notes) if prices else None
     confidences = labelled.confidences()[[pair.row for pair in pairs]]
     cascade = Cascade(
