@@ -6,6 +6,7 @@ python -m benchmarks.service [proxy] [load] [scorer --traces FOLDER]
 import argparse
 import asyncio
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import aiohttp
 import numpy as np
@@ -22,9 +24,19 @@ from aiohttp import web
 
 from sar_guard import SARGuard, register_similarity
 
-CALLS = 1000
+CALLS = 500
 CLIENTS = 200
 TRACES_A_SET = 12
+_CALLS_TO_WARM_UP = 50
+_PAUSE = 0.002
+_SETTINGS = (
+    "--shadow 0",
+    "--estimator answer_nll",
+    "--estimator sar_plus",
+    "--estimator sar",
+    "--estimator sar_auto",
+    "--estimator sar_auto --log {}/log.jsonl --log-texts",
+)
 _OTHER_SAMPLES = ["Paris", "In Lyon", "It is in Paris, France"]
 
 
@@ -33,11 +45,10 @@ def run_upstream(port, delay):
 
     async def chat(request):
         body = await request.json()
-        number = int(body["messages"][-1]["content"])
+        number = int(re.search(r"\d+", body["messages"][-1]["content"])[0])
         await asyncio.sleep(float(delay))
         choices = []
-        for index, text in enumerate([f"It is in room{number}"] * 2 + _OTHER_SAMPLES if "n" in body else [None]):
-            text = text or f"It is in room{number}"
+        for index, text in enumerate(([f"It is in room{number}"] * 2 + _OTHER_SAMPLES)[: body.get("n", 1)]):
             tokens = [{"token": word, "logprob": _logprob(number)} for word in text.replace(" ", "\0 ").split("\0")]
             logprobs = {"content": [each | {"top_logprobs": [each]} for each in tokens]} if "logprobs" in body else None
             message = {"role": "assistant", "content": text}
@@ -84,30 +95,40 @@ def guarding(upstream, *flags):
 
 
 async def call(session, url, number, **fields):
-    body, start = {"model": "toy", "messages": [{"role": "user", "content": str(number)}]}, time.perf_counter()
+    body = {"model": "toy", "messages": [{"role": "user", "content": f"Which room is parcel {number} in?"}]}
+    start = time.perf_counter()
     async with session.post(f"{url}/v1/chat/completions", json=body | fields) as reply:
         return reply.status, await reply.json(), time.perf_counter() - start
 
 
 async def proxy(_):
-    """One client. A call through the service, less that to the upstream server and less the samples' request."""
-    with started(run_upstream, "0") as upstream:
-        for estimator in ("sar", "sar_plus"):
-            with guarding(upstream, "--estimator", estimator) as url:
+    """One client. A call through the service, less the same call to the upstream server. That includes the samples'
+    request. The processor time is all that the service's process spent, also after its reply."""
+    with started(run_upstream, "0") as upstream, TemporaryDirectory() as folder:
+        for flags in _SETTINGS:
+            with guarding(upstream, *flags.format(folder).split()) as url:
                 async with aiohttp.ClientSession() as session:
-                    rows = []
-                    for number in range(CALLS):
-                        _, reply, through = await call(session, url, number)
-                        assert reply["sar"]["status"] == "confident", reply
-                        answer, samples = (
-                            await call(session, upstream, number),
-                            await call(session, upstream, number, n=5, logprobs=True),
-                        )
-                        rows.append((through - answer[2], through - answer[2] - samples[2]))
-            (over_one, over_both), worst = np.median(rows, axis=0) * 1000, np.percentile(rows, 99, axis=0)[0] * 1000
-            print(
-                f"{estimator}: adds {over_one:.2f} ms (p99 {worst:.1f}); {over_both:.2f} ms without the samples' wait"
-            )
+                    await _added_seconds(session, url, upstream, range(CALLS, CALLS + _CALLS_TO_WARM_UP))
+                    before = await _processor_seconds(session, url)
+                    added = 1000 * np.array(await _added_seconds(session, url, upstream, range(CALLS)))
+                    spent = 1000 * (await _processor_seconds(session, url) - before) / CALLS
+            low, median, worst = np.percentile(added, [10, 50, 99])
+            print(f"{flags}: adds {median:.2f} ms (p10 {low:.2f}, p99 {worst:.1f}); processor {spent:.2f} ms")
+
+
+async def _added_seconds(session, url, upstream, numbers):
+    added = []
+    for number in numbers:
+        _, reply, through = await call(session, url, number)
+        assert reply["sar"]["status"] == "confident" or "shadow" in reply["sar"]["reason"], reply
+        await asyncio.sleep(_PAUSE)  # What the service does after its reply must not slow the plain call.
+        added.append(through - (await call(session, upstream, number))[2])
+    return added
+
+
+async def _processor_seconds(session, url):
+    async with session.get(f"{url}/metrics") as page:
+        return float(re.search(r"^process_cpu_seconds_total (.*)", await page.text(), re.MULTILINE)[1])
 
 
 async def load(_):

@@ -1,5 +1,6 @@
 """Runs the service on uvicorn, in this process."""
 
+import gc
 import signal
 import socket
 
@@ -28,6 +29,7 @@ def listening(app: ASGIApp, listener: socket.socket) -> uvicorn.Server:
     runner = uvicorn.Server(uvicorn.Config(app, log_level="warning", proxy_headers=False, ws="none", backlog=_BACKLOG))
     for each in STOP_SIGNALS:  # uvicorn raises it again once the calls have finished.
         signal.signal(each, runner.handle_exit)
+    gc.freeze()  # Or now and then a call waits while all that has been loaded is searched for garbage.
     listener.listen(_BACKLOG)
     return runner
 
