@@ -67,8 +67,9 @@ def _actions(options: Options, target: Upstream | None) -> dict[str, Action]:
 def _policy(options: Options, actions: dict[str, Action], profile: Profile | None) -> dict[str, Any]:
     """Where the library abstains unasked, it does not know `abstain_text`. So here that is spelled out."""
     on_uncertain, bands, on_error = options.on_uncertain, options.bands, options.on_error
-    if profile and profile.abstain_below is not None and not bands and on_uncertain not in (None, "flag"):
-        on_uncertain, bands = None, {profile.abstain_below: "abstain", profile.threshold: on_uncertain}
+    if profile and profile.abstain_below is not None and not bands and on_uncertain and on_uncertain != "flag":
+        bands = {profile.abstain_below: "abstain", profile.threshold: on_uncertain}
+        on_uncertain = None
     lowest = bands[min(bands)] if bands else on_uncertain
     if on_error is None and "reroute" in (lowest, options.otherwise if lowest in REWRITES else None):
         on_error = "abstain"
