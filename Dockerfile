@@ -3,7 +3,9 @@ FROM python:3.11-slim
 WORKDIR /app
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY sar_guard sar_guard
-RUN pip install --no-cache-dir --constraint constraints.txt '.[serving]' && useradd --create-home guard
+# For a GPU, or a model that needs torch: --build-arg EXTRAS=serving,local
+ARG EXTRAS=serving
+RUN pip install --no-cache-dir --constraint constraints.txt ".[$EXTRAS]" && useradd --create-home guard
 USER guard
 RUN python -c "from sar_guard import SARGuard; SARGuard().warm_up()"
 ENV SAR_GUARD_HOST=0.0.0.0

@@ -48,7 +48,7 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing sar-guard into .venv; the first time takes a few minutes."
-	$(INSTALL) .
+	$(INSTALL) '.[local]'
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python

@@ -11,7 +11,7 @@ services:
       - 127.0.0.1:8000:8000
     volumes:
       - models:/root/.cache/huggingface
-    deploy: &gpu
+    deploy:
       resources:
         reservations:
           devices:
@@ -32,7 +32,6 @@ services:
       MODEL: ${MODEL:-Qwen/Qwen2.5-7B-Instruct}
     volumes:
       - models:/root/.cache/huggingface
-    deploy: *gpu  # For the similarity model.
     depends_on:
       vllm:
         condition: service_healthy

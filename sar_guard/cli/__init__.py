@@ -19,6 +19,8 @@ from sar_guard.cli.record import record
 from sar_guard.cli.report import report
 from sar_guard.cli.score import score
 from sar_guard.cli.serve import serve
+from sar_guard.cli.shared import warn
+from sar_guard.core import extras
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(ask)
@@ -54,4 +56,10 @@ def main() -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A model may write what the terminal cannot encode.
-    app(prog_name="sar-guard")
+    try:
+        app(prog_name="sar-guard")
+    except ModuleNotFoundError as error:
+        if not (extra := extras.extra_of(module := (error.name or "").partition(".")[0])):
+            raise
+        warn(extras.what_is_missing(extra, [module]))
+        sys.exit(2)

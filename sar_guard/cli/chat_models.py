@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sar_guard.cli.shared import refuse
+from sar_guard.core import extras
 from sar_guard.core.urls import checked_url
 
 if TYPE_CHECKING:
@@ -46,11 +47,19 @@ def refusing_faults(base_url: str | None) -> Iterator[None]:
         refuse(describe(error) if base_url else str(error))
 
 
+def _require_local() -> None:
+    try:
+        extras.require("local")
+    except ImportError as error:
+        refuse(f"with no --base-url the model runs in this process, and {error}")
+
+
 def chat_model(
     base_url: str | None, name: str | None, max_tokens: int, timeout: float, device: str, temperature: float = 0
 ) -> "BaseChatModel":
     if base_url:
         return served_model(base_url, name, max_tokens, timeout, temperature)
+    _require_local()
     from sar_guard.adapters.langchain.local_model import LocalChatModel
 
     return LocalChatModel(name or DEFAULT_MODEL, max_tokens=max_tokens, device=device, temperature=temperature)

@@ -4,9 +4,11 @@ import gc
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TypeVar
 
+from sar_guard.core import extras
 from sar_guard.core.errors import ModelLoadError, logger
 
 T = TypeVar("T")
@@ -56,7 +58,27 @@ def checked_precision(precision: str, allowed: tuple[str, ...] = PRECISIONS) -> 
     return precision
 
 
+def arithmetic_of(precision: str) -> str:
+    """`int8` is for some products alone."""
+    return "float32" if precision in ("auto", "int8") else precision
+
+
+def require_local(what: str) -> None:
+    if not _has_local():
+        raise ModelLoadError(f"{what} needs the local extra; {extras.how_to_install('local')}")
+
+
+def _has_local() -> bool:
+    try:
+        return extras.is_installed("local") and bool(import_module("torch"))
+    except (ImportError, OSError):  # A broken torch must not stop the models that need none.
+        return False
+
+
 def pick_device(device: str) -> str:
+    if device == "cpu" or (device == "auto" and not _has_local()):
+        return "cpu"
+    require_local(f"device={device!r}")
     import torch
 
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
@@ -70,14 +92,14 @@ def pick_device(device: str) -> str:
 
 def on_device(device: str, name: str, load: Callable[[str], T]) -> T:
     """`load` on the device that is picked. Under `auto`, a GPU with no room gives way to the CPU."""
-    import torch
-
     picked = pick_device(device)
     try:
         return load(picked)
     except Exception as error:
         if device != "auto" or picked == "cpu" or not is_out_of_memory(error):
             raise
+    import torch
+
     gc.collect()  # Give back the part that did fit: whatever fills the GPU needs it more.
     torch.get_device_module(picked).empty_cache()
     logger.warning("sar-guard: the GPU has no room for the model %s, so it runs on the CPU", name)

@@ -1,7 +1,4 @@
-"""Every pass of a model runs under `model_pass`, since torch has state that belongs to the whole process.
-
-cuDNN's attention is off during a pass: it plans anew for each shape, and our shapes seldom repeat. torch's own
-`sdpa_kernel` would not do, for two threads that overlap would restore each other's setting.
+"""Every pass of a model runs under `model_pass`.
 
 A fork waits for the passes under way, which may hold locks in native code that no child could release.
 """
@@ -12,8 +9,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import torch
-
 _FORK_WAITS_SECONDS = 5.0
 _OMP_PAUSE_SOFT = 1
 
@@ -23,15 +18,11 @@ class _Passes:
         self._changed = threading.Condition()
         self._running: set[object] = set()
         self._forks = 0
-        self._apps_cudnn = True
 
     @contextmanager
     def one(self) -> Iterator[None]:
         with self._changed:
             self._changed.wait_for(lambda: not self._forks)
-            if not self._running:
-                self._apps_cudnn = torch.backends.cuda.cudnn_sdp_enabled()  # type: ignore[no-untyped-call]
-                torch.backends.cuda.enable_cudnn_sdp(False)
             self._running.add(own := object())
         try:
             yield
@@ -39,7 +30,6 @@ class _Passes:
             with self._changed:
                 self._running.discard(own)
                 if not self._running:
-                    torch.backends.cuda.enable_cudnn_sdp(self._apps_cudnn)
                     self._changed.notify_all()
 
     def hold_for_fork(self) -> None:
@@ -54,14 +44,12 @@ class _Passes:
             self._changed.notify_all()
 
     def go_on_in_child(self) -> None:
-        if self._running:
-            torch.backends.cuda.enable_cudnn_sdp(self._apps_cudnn)
         self._changed, self._running, self._forks = threading.Condition(), set(), 0
 
 
 def _dismiss_openmp_threads() -> None:
     """GNU OpenMP would wait in the child for this thread's helpers. Dismissed, they start again on demand."""
-    with suppress(AttributeError, OSError):  # Not every build of torch has OpenMP 5.
+    with suppress(AttributeError, OSError):  # It comes with torch, and not with every build.
         ctypes.CDLL(None).omp_pause_resource_all(_OMP_PAUSE_SOFT)
 
 

@@ -4,8 +4,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
-import torch
 
 from sar_guard.core.waiting import Deadline, OutOfTimeError, current_deadline
 from sar_guard.models.similarity import by_name
@@ -26,10 +26,10 @@ class Doubler:
         self.batches.append(items)
         assert self.go.wait(30)
         if len(items) > self.most_items:
-            raise torch.OutOfMemoryError("CUDA out of memory")
+            raise MemoryError
         if -1 in items:
             raise ValueError("a bad item")
-        return 2 * torch.tensor(items)
+        return 2 * np.array(items)
 
 
 def run(batcher, model, items, **options):
@@ -83,7 +83,7 @@ def test_batches_shrink_when_memory_runs_out_and_grow_again_later(caplog):
 
 
 def test_an_item_that_never_fits_is_an_error():
-    with pytest.raises(torch.OutOfMemoryError):
+    with pytest.raises(MemoryError):
         run(Batcher(80, pads=True), Doubler(most_items=0), [1, 2, 3])
 
 

@@ -1,9 +1,7 @@
 """What may go wrong on a GPU, with the faults faked on a CPU."""
 
-import runpy
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,9 +10,11 @@ from transformers import AutoModel, AutoModelForSequenceClassification
 from sar_guard import LocalChatModel, SARGuard
 from sar_guard.models import loading
 from sar_guard.models.generation import decoder
-from sar_guard.models.passes import model_pass
-from sar_guard.models.similarity import by_name
-from sar_guard.models.similarity.batcher import Batcher
+from sar_guard.models.similarity import by_name, torch_loading
+from sar_guard.models.similarity.pair_classifier import PairClassifier
+from sar_guard.models.similarity.torch_batcher import TorchBatcher
+from sar_guard.models.torch_passes import torch_pass
+from sar_guard.server import ray_serve
 from tests.support.local import decoder_of
 from tests.support.tiny_models import save_encoder, save_language_model
 from tests.support.traces import trace
@@ -51,7 +51,7 @@ def test_under_auto_a_full_gpu_gives_way_to_the_cpu(tmp_path, gpu_that_raises, e
     encoder, language_model = save_encoder(tmp_path / "encoder"), save_language_model(tmp_path / "llama")
     gpu_that_raises(error)
 
-    assert by_name.load(encoder, "auto", "auto").device.type == "cpu"
+    assert isinstance(by_name.load(encoder, "auto", "auto"), PairClassifier)
     assert decoder.Decoder(language_model, "auto", "auto").device == "cpu"
     assert caplog.text.count("the GPU has no room") == 2
 
@@ -72,7 +72,7 @@ def test_batches_shrink_whichever_library_ran_out_of_memory(error):
             raise error
         return torch.tensor(items)
 
-    assert Batcher(80, pads=True).run(forward, range(8), [10] * 8).tolist() == list(range(8))
+    assert TorchBatcher(80, pads=True).run(forward, range(8), [10] * 8).tolist() == list(range(8))
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
@@ -81,7 +81,7 @@ def test_cudnn_attention_is_off_in_our_passes_and_on_for_the_app(tmp_path, kind)
     decoder_of(llm).model.register_forward_pre_hook(lambda *_: seen.append(cudnn_attention()))
 
     llm.invoke("Hello")
-    Batcher(80, pads=True).run(lambda items: seen.append(cudnn_attention()) or torch.tensor(items), [1], [1])
+    TorchBatcher(80, pads=True).run(lambda items: seen.append(cudnn_attention()) or torch.tensor(items), [1], [1])
 
     assert (len(seen) > 1, any(seen), cudnn_attention()) == (True, False, True)
 
@@ -90,13 +90,13 @@ def test_a_pass_that_ends_does_not_turn_cudnn_attention_on_for_another():
     began, first_ended = threading.Event(), threading.Event()
 
     def second():
-        with model_pass():
+        with torch_pass():
             began.set()
             assert first_ended.wait(30)
             return cudnn_attention()
 
     with ThreadPoolExecutor(1) as pool:
-        with model_pass():
+        with torch_pass():
             during = pool.submit(second)
             assert began.wait(30)
         first_ended.set()
@@ -112,7 +112,7 @@ def test_a_checkpoint_in_half_precision_computes_in_float32(tmp_path, prefix, la
     for file in (tmp_path / "full").glob("tokenizer*"):
         file.rename(tmp_path / "half" / file.name)
 
-    assert by_name.load(f"{prefix}{tmp_path / 'half'}", "cpu", "auto").dtype == torch.float32
+    assert torch_loading.load(f"{prefix}{tmp_path / 'half'}", "cpu", "auto").dtype == torch.float32
 
 
 @pytest.mark.parametrize("overflow", [torch.inf, torch.nan])
@@ -131,17 +131,14 @@ def test_an_overflow_in_float16_fails_the_verdict_and_names_the_cure(tmp_path, o
     [
         ([], {}, "", "cpu"),
         ([], {"device": "auto"}, "", "cpu"),
-        ([0], {}, "", None),
+        ([0], {}, "", "auto"),
         ([], {"device": "cuda:1"}, "", "cuda:1"),
-        ([], {}, "cuda:1", None),
+        ([], {}, "cuda:1", "cuda:1"),
     ],
 )
 def test_a_ray_replica_keeps_off_a_gpu_that_it_was_not_given(monkeypatch, gpus, settings, variable, device):
-    monkeypatch.setattr("ray.serve.deployment", lambda **_: lambda replica: replica)
-    monkeypatch.setattr("ray.serve.ingress", lambda: lambda replica: replica)
     monkeypatch.setattr("ray.get_gpu_ids", lambda: gpus)
-    monkeypatch.setattr("sar_guard.server.create_app", lambda settings: settings)
+    monkeypatch.setattr(ray_serve, "build_app", lambda options, *_, **__: options)
     monkeypatch.setenv("SAR_GUARD_DEVICE", variable)
-    replica = runpy.run_path(Path(__file__).parents[2] / "integrations/ray/sar_guard_app.py")["Guard"]
 
-    assert replica(settings).__serve_build_asgi_app__().get("device") == device
+    assert ray_serve.replica_app(settings).device == device

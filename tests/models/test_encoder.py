@@ -7,7 +7,7 @@ from torch.profiler import profile
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from sar_guard import SARGuard
-from sar_guard.models.similarity import by_name, int8
+from sar_guard.models.similarity import by_name, int8, torch_loading
 from sar_guard.models.similarity.transformer_models import EncoderSimilarity, adapt
 from sar_guard.models.strassen import StrassenLinear
 from tests.support.tiny_models import SIZES, byte_tokenizer, save_encoder
@@ -41,7 +41,7 @@ def test_it_gives_the_models_own_scores(tmp_path, kind, labels, pads):
     model = CrossEncoder(saved(tmp_path, kind, labels), device="cpu")
 
     assert EncoderSimilarity(model, pads=pads)(PAIRS) == pytest.approx(adapt(model)(PAIRS), abs=1e-5)
-    assert isinstance(by_name.load(str(tmp_path), "cpu", "float32"), EncoderSimilarity)
+    assert isinstance(torch_loading.load(str(tmp_path), "cpu", "float32"), EncoderSimilarity)
 
 
 def test_a_model_that_it_cannot_follow_keeps_its_own_pass(tmp_path):

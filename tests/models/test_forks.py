@@ -11,7 +11,7 @@ import torch
 from sar_guard import LocalChatModel, SARGuard
 from sar_guard.guard import engine_of
 from sar_guard.models import passes
-from sar_guard.models.similarity import by_name, registry
+from sar_guard.models.similarity import by_name, registry, torch_loading
 from tests.support.local import decoder_of
 from tests.support.scorers import TEI
 from tests.support.service import until
@@ -65,11 +65,25 @@ def impatient_fork(monkeypatch):
 
 
 def test_a_busy_similarity_model(tmp_path, impatient_fork):
-    model = by_name.load(save_encoder(tmp_path), "cpu", "auto")
+    model = torch_loading.load(save_encoder(tmp_path), "cpu", "auto")
     with stuck_in(model.encoder._embeddings, lambda: model(PAIRS)) as parents, model.memory._lock:
         childs, has_cudnn = in_child(lambda: (model(PAIRS), torch.backends.cuda.cudnn_sdp_enabled()))
 
     assert (childs, has_cudnn) == (pytest.approx(parents.result()), True)
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_a_model_on_onnx_runtime_can_be_used_and_freed(tmp_path, monkeypatch, threads):
+    monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    model = by_name.load(save_encoder(tmp_path), "cpu", "auto")
+    model([("Its threads", "have worked")])
+
+    def use_and_free():
+        scores = model(PAIRS)
+        vars(model._forward._session).clear()
+        return scores
+
+    assert in_child(use_and_free) == use_and_free()
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])

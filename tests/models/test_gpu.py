@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from sar_guard import LocalChatModel, SARGuard, get_verdict
-from sar_guard.models.similarity import by_name
+from sar_guard.models.similarity import by_name, stance
 from sar_guard.models.similarity.registry import LazyModel
 from sar_guard.models.similarity.transformer_models import EncoderSimilarity
+from tests.models.test_onnx import PAIRS, save_deberta
 from tests.support.apps import every_way
 from tests.support.local import assert_raw_logprobs, decoder_of
 from tests.support.tiny_models import save_encoder, save_language_model
@@ -69,6 +70,11 @@ def test_concurrent_calls_get_the_same_score(language_model, encoder):
     scores = [get_verdict(message).score for message in guarded.batch(["Hello"] * 16)]
 
     assert scores == pytest.approx([get_verdict(guarded.invoke("Hello")).score] * 16, abs=1e-3)
+
+
+def test_stances_agree_with_the_cpus(tmp_path):
+    name = save_deberta(tmp_path)
+    assert stance.load(name, KIND, "auto")(PAIRS) == pytest.approx(stance.load(name, "cpu", "auto")(PAIRS), abs=1e-3)
 
 
 cuda_only = pytest.mark.skipif(KIND != "cuda", reason="it needs CUDA")

@@ -13,6 +13,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from pydantic import AfterValidator, AliasChoices, ConfigDict, Field, PrivateAttr
 
 from sar_guard.adapters.langchain.messages import STATE_KEY
+from sar_guard.core import extras
 from sar_guard.core.limits import ALTERNATIVES
 from sar_guard.core.waiting import untimed
 from sar_guard.models.forks import ForkSafeLock
@@ -49,6 +50,8 @@ class _Decoders:
 class LocalChatModel(BaseChatModel):
     """A transformers model in this process, with raw token log-probabilities. It loads on first use.
 
+    It needs the `local` extra.
+
     ```python
     llm = LocalChatModel("HuggingFaceTB/SmolLM2-360M-Instruct")
     llm.invoke("Who wrote Middlemarch?").response_metadata["logprobs"]["content"]
@@ -82,6 +85,7 @@ class LocalChatModel(BaseChatModel):
     _decoders: _Decoders = PrivateAttr(default_factory=_Decoders)
 
     def __init__(self, model: str | os.PathLike[str], **settings: Any) -> None:
+        extras.require("local")
         fields: dict[str, Any] = {"model": os.fspath(model), **settings}
         super().__init__(**fields)
         self._options({})

@@ -24,7 +24,7 @@ from sar_guard.models.generation.plain_batch import PlainBatch
 from sar_guard.models.generation.prefix_tree import PrefixTree, RecentPrompts
 from sar_guard.models.generation.shared_pass import SharedPass, can_share_passes
 from sar_guard.models.loading import is_out_of_memory, loading, on_device
-from sar_guard.models.passes import model_pass
+from sar_guard.models.torch_passes import torch_pass
 
 Choose = Callable[[Tensor], Tensor]
 
@@ -149,7 +149,7 @@ def _load(name: str, device: str, precision: str) -> Any:
     model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
     model = model.to(device).eval()
     if device != "cpu":  # A GPU's libraries take their memory at the first pass.
-        with torch.inference_mode(), model_pass():
+        with torch.inference_mode(), torch_pass():
             model(input_ids=torch.zeros(1, 1, dtype=torch.long, device=model.device))
     return model
 

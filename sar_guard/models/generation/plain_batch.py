@@ -7,7 +7,7 @@ import torch
 
 from sar_guard.models.forks import ForkSafeLock
 from sar_guard.models.generation.hidden_states import telling_layer
-from sar_guard.models.passes import model_pass
+from sar_guard.models.torch_passes import torch_pass
 
 
 class PlainBatch:
@@ -27,7 +27,7 @@ class PlainBatch:
         # A model that returns no cache reads the whole sequence each time.
         cached = {} if self._cache is None else {self._cache_name: self._cache}
         options = self._options | ({"output_hidden_states": True} if keeps_states else {})
-        with self._lock, model_pass():
+        with self._lock, torch_pass():
             output = self._model(input_ids=self._ids[:, -1:] if cached else self._ids, **cached, **options)
         self.states = telling_layer(output.hidden_states)[:, -1] if keeps_states else None
         self._cache = getattr(output, self._cache_name, None)

@@ -18,7 +18,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from sar_guard.models.forks import ForkSafeLock, reset_in_child
 from sar_guard.models.generation.hidden_states import telling_layer
-from sar_guard.models.passes import model_pass
+from sar_guard.models.torch_passes import torch_pass
 
 _ATTENTION = "sar_guard_steps"
 # These mix tokens in attention alone, and need no more of it than a mask and a window.
@@ -117,7 +117,7 @@ class SharedPass:
 
     def _run_all(self, steps: list[Step]) -> None:
         try:
-            with self._model_lock, model_pass():
+            with self._model_lock, torch_pass():
                 logits = torch.split(self._forward(steps), [step.logits_of_last for step in steps])
         except Exception as error:
             if len(steps) == 1:

@@ -6,10 +6,13 @@ Nobody waits for company: a batch takes what has queued while the one before it 
 import math
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 
 from sar_guard.core.errors import logger
 from sar_guard.core.waiting import Deadline, OutOfTimeError, current_deadline
@@ -17,7 +20,9 @@ from sar_guard.models.forks import reset_in_child
 from sar_guard.models.loading import is_out_of_memory
 from sar_guard.models.passes import model_pass
 
-Forward = Callable[[list[Any]], torch.Tensor]
+Rows = NDArray[np.float32]
+Forward = Callable[[list[Any]], Any]
+"""Gives a row for each item, in its runtime's own kind of array."""
 
 _BATCHES_BEFORE_GROWING = 100
 
@@ -30,7 +35,7 @@ class _Call:
     alone: bool
     deadline: Deadline | None = field(default_factory=current_deadline.get)
     done: int = 0
-    outputs: list[torch.Tensor] = field(default_factory=list)
+    outputs: list[Any] = field(default_factory=list)
     error: Exception | None = None
 
     @property
@@ -53,9 +58,7 @@ class Batcher:
         self._is_running = False
         self._changed = threading.Condition()
 
-    def run(
-        self, forward: Forward, items: Sequence[Any], lengths: Sequence[int], *, alone: bool = False
-    ) -> torch.Tensor:
+    def run(self, forward: Forward, items: Sequence[Any], lengths: Sequence[int], *, alone: bool = False) -> Rows:
         """A float32 row for each item. Calls with the same `forward` share batches, unless they are to be `alone`."""
         call = _Call(forward, items, lengths, alone)
         with self._changed:
@@ -68,7 +71,19 @@ class Batcher:
                 self._calls.remove(call)
         if call.error:
             raise call.error
-        return torch.cat(call.outputs).float().cpu()  # The one wait for a GPU.
+        return self._join(call.outputs)
+
+    def run_by_length(self, forward: Forward, items: Sequence[Any], lengths: Sequence[int]) -> Rows:
+        """In batches of like length. The rows come back in the order of `items`."""
+        order = np.argsort(lengths, kind="stable")[::-1]
+        rows = self.run(forward, [items[index] for index in order], [lengths[index] for index in order])
+        return rows[np.argsort(order)]
+
+    def _one_pass(self) -> AbstractContextManager[None]:
+        return model_pass()
+
+    def _join(self, outputs: Sequence[Any]) -> Rows:
+        return np.concatenate(outputs, dtype=np.float32)
 
     def _take_a_turn(self, call: _Call) -> bool:
         with self._changed:
@@ -119,8 +134,8 @@ class Batcher:
         first = next(iter(batch))
         items = [item for call, count in batch.items() for item in call.items[call.done : call.done + count]]
         try:
-            with model_pass():
-                outputs = torch.split(first.forward(items), list(batch.values()))
+            with self._one_pass():
+                outputs = first.forward(items)
         except Exception as error:
             if is_out_of_memory(error) and len(items) > 1:
                 self._shrink(sum(sum(call.lengths[call.done : call.done + count]) for call, count in batch.items()))
@@ -130,8 +145,8 @@ class Batcher:
                 for call in batch:
                     call.alone = True
             return
-        for (call, count), rows in zip(batch.items(), outputs, strict=True):
-            call.outputs.append(rows)
+        for (call, count), end in zip(batch.items(), accumulate(batch.values()), strict=True):
+            call.outputs.append(outputs[end - count : end])
             call.done += count
         self._since_shrinking += 1
         if self._since_shrinking % _BATCHES_BEFORE_GROWING == 0:  # Another program may have given memory back.

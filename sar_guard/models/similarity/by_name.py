@@ -1,114 +1,44 @@
-"""Loads a similarity model by name, in the fastest form that gives its own scores."""
+"""Loads a similarity model by name: on ONNX Runtime where that gives its own scores, and else on torch."""
 
-import json
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-import torch
-from huggingface_hub.errors import EntryNotFoundError
-from sentence_transformers import CrossEncoder, SentenceTransformer
-from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
-
-from sar_guard.core.errors import ModelLoadError
-from sar_guard.models.cpu_kernels import pack_linears
-from sar_guard.models.loading import DEFAULT_SIMILARITY, file_of, loading, on_device, pick_device, revision_of
-from sar_guard.models.similarity import int8
-from sar_guard.models.similarity.encoder import can_encode
-from sar_guard.models.similarity.pair_memory import PairMemory
-from sar_guard.models.similarity.registry import HIDDEN_STATES
-from sar_guard.models.similarity.transformer_models import (
-    CrossEncoderSimilarity,
-    EmbeddingSimilarity,
-    EncoderSimilarity,
-    TransformerModel,
+from sar_guard.models.loading import arithmetic_of, loading, on_device, require_local
+from sar_guard.models.similarity.checkpoint import (
+    checkpoint_of,
+    is_deberta_v3,
+    is_plain_classifier,
+    is_roberta,
+    labels_of,
+    read_config,
 )
+from sar_guard.models.similarity.logits import similarity_reading
+from sar_guard.models.similarity.pair_classifier import PairClassifier
+from sar_guard.models.similarity.registry import HIDDEN_STATES
 
-_REMEMBERED_PAIRS = 20_000  # About 4 MB.
-_READ_THE_FIRST_TOKEN = ("electra", "deberta-v2")
-_PROBES = [
-    (" Who wrote IT? A poet.", "Who wrote it? "),
-    ("Le caf\u00e9 est froid.", "The coffee is cold, and so am I."),
-]
+if TYPE_CHECKING:
+    from sar_guard.models.similarity.transformer_models import TransformerModel
 
 
-def load(name: str, device: str, precision: str) -> TransformerModel:
-    if precision == "int8" and not (pick_device(device) == "cpu" and int8.has_int8()):
-        raise ModelLoadError("precision='int8' needs device='cpu', on an x86 processor with AVX2")
-    dtype = getattr(torch, "float32" if precision in ("auto", "int8") else precision)
+def load(name: str, device: str, precision: str) -> "PairClassifier | TransformerModel":
+    if precision not in ("auto", "float32"):
+        require_local(f"precision={precision!r}")
+    if precision == "int8":
+        from sar_guard.models.similarity import int8
+
+        int8.require_int8(device)
     with loading(source := name.removeprefix(HIDDEN_STATES)):
-        model = on_device(device, source, partial(_load_on, name=name, dtype=dtype))
-        # Entailment is read as yes or no, so a small error could change a score by much.
-        if precision == "int8" and isinstance(model, EncoderSimilarity) and model.has_one_logit:
-            model.cheaper = int8.in_int8(model.encoder.linears)
-    model.memory = PairMemory(_REMEMBERED_PAIRS)
-    return model
+        return on_device(device, source, partial(_load_on, name=name, precision=precision))
 
 
-def _load_on(device: str, name: str, dtype: torch.dtype) -> TransformerModel:
-    options: dict[str, Any] = {"model_kwargs": {"dtype": dtype}}
-    pinned = {"revision": revision} if (revision := revision_of(name)) else {}
-    if name.startswith(HIDDEN_STATES):
-        model = _embedding(_mean_of_hidden_states(name.removeprefix(HIDDEN_STATES), device, options))
-    elif _is_cross_encoder(name):
-        model = _cross_encoder(CrossEncoder(name, device=device, **options | pinned))
-    else:
-        model = _embedding(SentenceTransformer(name, device=device, **options))
-    if device != "cpu":  # A GPU's libraries take their memory at the first pass.
-        model(_PROBES)
-    return model
+def _load_on(device: str, name: str, precision: str) -> "PairClassifier | TransformerModel":
+    config = {} if name.startswith(HIDDEN_STATES) else read_config(name)
+    # On a GPU or in a lower precision, RoBERTa has a faster pass of its own.
+    is_known = is_deberta_v3(config) or (is_roberta(config) and device == "cpu" and precision in ("auto", "float32"))
+    if is_known and is_plain_classifier(name, config) and (checkpoint := checkpoint_of(name, config)):
+        read = similarity_reading(labels_of(config))
+        return PairClassifier(checkpoint, read, device, arithmetic_of(precision), checkpoint.positions())
+    require_local(f"the model {name!r}")
+    from sar_guard.models.similarity import torch_loading
 
-
-def _cross_encoder(model: CrossEncoder) -> TransformerModel:
-    plain = CrossEncoderSimilarity(model)
-    if can_encode(model.model):
-        own = EncoderSimilarity(model, pads=plain.device.type != "cpu")
-        # A saved model may add a prompt, or change the text in other ways. Then ours is not the same model.
-        if not model.default_prompt_name and np.allclose(own(_PROBES), plain(_PROBES), rtol=0, atol=_rounding(plain)):
-            return own
-    pack_linears(model)
-    if type(model.model).__name__.endswith("ForSequenceClassification"):
-        _finish_first_token_only(model.model)
-    return plain
-
-
-def _rounding(model: TransformerModel) -> float:
-    return max(1e-5, 4 * torch.finfo(model.dtype).eps)
-
-
-def _embedding(model: SentenceTransformer) -> TransformerModel:
-    pack_linears(model)
-    return EmbeddingSimilarity(model)
-
-
-def _mean_of_hidden_states(name: str, device: str, options: dict[str, Any]) -> SentenceTransformer:
-    """A language model as an embedding model: the mean of its last layer's states over a text."""
-    transformer = Transformer(name, **options)
-    transformer.tokenizer.pad_token = transformer.tokenizer.pad_token or transformer.tokenizer.eos_token
-    pooling = Pooling(transformer.get_embedding_dimension(), "mean")
-    return SentenceTransformer(modules=[transformer, pooling], device=device)
-
-
-def _finish_first_token_only(classifier: Any) -> None:
-    """These classifiers read the first token alone, so the last layer need not go past attention for the others."""
-    if classifier.config.model_type in _READ_THE_FIRST_TOKEN and not getattr(
-        classifier.config, "chunk_size_feed_forward", 0
-    ):
-        after_attention = classifier.base_model.encoder.layer[-1].attention.output
-        after_attention.register_forward_pre_hook(lambda _, inputs: tuple(states[:, :1] for states in inputs))
-
-
-def _is_cross_encoder(name: str) -> bool:
-    if name == DEFAULT_SIMILARITY:  # Asking for a file that it lacks would need the network.
-        return True
-    if saved_as := _read_config(name, "config_sentence_transformers.json").get("model_type"):
-        return bool(saved_as == "CrossEncoder")
-    architectures = _read_config(name, "config.json").get("architectures") or []
-    return any(architecture.endswith("ForSequenceClassification") for architecture in architectures)
-
-
-def _read_config(name: str, file: str) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file_of(name, file).read_bytes()))
-    except (EntryNotFoundError, FileNotFoundError):
-        return {}
+    return torch_loading.load(name, device, precision)

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sar_guard.core.errors import ModelLoadError
 from sar_guard.models import _private
+from sar_guard.models.loading import pick_device
 
 Multiply = Callable[[Any, Tensor], Tensor]
 """Applies a linear layer to the rows of one batch."""
@@ -30,6 +32,11 @@ def has_int8() -> bool:
     except (AttributeError, RuntimeError, TypeError):
         return False
     return bool(torch.allclose(found, (255 - _ZERO) * weight.sum(dim=1)))
+
+
+def require_int8(device: str) -> None:
+    if not (pick_device(device) == "cpu" and has_int8()):
+        raise ModelLoadError("precision='int8' needs device='cpu', on an x86 processor with AVX2")
 
 
 def in_int8(linears: Iterable[Any]) -> Arithmetic:

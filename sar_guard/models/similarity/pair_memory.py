@@ -9,6 +9,8 @@ from cachetools import LRUCache
 from sar_guard.models.forks import reset_in_child
 from sar_guard.models.similarity.protocol import Pair, Similarity
 
+REMEMBERED_PAIRS = 20_000  # About 4 MB.
+
 
 class PairMemory:
     def __init__(self, most_pairs: int) -> None:

@@ -11,18 +11,16 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from tokenizers import Tokenizer
 
 from sar_guard.core.errors import ModelLoadError, ScoringError
-from sar_guard.models.similarity.batcher import Batcher, Forward
+from sar_guard.models.similarity.batcher import Forward, Rows
+from sar_guard.models.similarity.checkpoint import MOST_POSITIONS, labels_of
 from sar_guard.models.similarity.encoder import Encoder
 from sar_guard.models.similarity.int8 import Arithmetic
+from sar_guard.models.similarity.logits import similarity_reading
 from sar_guard.models.similarity.pair_memory import PairMemory
-from sar_guard.models.similarity.protocol import Pair, PairModel, entailment_label
+from sar_guard.models.similarity.protocol import Pair, PairModel
+from sar_guard.models.similarity.torch_batcher import CPU_BATCH_TOKENS, GPU_BATCH_TOKENS, TorchBatcher
 
-# Attention is quadratic, and similarity models are trained on short texts, whatever they could read.
-_MOST_POSITIONS = 512
-# Tokens in a batch, padding included. A CPU gains nothing from large batches, and pays for any padding.
-_CPU_BATCH_TOKENS = 1024
 _UNPADDED_BATCH_TOKENS = 1536
-_GPU_BATCH_TOKENS = 16_384
 # With fewer pairs, cheaper arithmetic saves little, and its errors do not average out.
 _MANY_PAIRS = 8
 
@@ -32,9 +30,9 @@ class TransformerModel(PairModel):
         self.device: torch.device = model.device
         self.dtype: torch.dtype = next(model.parameters()).dtype
         self.memory = PairMemory(0)
-        self._batcher = Batcher(_CPU_BATCH_TOKENS if self.device.type == "cpu" else _GPU_BATCH_TOKENS, pads=True)
+        self._batcher = TorchBatcher(CPU_BATCH_TOKENS if self.device.type == "cpu" else GPU_BATCH_TOKENS, pads=True)
         self._tokenizer = _own_tokenizer(model)
-        positions = int(min(model.max_seq_length or _MOST_POSITIONS, _MOST_POSITIONS))
+        positions = int(min(model.max_seq_length or MOST_POSITIONS, MOST_POSITIONS))
         self.max_tokens = (positions - self._tokenizer.num_special_tokens_to_add(texts_in_input == 2)) // texts_in_input
 
     def __call__(self, pairs: Sequence[Pair], /) -> list[float]:
@@ -46,14 +44,12 @@ class TransformerModel(PairModel):
     @abstractmethod
     def _score(self, pairs: Sequence[Pair], /) -> list[float]: ...
 
-    def _in_batches(self, forward: Forward, items: Sequence[Any], encodings: Sequence[Any] = ()) -> torch.Tensor:
-        """Run `forward` on batches of like length; the rows come back in the order of `items`."""
+    def _in_batches(self, forward: Forward, items: Sequence[Any], encodings: Sequence[Any] = ()) -> Rows:
         lengths = [max(1, len(encoding)) for encoding in encodings or self._tokenizer.encode_batch(list(items))]
-        order = np.argsort(lengths, kind="stable")[::-1]
-        rows = self._batcher.run(forward, [items[index] for index in order], [lengths[index] for index in order])
-        if self.dtype == torch.float16 and not rows.isfinite().all():  # A sigmoid would make certainty of infinity.
+        rows = self._batcher.run_by_length(forward, items, lengths)
+        if self.dtype == torch.float16 and not np.isfinite(rows).all():  # A sigmoid would make certainty of infinity.
             raise ScoringError("the similarity model overflows in float16; try precision='float32' or 'bfloat16'")
-        return rows[np.argsort(order)]
+        return rows
 
 
 class CrossEncoderSimilarity(TransformerModel):
@@ -62,15 +58,11 @@ class CrossEncoderSimilarity(TransformerModel):
     def __init__(self, model: CrossEncoder) -> None:
         super().__init__(model, texts_in_input=2)
         self.has_one_logit = model.num_labels == 1
-        self._label = 0 if self.has_one_logit else _positive_label(model)
+        self._read = similarity_reading(_labels(model))
         self._forward: Forward = partial(_predict, model)
 
     def _score(self, pairs: Sequence[Pair], /) -> list[float]:
-        return self._from_logits(self._in_batches(self._forward, pairs))
-
-    def _from_logits(self, logits: torch.Tensor) -> list[float]:
-        # Applied here, in float32: some models are saved with no activation, and half precision is coarse near 1.
-        return (logits.sigmoid() if self.has_one_logit else logits.softmax(dim=1))[:, self._label].tolist()
+        return self._read(self._in_batches(self._forward, pairs))
 
 
 class EncoderSimilarity(CrossEncoderSimilarity):
@@ -79,9 +71,9 @@ class EncoderSimilarity(CrossEncoderSimilarity):
     def __init__(self, model: CrossEncoder, *, pads: bool) -> None:
         super().__init__(model)
         self._forward = self.encoder = Encoder(model.model, pads=pads)
-        self._batcher = Batcher(_GPU_BATCH_TOKENS if pads else _UNPADDED_BATCH_TOKENS, pads=pads)
+        self._batcher = TorchBatcher(GPU_BATCH_TOKENS if pads else _UNPADDED_BATCH_TOKENS, pads=pads)
         self._truncating = _own_tokenizer(model)
-        self._truncating.enable_truncation(model.max_seq_length or _MOST_POSITIONS)
+        self._truncating.enable_truncation(model.max_seq_length or MOST_POSITIONS)
         self.cheaper: Arithmetic | None = None
 
     @property
@@ -95,14 +87,14 @@ class EncoderSimilarity(CrossEncoderSimilarity):
 
     def _score(self, pairs: Sequence[Pair], /) -> list[float]:
         encodings = self._truncating.encode_batch(list(pairs))
-        return self._from_logits(self._in_batches(self._forward, encodings, encodings))
+        return self._read(self._in_batches(self._forward, encodings, encodings))
 
     def _score_cheaply(self, pairs: Sequence[Pair], /) -> list[float]:
         order = sorted(range(len(pairs)), key=pairs.__getitem__)  # The pairs of one sentence share a batch.
         encodings = self._truncating.encode_batch([pairs[index] for index in order])
         forward = partial(self.encoder, arithmetic=self.cheaper)
         logits = self._batcher.run(forward, encodings, list(map(len, encodings)), alone=True)
-        return self._from_logits(logits[np.argsort(order)])
+        return self._read(logits[np.argsort(order)])
 
 
 class EmbeddingSimilarity(TransformerModel):
@@ -114,7 +106,7 @@ class EmbeddingSimilarity(TransformerModel):
 
     def _score(self, pairs: Sequence[Pair], /) -> list[float]:
         rows = {text: row for row, text in enumerate(dict.fromkeys(text for pair in pairs for text in pair))}
-        vectors = torch.nn.functional.normalize(self._in_batches(self._embed, list(rows)))
+        vectors = torch.nn.functional.normalize(torch.from_numpy(self._in_batches(self._embed, list(rows))))
         return [float(vectors[rows[first]] @ vectors[rows[second]]) for first, second in pairs]
 
     def _embed(self, texts: list[str]) -> torch.Tensor:
@@ -139,13 +131,9 @@ def _predict(model: CrossEncoder, pairs: list[Pair]) -> torch.Tensor:
     return logits.reshape(len(pairs), -1)
 
 
-def _positive_label(model: Any) -> int:
-    labels = {str(name): int(index) for index, name in model.config.id2label.items()}
-    if label := entailment_label(labels):
-        return labels[label]
-    if len(labels) == 2:
-        return 1
-    raise ModelLoadError(f"a cross-encoder with the labels {', '.join(labels)} gives no similarity")
+def _labels(model: Any) -> dict[str, int]:
+    """A model that ends in layers of sentence-transformers may have fewer logits than its configuration says."""
+    return {"": 0} if model.num_labels == 1 else labels_of(model.config.to_dict())
 
 
 def adapt(model: object) -> PairModel:
