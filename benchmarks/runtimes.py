@@ -18,6 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAST_ON_TORCH = "f61917e"
+REGISTRY = "sar_guard/models/similarity/registry.py"  # What the engine sees of the models.
 THRESHOLDS = [tenths / 10 for tenths in range(1, 10)]
 
 
@@ -41,6 +42,7 @@ def with_torch_models(folder: Path) -> Path:
     shutil.rmtree(folder / "sar_guard/models")
     archive = subprocess.check_output(["git", "archive", LAST_ON_TORCH, "sar_guard/models"], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    shutil.copy(ROOT / REGISTRY, folder / REGISTRY)
     return folder
 
 

@@ -3,10 +3,12 @@
 import os
 from functools import cache
 
+from sar_guard.core import extras
 from sar_guard.core.errors import ModelLoadError
 from sar_guard.core.urls import checked_url, is_url, without_password
 from sar_guard.core.waiting import untimed
 from sar_guard.models.forks import ForkSafeLock
+from sar_guard.models.loading import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY, DEFAULT_STANCE
 from sar_guard.models.similarity.protocol import AsStance, CustomSimilarity, PairModel, Similarity
 
 HIDDEN_STATES = "hidden-states:"
@@ -60,6 +62,16 @@ class LazyModel:
     @property
     def is_remote(self) -> bool:
         return is_url(self._source)
+
+    @property
+    def may_lack_its_extra(self) -> bool:
+        """Whether only loading it can tell that it runs in this install."""
+        if self.loaded or self.is_remote or not isinstance(self._source, str):
+            return False
+        device, precision = self._placement
+        is_default = self._source in (DEFAULT_SIMILARITY, DEFAULT_STANCE, DEFAULT_ENTAILMENT)
+        needs_none = is_default and device in ("auto", "cpu") and precision in ("auto", "float32")
+        return not (needs_none or extras.is_installed("local"))
 
     def __call__(self) -> PairModel:
         if self._model is None:
