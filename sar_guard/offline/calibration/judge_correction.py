@@ -41,6 +41,9 @@ class Tally(NamedTuple):
 def p_value(tally: Tally, bound: float, level: float) -> float:
     """For "the error is at least `bound`". It is valid at any level, and sharpest near `level`."""
     doubted, accepted, unchecked = tally
+    among_doubted, among_accepted, share = (each.wrong / max(1, each.of) for each in tally)
+    if share * among_doubted + (1 - share) * among_accepted >= bound:
+        return 1.0  # The counts themselves are over the bound, which saves the search.
     aside = _SET_ASIDE * level
     q, a, b = _at_the_bound(tally, bound, aside)
     if not len(q):
