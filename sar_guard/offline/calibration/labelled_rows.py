@@ -68,25 +68,47 @@ class Labelled:
     target: Rerouted | None = None
     """Only if it was asked whatever the confidence, as in shadow mode."""
 
+    @property
+    def has_a_persons_label(self) -> bool:
+        return self.labels[:2] != (None, None)
+
+    @property
+    def is_exported(self) -> bool:
+        return isinstance(self.answer, Logged) and self.answer.is_exported
+
 
 def read_answers(sources: Iterable[Source]) -> list[Labelled]:
     """Each answer once, with the labels that any of the sources gives it."""
-    read = _read(sources)
+    read = _read(sources := list(sources))
     rows = _joined(_once_each([row for row in read if row.answer]), [row for row in read if not row.answer])
     if not rows:
         raise DataError("there are no answers")
+    _warn_of_blank_files(
+        sources, (row for row in read if row.has_a_persons_label or (row.answer and not row.is_exported))
+    )
     # Beside a judge's labels, those of a rule would be taken for a person's, and overrule them.
     return rows if any(row.labels.judge for row in rows) else list(map(_by_accepted_answers, rows))
 
 
 def labels_by_id(sources: Iterable[Source]) -> dict[str, Labels]:
     found: dict[str, Labels] = {}
-    for row in _read(sources):
+    for row in (read := _read(sources := list(sources))):
         if row.id is not None:
             found[row.id] = _merged(found.get(row.id, Labels()), row, "its id was labelled otherwise before")
         elif row.labels != Labels():
             raise DataError(f"{row.place}: it has a label, but no id")
+    _warn_of_blank_files(
+        sources, (row for row in read if row.has_a_persons_label or (row.labels.judge and not row.is_exported))
+    )
     return found
+
+
+def _warn_of_blank_files(sources: Iterable[Source], useful: Iterable[Labelled]) -> None:
+    """A sheet may have been saved elsewhere, or filled in under another column."""
+    files = set(map(_file_of, useful))
+    for source in sources:
+        if not isinstance(source, Mapping | BaseModel) and str(path := Path(source)) not in files:
+            logger.warning("sar-guard: %s has no label under `correct`", path)
 
 
 def _read(sources: Iterable[Source]) -> list[Labelled]:
@@ -238,7 +260,7 @@ def _once_each(rows: list[Labelled]) -> list[Labelled]:
         )
         if row.id is None or (at := firsts.setdefault(key, len(kept))) == len(kept):
             kept.append(row)
-        elif (isinstance(answer, Logged) and answer.is_exported) or _file_of(row) != _file_of(kept[at]):
+        elif row.is_exported or _file_of(row) != _file_of(kept[at]):
             labels = _merged(kept[at].labels, row, f"the same answer has the other label at {kept[at].place}")
             twins = (kept[at], row) if row.labels.correct is None else (row, kept[at])
             kept[at] = replace(_with_the_trace_of(*twins), labels=labels)

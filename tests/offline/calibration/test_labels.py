@@ -10,10 +10,17 @@ from sar_guard import CannotCertifyError, Profile, SARGuard, calibrate, get_verd
 from sar_guard.offline.calibration.label_choice import sample_of
 from sar_guard.offline.calibration.labelled_rows import labels_by_id, read_answers
 from sar_guard.offline.calibration.tries import Ledger
+from sar_guard.offline.reports.sheets import write_sheet
 from tests.support.apps import sure
 from tests.support.evaluating import write
 from tests.support.labelled import run, traces, verdicts
 from tests.support.traces import generation, trace
+
+
+@pytest.fixture
+def no_page(monkeypatch):
+    """Drawing takes most of the command's time."""
+    monkeypatch.setattr("sar_guard.offline.reports.calibration.render", lambda _: "")
 
 
 def judged(rows, checked=0, says=lambda row: row["correct"], model="big"):
@@ -122,6 +129,18 @@ def test_labels_that_cannot_carry_the_promise_are_refused(rows, goal, said):
         calibrate(rows, **{goal: 0.3})
 
 
+@pytest.mark.parametrize("read", [read_answers, labels_by_id])
+def test_a_sheet_that_nobody_filled_in_is_named(tmp_path, caplog, read):
+    log, rows = tmp_path / "judged.jsonl", judged(verdicts(3))
+    write_sheet(blank := tmp_path / "blank.csv", rows)
+    write_sheet(filled := tmp_path / "filled.csv", judged(verdicts(3), 1))
+    (empty := tmp_path / "empty.csv").touch()
+    read([write(log, rows), blank, filled, empty])
+
+    assert caplog.messages == [f"sar-guard: {path} has no label under `correct`" for path in (blank, empty)]
+
+
+@pytest.mark.usefixtures("no_page")
 def test_the_command_counts_the_tries(tmp_path):
     def attempt(rows, *flags):
         path = write(tmp_path / "v.jsonl", rows)
@@ -165,6 +184,7 @@ def test_a_try_is_known_again_whatever_else_has_changed(tmp_path, first, then, a
     assert (ledger(first).attempt, ledger(then).attempt, ledger(then).next_attempt) == (1, attempt, attempt + 1)
 
 
+@pytest.mark.usefixtures("no_page")
 def test_a_plan_allows_for_the_tries_so_far_and_for_a_short_log(tmp_path, monkeypatch):
     monkeypatch.setattr("sar_guard.offline.calibration.label_plan.SIZES", (10, 500))
     monkeypatch.setattr("sar_guard.offline.calibration.label_plan._DRAWS", 20)
