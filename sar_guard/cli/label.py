@@ -10,7 +10,7 @@ import typer
 
 from sar_guard.cli import chat_models, judges, shared
 from sar_guard.core.records import Usage
-from sar_guard.offline.data_file import DataError
+from sar_guard.offline.data_file import WORKBOOKS, DataError
 from sar_guard.offline.labelling.answer_table import AnswerTable, read_answer_table
 from sar_guard.offline.labelling.case import case_of, is_a_trace
 from sar_guard.offline.labelling.label_file import LabelFile
@@ -54,6 +54,8 @@ def label(
         shared.refuse("name the judge, with --model or --base-url")
     if base_url:
         chat_models.check_url(base_url)
+    if output.suffix.casefold() in (*WORKBOOKS, ".tsv"):
+        shared.refuse(f"the output is JSON Lines or CSV; for a spreadsheet, name it {output.with_suffix('.csv')}")
     sheet = output if output.suffix.casefold() == ".csv" else None
     stored = output.with_name(f"{output.name}.jsonl") if sheet else output
     shared.check_outputs([stored, sheet], filter(None, [*files, answers]))
@@ -73,7 +75,8 @@ def label(
             judge = judges.judge_from(base_url, model, max_tokens, timeout, device, precision)
             judge.max_characters = max_characters
             labels.begin(judge.name, drawn.rows)
-            _warn_of_surprises(drawn, sample, labels, row_judge := RowJudge(judge, table), answers)
+            row_judge = RowJudge(judge, table.beside(drawn.rows))
+            _warn_of_surprises(drawn, sample, labels, row_judge, answers)
             there, spent = len(labels.labels), _label_the_rest(drawn.rows, labels, row_judge, concurrency)
             if sheet and labels.labels:
                 labels.write_sheet(sheet, encoding)

@@ -33,7 +33,7 @@ def report(
     """Show confidence, drift, errors and cost from verdict logs, and whether rerouting pays."""
     shared.require("evaluation")
     from sar_guard.offline.calibration.labelled_rows import labels_by_id
-    from sar_guard.offline.data_file import DataError
+    from sar_guard.offline.data_file import WORKBOOKS, DataError
     from sar_guard.offline.reports.labelled_log import LabelledLog
     from sar_guard.offline.reports.monitoring import Summary, render
     from sar_guard.offline.reports.prices import PriceError, read_prices
@@ -41,8 +41,10 @@ def report(
 
     if len({path.resolve() for path in logs}) < len(logs):
         shared.refuse("a log is named twice, and would count twice")
-    if sheet := next((path for path in logs if path.suffix.casefold() in (".csv", ".tsv", ".xlsx")), None):
+    if sheet := next((path for path in logs if path.suffix.casefold() in (".csv", ".tsv", *WORKBOOKS)), None):
         shared.refuse(f"{sheet} is a sheet; give it with --labels, beside the log that it was drawn from")
+    if export and export.suffix.casefold() in WORKBOOKS:
+        shared.refuse(f"the sheet is CSV, which a spreadsheet opens; name it {export.with_suffix('.csv')}")
     shared.check_outputs([output, export], filter(None, [*logs, *(labels or ()), profile]))
     if export and export.is_file() and export.stat().st_size:
         shared.refuse(f"{export} exists, and may hold labels; remove it, or choose another name")

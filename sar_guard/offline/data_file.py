@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from sar_guard.core.errors import logger
 from sar_guard.core.limits import MAX_DATA_BYTES, MAX_ROW_CHARACTERS
 
+WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 30
 _BETWEEN_VALUES = re.compile(r"(?:[\s\ufeff,]+|(?:```|#|//).*)*+")  # Code fences and comment lines too.

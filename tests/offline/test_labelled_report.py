@@ -147,6 +147,14 @@ def test_the_opening_sentences_stand_apart(monkeypatch):
     assert "would have done. 25.0% had nothing to score." in render(summary(rows), [])
 
 
+def test_no_sheet_is_written_under_the_name_of_a_workbook(tmp_path):
+    log, book = write(tmp_path / "log.jsonl", shadowed(1)), tmp_path / "s.xlsx"
+
+    assert "name it" in run("report", log, "-o", tmp_path / "r.html", "--export", book).stderr
+    assert "name it" in run("label", log, "-o", book, "--base-url", "http://127.0.0.1/v1").stderr
+    assert list(tmp_path.iterdir()) == [log]
+
+
 def test_a_sheet_in_place_of_a_log_is_sent_to_its_flag(tmp_path):
     assert "give it with --labels" in run("report", tmp_path / "sheet.csv", "-o", tmp_path / "r.html").stderr
 

@@ -1,12 +1,13 @@
 """Accepted answers from a table of their own, found by a row's id or its question."""
 
 import unicodedata
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from sar_guard.offline.data_file import DataError, read_data
+from sar_guard.offline.labelling.case import case_of
 from sar_guard.offline.recording.cells import text_of, texts_of, unpacked
 from sar_guard.offline.recording.columns import Columns, names_of
 
@@ -16,15 +17,28 @@ class AnswerTable:
     by_id: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
     """With the question, if the table has it."""
     by_question: dict[str, list[str]] = field(default_factory=dict)
+    without_an_id: dict[str, list[str]] = field(default_factory=dict)
+    """By question too."""
+    names_calls: bool = False
+    """Whether its ids are those of the log."""
+
+    def beside(self, rows: Iterable[Mapping[str, Any]]) -> "AnswerTable":
+        return replace(self, names_calls=any(map(self._by_id, rows)))
 
     def of(self, row: Mapping[str, Any]) -> tuple[str, ...]:
+        # What answers "How much is it?" in one conversation does not in another.
+        is_its_own = self.names_calls and sum(turn.role == "human" for turn in case_of(row).turns) > 1
+        by_question = self.without_an_id if is_its_own else self.by_question
+        return tuple(dict.fromkeys(self._by_id(row) or by_question.get(_plain(row.get("question")), [])))
+
+    def _by_id(self, row: Mapping[str, Any]) -> list[str]:
         question = _plain(row.get("question"))
         for name in ("id", "run_id"):
             asked, answers = self.by_id.get(str(row.get(name)), ("", []))
             # Ids such as 1, 2, 3 may be another file's.
             if answers and asked in ("", question):
-                return tuple(dict.fromkeys(answers))
-        return tuple(dict.fromkeys(self.by_question.get(question, ())))
+                return answers
+        return []
 
 
 def read_answer_table(path: Path, encoding: str | None = None) -> AnswerTable:
@@ -52,6 +66,8 @@ def _add(table: AnswerTable, fields: Mapping[str, Any], columns: Columns) -> Non
         table.by_id.setdefault(identity, (_plain(question), []))[1].extend(answers)
     if answers and question:
         table.by_question.setdefault(_plain(question), []).extend(answers)
+    if answers and not identity:
+        table.without_an_id.setdefault(_plain(question), []).extend(answers)
 
 
 def _plain(question: object) -> str:

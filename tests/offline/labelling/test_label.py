@@ -188,3 +188,19 @@ def test_a_real_server_labels_a_log(llama_cpp, tmp_path):
     assert (result.exit_code, found.model, found.usage.requests) == (0, "smol", 1)
     assert found.correct is not None  # Which it is means little, from so small a model.
     assert found.usage.input_tokens > 200
+
+
+@pytest.mark.parametrize(("identity", "lent"), [("r0", None), ("", ["4 euros"]), ("of another file", ["4 euros"])])
+def test_the_accepted_answer_of_one_conversation_is_not_lent_to_another(label, tmp_path, identity, lent):
+    def asking(number, *earlier):
+        turns = [{"role": "human", "content": text} for text in (*earlier, "How much is it?")]
+        return record(number, question="How much is it?", prompt=turns)
+
+    (table := tmp_path / "answers.csv").write_text(f"id,question,answers\n{identity},How much is it?,4 euros\n")
+    rows = label([asking(0, "A tea."), asking(1, "A car."), asking(2)], "--answers", table).rows
+
+    assert {row["id"]: row["judge"].get("answers") for row in rows} == {
+        "r0": ["4 euros"],
+        "r1": lent,
+        "r2": ["4 euros"],
+    }
