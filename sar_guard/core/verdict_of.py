@@ -19,7 +19,8 @@ def get_verdict(output: object) -> Verdict | None:
 
 def _places_in(output: object) -> list[object]:
     if isinstance(output, Mapping):
-        beside, field = output.get("verdict"), output.get(VERDICT_KEY)
+        reply = inside if isinstance(inside := output.get("response"), Mapping) and "type" in output else output
+        beside, field = output.get("verdict"), reply.get(VERDICT_KEY)
         is_a_reply = isinstance(field, Mapping) and "estimator" in field  # A chain's own output may have such a key.
         return [beside if isinstance(beside, Verdict) else None, field if is_a_reply else None]
     if isinstance(metadata := getattr(output, "response_metadata", None), Mapping):

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mappin
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from openai import DefaultAsyncHttpxClient, DefaultHttpxClient
@@ -26,8 +26,18 @@ _SHORTEST_SECRET = 5  # "none" and "x" stand in for a key.
 
 def library_of(value: object) -> Any:
     """httpx2, or httpx where the app brought such a client."""
-    packages = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
+    return _library_of_class(type(value))
+
+
+def _library_of_class(kind: type) -> Any:
+    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
     return sys.modules[next(name for name in packages if name in ("httpx", "httpx2"))]
+
+
+@cache
+def _trusted() -> Any:
+    """Reading the certificates takes longer than many a request."""
+    return _library_of_class(DefaultHttpxClient).create_ssl_context()
 
 
 def from_a_thread(
@@ -39,7 +49,7 @@ def from_a_thread(
     """An async client's connections belong to the app's loop, which may have ended, or may wait for this thread."""
 
     async def with_a_new_client() -> T:
-        async with DefaultAsyncHttpxClient() as new:
+        async with DefaultAsyncHttpxClient(verify=_trusted()) as new:
             return await work(new)
 
     if loop and not _private.is_a_default_client(http):
@@ -83,7 +93,7 @@ class RequestLink(Link):
             except (ConnectionError, RuntimeError):
                 if not (deadline and self._http.is_closed and _private.is_a_default_client(self._http)):
                     raise
-            with DefaultHttpxClient() as new:  # Shadow mode's work outlasts the app's `with` block.
+            with DefaultHttpxClient(verify=_trusted()) as new:  # Shadow mode outlasts the app's `with` block.
                 return ask_through(new)
 
         async def ask_async(http: Any) -> Any:

@@ -19,6 +19,9 @@ from websockets import InvalidURI
 from sar_guard import (
     Abstain,
     BackgroundSink,
+    Clarify,
+    Consensus,
+    Mark,
     Raise,
     Reroute,
     Review,
@@ -256,6 +259,24 @@ def test_a_conversation_and_the_users_functions_give_langchains_verdict(model, s
 
     first, second = (get_verdict(each).model_dump(exclude={"id", "timings"}) for each in replies)
     assert (second, second["status"]) == (first, "uncertain")
+
+
+@pytest.mark.parametrize(
+    ("action", "samples", "text"),
+    [
+        (Consensus(), ["Lyon"], "Lyon"),
+        (Clarify("One of:"), ["Lyon", "Nice"], "One of:\n- Lyon\n- Nice"),
+        (Mark(), ["Lyon", "Nice"], "Paris [unsure]"),
+    ],
+)
+def test_a_rewritten_answer_is_streamed_with_its_verdict_in_the_last_events_json(action, samples, text):
+    http = httpx2.Client(transport=httpx2.MockTransport(FakeOpenAI(samples=samples).handle))
+    plain = openai.OpenAI(base_url="http://127.0.0.1/v1", api_key="none", http_client=http)
+
+    events = list(guarded(plain, on_uncertain=action).responses.create(model="small", input="Where?", stream=True))
+
+    assert "".join(event.delta for event in events if event.type == "response.output_text.delta") == text
+    assert get_verdict(events[-1].to_dict()).action == type(action).__name__.lower()
 
 
 def test_a_key_is_in_no_error_and_follows_no_redirect_of_a_sample(model, upstream, large):
