@@ -1,16 +1,18 @@
 """What the guard promises, whichever way a call comes in."""
 
 import asyncio
+import ssl
 
 import openai
 import pytest
 from pydantic_ai import ModelHTTPError
 from starlette.responses import JSONResponse
+from starlette.routing import Router
 
 from sar_guard import register_similarity
 from sar_guard.testing import ScriptedSimilarity
 from tests.support.every_way import WAYS, Guarded, Large, Model
-from tests.support.service import until
+from tests.support.service import FakeUpstream, hosting, until
 
 register_similarity("scripted", ScriptedSimilarity())
 
@@ -20,6 +22,31 @@ OF_THE_CALL = {"id", "timings"}
 
 def ways(chosen):
     return pytest.mark.parametrize("way", chosen, ids=lambda way: way.name)
+
+
+@pytest.fixture(autouse=True)
+def no_certificates(monkeypatch):
+    """Each new client would read them all, and nothing here speaks TLS."""
+    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *args, **keywords: None)
+
+
+@pytest.fixture(scope="module")
+def mounted():
+    """Gives a fake its URL. They share one server, which is slow to stop."""
+    router = Router()
+
+    def mounted(fake):
+        router.mount(path := f"/{len(router.routes)}", fake.app)
+        fake.url = f"{url}{path}/v1"
+        return fake
+
+    with hosting(router) as url:
+        yield mounted
+
+
+@pytest.fixture
+def upstream(mounted):
+    return mounted(FakeUpstream())
 
 
 @pytest.fixture
@@ -32,9 +59,9 @@ def guarded(service, upstream, tmp_path):
 
 
 @pytest.fixture
-def large(hosted):
-    fake = Large()
-    fake.settings = {"on_uncertain": "reroute", "reroute_url": hosted(fake.app) + "/v1", "reroute_model": "large"}
+def large(mounted):
+    fake = mounted(Large())
+    fake.settings = {"on_uncertain": "reroute", "reroute_url": fake.url, "reroute_model": "large"}
     return fake
 
 
