@@ -42,8 +42,12 @@ def _advice(plan: LabelPlan, answers: int) -> str:
     if needed := plan.needed:
         lack = f" The files hold only {answers:,} that count, so log more first." if answers < needed.labels else ""
         return f"Label about {needed.labels:,} answers. More let more pass, up to {plan.most_passed:.0%}.{lack}"
-    labels = f"Even {SIZES[-1]:,} labels are" if plan.forecasts else "Any number of labels is"
+    if plan.forecasts:
+        return (
+            f"Even {SIZES[-1]:,} labels are unlikely to certify this bound: by this forecast, at most"
+            f" {plan.most_passed:.0%} of the answers can pass under it, with little room. Choose a looser one."
+        )
     return (
-        f"{labels} unlikely to certify this bound: by this forecast, the error at the best threshold is about"
-        f" {plan.least_error:.1%}. Choose a bound well above that."
+        "Any number of labels is unlikely to certify this bound: by this forecast, the error at the best threshold"
+        f" is about {plan.least_error:.1%}. Choose a bound well above that."
     )

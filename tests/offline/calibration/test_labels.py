@@ -197,11 +197,14 @@ def test_a_plan_allows_for_the_tries_so_far_and_for_a_short_log(tmp_path, monkey
     assert "The files hold only 40" in said
 
 
-def test_a_plan_for_a_bound_out_of_reach_gives_no_chances_of_luck(tmp_path):
-    log = write(tmp_path / "log.jsonl", verdicts(150, estimator="sar_auto", correct=None, confidence=0.7))
+@pytest.mark.parametrize(("sure", "why"), [(0, "the best threshold is about 30.0%"), (2, "at most 2% of the answers")])
+def test_a_plan_for_a_bound_out_of_reach_gives_no_chances_of_luck(tmp_path, monkeypatch, sure, why):
+    monkeypatch.setattr("sar_guard.offline.calibration.label_plan.SIZES", (50,))
+    rows = verdicts(100, estimator="sar_auto", correct=None, confidence=0.7)
+    log = write(tmp_path / "log.jsonl", [row | {"confidence": 0.9} for row in rows[:sure]] + rows[sure:])
     said = run("calibrate", log, "--max-error", 0.25, "--plan", "-o", tmp_path / "p.json").stdout
 
-    assert "the error at the best threshold is about 30.0%" in said
+    assert why in said
     assert "Chance to certify" not in said
 
 
