@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from weakref import WeakValueDictionary
 
 from langchain_core.callbacks import CallbackManagerForLLMRun
 from langchain_core.language_models import BaseChatModel
@@ -30,6 +32,9 @@ _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant", "Hu
 class _Decoders:
     """Shared by all copies of a model, so that its weights are loaded once."""
 
+    _in_use: ClassVar["WeakValueDictionary[tuple[str, str, str], Decoder]"] = WeakValueDictionary()
+    """By any model, such as a reroute target that is the judge too. A folder's weights may change, so not those."""
+
     def __init__(self) -> None:
         self._loaded: dict[tuple[str, str, str], Decoder] = {}
         self._lock = ForkSafeLock()
@@ -40,11 +45,12 @@ class _Decoders:
             from sar_guard.models.generation.decoder import Decoder
 
             if key not in self._loaded:
-                self._loaded[key] = Decoder(*key)
+                shared = None if Path(name).exists() else self._in_use.get(key)
+                self._loaded[key] = self._in_use[key] = shared or Decoder(*key)
             return self._loaded[key]
 
     def __reduce__(self) -> tuple[type["_Decoders"], tuple[()]]:
-        return _Decoders, ()  # A pickled or deep-copied model loads its weights anew.
+        return _Decoders, ()  # A pickled or deep-copied model holds no weights.
 
 
 class LocalChatModel(BaseChatModel):

@@ -5,6 +5,7 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 from sar_guard.adapters.langchain.chain_parts import unbind
 from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.model_call import ModelCall
+from sar_guard.adapters.langchain.wire_format import messages_of
 from sar_guard.backends.client import Client, SecondModel
 from sar_guard.core.turns import as_messages
 
@@ -16,7 +17,7 @@ def second_model(runnable: object) -> SecondModel:
     stop, kwargs = found.kwargs.get("stop"), {name: value for name, value in found.kwargs.items() if name != "stop"}
 
     def same_call(first: Client) -> Client:
-        messages = list(first.messages())
+        messages = messages_of(first) if first.setting("messages") else list(first.messages())
         if not all(isinstance(each, BaseMessage) for each in messages):
             messages = convert_to_messages(as_messages(first.turns()))
         return client_of(ModelCall(found.runnable, messages, stop, kwargs))

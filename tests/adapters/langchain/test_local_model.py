@@ -188,3 +188,12 @@ def test_in_shadow_mode_a_local_target_answers_for_the_log(llm, folder):
     [record] = records
     assert (record.answer_usage.output_tokens, record.reroute.usage.output_tokens) == (12, 5)
     assert (record.reroute.model, record.reroute.answer) == (record.model, target.invoke("Hello").text)
+
+
+def test_two_models_of_one_hub_name_share_their_weights(monkeypatch):
+    monkeypatch.setattr("sar_guard.models.generation.decoder.Decoder.__init__", lambda *given: None)
+    first, same, other = (
+        LocalChatModel(name, max_tokens=limit) for name, limit in [("a/b", 1), ("a/b", 2), ("a/c", 1)]
+    )
+
+    assert decoder_of(first) is decoder_of(same) is not decoder_of(other)

@@ -279,6 +279,16 @@ def test_a_rewritten_answer_is_streamed_with_its_verdict_in_the_last_events_json
     assert get_verdict(events[-1].to_dict()).action == type(action).__name__.lower()
 
 
+def test_a_second_opinion_is_given_the_tools_results(model, large):
+    call = {"id": "c", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    history = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "c", "content": "Rain"}]
+    client = guarded(model.client(), second_opinion=large.model.chat_model(), threshold=None, on_uncertain=None)
+
+    client.chat.completions.create(model="small", messages=[*history, {"role": "user", "content": "Paris"}])
+
+    assert large.bodies[0]["messages"][1] == history[1]
+
+
 def test_a_key_is_in_no_error_and_follows_no_redirect_of_a_sample(model, upstream, large):
     client = guarded(model.client().with_options(default_headers={"X-Team-Key": "very-secret"}))
 
