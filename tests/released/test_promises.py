@@ -62,7 +62,8 @@ def test_a_log_is_read_whole_and_reported():
 
 def test_a_label_sheet_gives_the_same_threshold():
     release.label_sheet("sheet.csv", "labelled.csv")
-    assert calibrate("labelled.csv", max_error=0.3).threshold == EXPECTED["threshold_of_sheet"]
+    profile = calibrate("labelled.csv", max_error=0.3, confidence_level=0.867)  # The changelog's upgrade step.
+    assert profile.threshold == EXPECTED["threshold_of_sheet"]
 
 
 def test_new_results_hold_all_that_the_stored_ones_do():
