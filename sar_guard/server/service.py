@@ -18,7 +18,6 @@ from sar_guard.core.errors import describe_invalid
 from sar_guard.core.records import Trace
 from sar_guard.core.waiting import Deadline, arun
 from sar_guard.guard import engine_of
-from sar_guard.policy.actions import UncertainAnswerError
 from sar_guard.server import unguarded
 from sar_guard.server.guard_setup import guard_for
 from sar_guard.server.metrics_page import MetricsPage
@@ -69,10 +68,7 @@ class Service:
             asked, self._engine, allow_overrides=options.allow_overrides, max_samples=options.max_samples
         )
         engine = self._engine.for_call(own, origin_of(request, body))
-        try:
-            return await guarded_reply(route, engine, upstream, body, chat_request.named_documents(asked))
-        except UncertainAnswerError as error:
-            return _raised(error)
+        return await guarded_reply(route, engine, upstream, body, chat_request.named_documents(asked))
 
     async def passed_on(self, route: str, request: Request) -> Response:
         body = await request.body() if request.method == "POST" else None
@@ -122,10 +118,3 @@ class Service:
 
     async def metrics(self, _: Request) -> Response:
         return Response(await self._metrics.render(), media_type=CONTENT_TYPE_LATEST)
-
-
-def _raised(error: UncertainAnswerError) -> Response:
-    """With a status that clients do not retry: asking until a guess slips through would undo the guard."""
-    told = {"message": str(error), "type": "uncertain_answer", "param": None, "code": error.verdict.status}
-    verdict = error.verdict.model_dump(mode="json")
-    return json_reply({"error": told, "sar": verdict}, 422, headers_of(error.verdict))

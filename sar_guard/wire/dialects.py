@@ -10,8 +10,6 @@ from sar_guard.wire.completions import events_of
 from sar_guard.wire.responses_reply import GrowingResponse
 from sar_guard.wire.responses_request import as_chat_request
 
-BROKE_OFF = {"message": "the upstream server broke the answer off", "type": "server_error", "param": None, "code": None}
-
 
 class Dialect(ABC):
     chat_request: Json
@@ -27,7 +25,8 @@ class Dialect(ABC):
     def ending(self, chunks: Sequence[Json], verdict: Json) -> bytes: ...
 
     @abstractmethod
-    def broke_off(self) -> bytes: ...
+    def failure(self, error: Json) -> bytes:
+        """The last piece of a stream that cannot go on."""
 
 
 class Chat(Dialect):
@@ -41,11 +40,13 @@ class Chat(Dialect):
         return _data(chunk)
 
     def ending(self, chunks: Sequence[Json], verdict: Json) -> bytes:
-        *before, last = chunks
-        return b"".join(map(_data, [*before, self.whole(last, verdict)])) + b"data: [DONE]\n\n"
+        """The finish has the verdict too, since a gateway may rebuild the chunk of usage that follows it."""
+        finish = max(index for index, chunk in enumerate(chunks) if chunk["choices"])
+        told = [*chunks[:finish], *(self.whole(chunk, verdict) for chunk in chunks[finish:])]
+        return b"".join(map(_data, told)) + b"data: [DONE]\n\n"
 
-    def broke_off(self) -> bytes:
-        return _data({"error": BROKE_OFF})
+    def failure(self, error: Json) -> bytes:
+        return _data({"error": error})
 
 
 class Responses(Dialect):
@@ -67,9 +68,9 @@ class Responses(Dialect):
     def ending(self, chunks: Sequence[Json], verdict: Json) -> bytes:
         return b"".join(map(self.piece, chunks)) + _named(self._response.finish({VERDICT_KEY: verdict}))
 
-    def broke_off(self) -> bytes:
+    def failure(self, error: Json) -> bytes:
         # The `openai` client raises only for an event that has `error`.
-        return _named([self._response.event("error", message=BROKE_OFF["message"], code=None, error=BROKE_OFF)])
+        return _named([self._response.event("error", message=error["message"], code=error["code"], error=error)])
 
 
 BY_ROUTE: dict[str, type[Chat | Responses]] = {"chat/completions": Chat, "responses": Responses}

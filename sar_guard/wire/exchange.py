@@ -26,6 +26,12 @@ from sar_guard.wire.link import Link
 from sar_guard.wire.outlet import CompletionOutlet
 
 _STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
+_BROKE_OFF = {
+    "message": "the upstream server broke the answer off",
+    "type": "server_error",
+    "param": None,
+    "code": None,
+}
 
 _Flow = Generator[Wait[Any] | bytes, Any, None]
 """Steps that also give out the pieces of a stream."""
@@ -78,7 +84,7 @@ class Exchange:
         try:
             return (yield from _next_piece(self._flow))
         except NoAnswerError:
-            return self._dialect.broke_off()
+            return self._dialect.failure(_BROKE_OFF)
 
     def close(self) -> Steps[None]:
         self._live.close()

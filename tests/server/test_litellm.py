@@ -56,6 +56,7 @@ def test_in_front_logprobs_and_the_sar_field_pass_and_n_is_refused(service):
     assert [each["token"] for each in with_logprobs["content"]] == ["Draft", " Paris"]
     assert (said(stricter), several.status_code) == ("I don't know.", 422)
     assert (counted.headers["llm_provider-x-sar-action"], "Draft" in counted.text) == ("abstain", False)
+    assert '"status":"uncertain"' in counted.text
 
 
 @pytest.mark.parametrize("stream", [False, True])

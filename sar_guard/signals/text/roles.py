@@ -7,7 +7,7 @@ served unjudged, so in doubt, and in a language that they do not know, they answ
 from __future__ import annotations
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from statistics import fmean
 from typing import Literal, NamedTuple, cast
@@ -86,6 +86,7 @@ class Wish(NamedTuple):
     """Of fact. A turn that only tells something is an "ask" too."""
 
 
+@lru_cache(maxsize=64)  # A call asks of the same sentence several times, and samples repeat it.
 def role_of(sentence: str) -> Role:
     """The role of one sentence of an assistant's reply, given as plain text."""
     return role_by(_model("roles"), sentence)

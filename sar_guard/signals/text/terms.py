@@ -1,6 +1,7 @@
 """Splits a text into words, numbers and signs, so that -5 is not 5 and C++ is not C#."""
 
 import unicodedata
+from functools import lru_cache
 from typing import NamedTuple
 
 import regex
@@ -56,6 +57,7 @@ def terms_of(text: str) -> list[Term]:
     return terms
 
 
+@lru_cache(maxsize=8)  # Each sample is read beside the same question.
 def asked_words(question: str) -> frozenset[str]:
     """Only the question's end counts, as for SAR: a passage in front would hold the answer's own words."""
     asked = terms_of(question[-_QUESTION_WORDS * _LONGEST_WORD :])[-_QUESTION_WORDS:]
@@ -63,5 +65,7 @@ def asked_words(question: str) -> frozenset[str]:
 
 
 def _plain(term: str) -> str:
+    if term.isascii() and term.isalpha():
+        return term.lower()
     plain = unicodedata.normalize("NFKC", term).casefold().translate(_SPELLINGS).removesuffix("'s")
     return (plain.replace(",", "") if _THOUSANDS.fullmatch(plain) else plain).removesuffix(".0") or plain

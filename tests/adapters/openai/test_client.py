@@ -117,7 +117,7 @@ def test_the_stream_helper_ends_with_a_verdict_that_is_not_sent_back(model, upst
         final = stream.get_final_completion()
     client.chat.completions.create(model="small", messages=[final.choices[0].message, {"role": "user", "content": "x"}])
 
-    assert (final.choices[0].message.content, [get_verdict(final)]) == ("Draft Paris", verdicts)
+    assert (final.choices[0].message.content, get_verdict(final)) == ("Draft Paris", verdicts[-1])
     assert "sar" not in upstream.bodies[-1]["messages"][0]
 
 
@@ -440,7 +440,7 @@ def test_wrong_set_ups_are_named(model, large):
         Reroute(model.chat_model(), model="large")
 
 
-def test_a_stream_is_released_sentence_by_sentence(model, upstream):
+def test_a_stream_is_released_sentence_by_sentence(model, upstream, service):
     sure, weak = "Lima is the capital of Peru. It lies on the coast.", " It has 17 ports."
 
     def choice(body, index):
@@ -458,6 +458,12 @@ def test_a_stream_is_released_sentence_by_sentence(model, upstream):
 
     texts = [text for chunk in chunks if (text := chunk.choices[0].delta.content)]
     assert ("".join(texts), len(texts) > 1, get_verdict(chunks[-1]).action) == (f"Draft {sure}", True, "trim")
+
+    proxied = Model(service(on_uncertain="raise", stream_sentences=True) + "/v1").client()
+    stream = proxied.chat.completions.create(**model.request("Tell me about Lima."), stream=True)
+    assert next(stream).choices[0].delta.content.startswith("Draft Lima")
+    with pytest.raises(openai.APIError, match="below the threshold"):
+        list(stream)
 
 
 @pytest.mark.parametrize("kind", [OpenAIChatModel, OpenAIResponsesModel])
