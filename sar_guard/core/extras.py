@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 _MODULES = {
     "agents": ("langchain", "langgraph"),
-    "evaluation": ("jinja2", "matplotlib"),
+    "evaluation": ("jinja2", "matplotlib", "scipy", "sklearn"),
     "langfuse": ("langfuse",),
     "local": ("torch", "transformers", "sentence_transformers"),
     "ray": ("ray", "pyarrow"),

@@ -69,6 +69,9 @@ class _Judge:
         plan, policy = self._plan, self._plan.policy
         if plan.profile and (mismatch := plan.profile.mismatch(**made_under(self._whole))):
             raise ScoringError(mismatch)
+        for model in self._models.among(plan.wanted):
+            if model.may_lack_its_extra:  # Or the easy answers, which never reach it, would hide that.
+                yield from Wait(model)
         answer, offset = judged_part(plan.settings, self._whole.answer)
         said = without_thoughts(self._whole.answer.text) if plan.is_prose else lone_text_in(answer, plan.kind)
         if said is not None and policy.is_refusal and policy.is_refusal(said):

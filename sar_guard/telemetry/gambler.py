@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betainccinv
 
 from sar_guard.core.evidence import Floats
+from sar_guard.telemetry.beta import upper_quantile
 
 # The chances that what is allowed is too little, over all gamblers.
 UNTYPICAL_PROFILE = 0.025
@@ -67,7 +67,7 @@ class Gambler:
 
     def _allow(self, gaps: Floats, of: float, chance: float) -> None:
         """n values cut their distribution into n + 1 gaps, and the mass of some of those follows a beta law."""
-        most = np.where(gaps < of, betainccinv(gaps, np.maximum(of - gaps, 1), chance * self._shares), 1)
+        most = np.where(gaps < of, upper_quantile(gaps, np.maximum(of - gaps, 1), chance * self._shares), 1)
         self._allowed = allowed = np.clip(most, self._least, self._allowed)
         # By bin, what each bet pays: a likelihood ratio of a larger share against the largest that is allowed.
         self.pays = np.hstack([np.where(self._events.T, odds, 1) / (1 + allowed * (odds - 1)) for odds in _ODDS_RATIOS])

@@ -16,7 +16,7 @@ class Reporter:
         self.sinks, self._in_shadow = sinks, in_shadow
         self._watch = None
         if profile:
-            from sar_guard.telemetry.drift import DriftWatch  # scipy is slow to import.
+            from sar_guard.telemetry.drift import DriftWatch  # Only a profile needs it.
 
             self._watch = DriftWatch(profile.spread)
 

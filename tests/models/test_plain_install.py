@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+import sar_guard
 from sar_guard import LocalChatModel, SARGuard, get_verdict
 from sar_guard.cli import main
 from sar_guard.testing import ScriptedChatModel
@@ -17,10 +18,12 @@ from tests.support.wire import entries
 
 ABSENT = ("torch", "transformers", "sentence_transformers")
 BUILDERS = ("Ada Holm", "Bo Lind", "Cy Berg")
+STATISTICS = ("scipy", "sklearn")
 ADVICE = "pip install 'sar-guard[local]'"
 APP = """
 from langchain_openai import ChatOpenAI
-from sar_guard import SARGuard, get_verdict
+from sar_guard import *
+import sar_guard.cli, sar_guard.telemetry.drift
 
 def judged(url):
     guard = SARGuard(threshold=0.5, timeout=300)
@@ -55,7 +58,8 @@ def test_it_guards_a_remote_model_at_its_defaults_with_the_same_scores(upstream,
         return {"index": index, "message": message, "logprobs": logprobs, "finish_reason": "stop"}
 
     upstream.choice = choice
-    program = f"import json, sys; sys.modules |= dict.fromkeys({ABSENT}){APP}print(json.dumps(judged(sys.argv[1])))"
+    absent = ABSENT + STATISTICS
+    program = f"import json, sys; sys.modules |= dict.fromkeys({absent}){APP}print(json.dumps(judged(sys.argv[1])))"
     output = subprocess.check_output([sys.executable, "-c", program, upstream.url], cwd=tmp_path)
     statuses, found = json.loads(output)
     exec(APP, with_the_extra := {})
@@ -85,6 +89,20 @@ def test_a_model_that_needs_torch_fails_warm_up_and_the_verdict(plain, embedding
     assert (verdict.status, ADVICE in verdict.reason) == ("failed", True)
     with pytest.raises(OSError, match=r"the model .* needs the local extra"):
         guard.warm_up()
+
+
+@pytest.mark.parametrize("keyword", ["similarity", "entailment", "device"])
+def test_an_answer_that_is_too_easy_to_reach_that_model_fails_too(plain, embedding, keyword):
+    guard = SARGuard(threshold=0.5, **{keyword: "cuda" if keyword == "device" else embedding})
+    verdict = get_verdict(guard.wrap(ScriptedChatModel(answer="Paris", logprob=-0.001)).invoke("Capital of France?"))
+
+    assert (verdict.status, ADVICE in verdict.reason) == ("failed", True)
+
+
+def test_calibration_names_its_own_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "scipy", None)
+    with pytest.raises(ImportError, match=r"sar-guard\[evaluation\]"):
+        sar_guard.__getattr__("calibrate")
 
 
 @pytest.mark.parametrize(
