@@ -8,32 +8,52 @@ from typing import Annotated
 
 import typer
 
-from sar_guard.cli.ask import ask
-from sar_guard.cli.calibrate import calibrate
-from sar_guard.cli.compare import compare_systems
-from sar_guard.cli.doctor import doctor
-from sar_guard.cli.enrich import enrich
-from sar_guard.cli.evaluate import evaluate
-from sar_guard.cli.label import label
-from sar_guard.cli.record import record
-from sar_guard.cli.report import report
-from sar_guard.cli.score import score
-from sar_guard.cli.serve import serve
+from sar_guard.cli import ask, calibrate, compare, doctor, enrich, evaluate, label, record, report, score, serve
+from sar_guard.cli.help_pages import Help, command_with, group_with
 from sar_guard.cli.shared import warn
 from sar_guard.core import extras
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(ask)
-app.command()(score)
-app.command()(doctor)
-app.command()(record)
-app.command()(enrich)
-app.command("eval")(evaluate)
-app.command()(label)
-app.command()(calibrate)
-app.command()(report)
-app.command("compare")(compare_systems)
-app.command()(serve)
+HELP = Help(
+    examples={
+        "Check your server, and get the set-up to paste.": "sar-guard doctor --base-url http://localhost:8000/v1",
+        "See a command's flags and examples.": "sar-guard calibrate --help",
+    },
+    groups={
+        "Start here": "doctor ask serve",
+        "Choose a threshold, and watch it": "label calibrate report",
+        "Test on your own questions": "record eval score enrich compare",
+    },
+    notes={
+        "Exit codes": {
+            "0": "All went well, whether the answers were confident or not.",
+            "1": (
+                "Something failed or could not be certified. An answer could not be scored, a row is missing, the"
+                " labels do not support the goal, a --fail-if flag of compare holds, or doctor found that the guard"
+                " cannot work."
+            ),
+            "2": "A flag or a file is wrong, or a model or server could not be used.",
+        },
+    },
+)
+
+app = typer.Typer(
+    cls=group_with(HELP),
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command(cls=command_with(ask.HELP))(ask.ask)
+app.command(cls=command_with(score.HELP))(score.score)
+app.command(cls=command_with(doctor.HELP))(doctor.doctor)
+app.command(cls=command_with(record.HELP))(record.record)
+app.command(cls=command_with(enrich.HELP))(enrich.enrich)
+app.command("eval", cls=command_with(evaluate.HELP))(evaluate.evaluate)
+app.command(cls=command_with(label.HELP))(label.label)
+app.command(cls=command_with(calibrate.HELP))(calibrate.calibrate)
+app.command(cls=command_with(report.HELP))(report.report)
+app.command("compare", cls=command_with(compare.HELP))(compare.compare_systems)
+app.command(cls=command_with(serve.HELP))(serve.serve)
 
 
 def _show_version(wanted: bool) -> None:
@@ -48,7 +68,10 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Tell when a language model is guessing."""
+    """Tell when a language model is guessing.
+
+    Results go to standard output. Progress and warnings go to standard error.
+    """
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ import typer
 
 from sar_guard.cli import chat_models, shared
 from sar_guard.cli.answer_view import show
+from sar_guard.cli.help_pages import Help, argument, flag
 from sar_guard.core.limits import MAX_TEXT_TOKENS
 from sar_guard.models.loading import DEFAULT_SIMILARITY
 from sar_guard.policy.actions import Abstain, Flag
@@ -18,31 +19,77 @@ class OnUncertain(StrEnum):
     ABSTAIN = "abstain"
 
 
+HELP = Help(
+    examples={
+        "Ask the model on your server.": (
+            'sar-guard ask "What is the capital of Canada?" \\\n  --base-url http://localhost:8000/v1 --threshold 0.5'
+        ),
+    },
+    groups={
+        "The model": "--base-url --model --system --max-tokens --server",
+        "The verdict": "--threshold --on-uncertain --json --explain",
+        "Scoring": "--estimator --samples --adaptive --timeout --similarity --device --precision",
+    },
+    notes={
+        "Colours": (
+            "A word of the answer is yellow if the doubt in it is 0.3 or more, and red from 1. The doubt is the"
+            " word's -log p, weighted by its relevance. The answer's most relevant token has the weight 1."
+        ),
+    },
+)
+
+
 def ask(
-    question: Annotated[str, typer.Argument(metavar="QUESTION")],
+    question: Annotated[str, argument("QUESTION", "The question, in quotes.")],
     model: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME", help=f"A hub name or folder ({chat_models.DEFAULT_MODEL}), or the server's model."
+        flag(
+            "NAME",
+            "The model's name on the server, by default its only one. Without --base-url, it is a hub name or a"
+            " folder, and runs in this process, which needs the local extra. The default then is"
+            f" {chat_models.DEFAULT_MODEL}.",
         ),
     ] = None,
-    base_url: Annotated[str | None, typer.Option(metavar="URL", help=chat_models.BASE_URL_HELP)] = None,
+    base_url: chat_models.BaseURL = None,
     server: chat_models.ServerName = None,
     threshold: shared.Threshold = None,
-    on_uncertain: Annotated[OnUncertain, typer.Option(help="What to do below the threshold.")] = OnUncertain.FLAG,
-    system: Annotated[str, typer.Option(metavar="TEXT", help="The system prompt.")] = "Answer in one short sentence.",
-    max_tokens: Annotated[int, typer.Option(metavar="N", min=1, max=MAX_TEXT_TOKENS, help="The answer's limit.")] = 64,
+    on_uncertain: Annotated[
+        OnUncertain,
+        flag(
+            None,
+            "What to do below the threshold. flag shows the answer anyway. abstain shows neither the answer nor"
+            " the samples, and needs --threshold.",
+        ),
+    ] = OnUncertain.FLAG,
+    system: Annotated[
+        str, flag("TEXT", 'The system prompt. An empty one, "", sends none.')
+    ] = "Answer in one short sentence.",
+    max_tokens: Annotated[
+        int,
+        flag(
+            "N",
+            "The most tokens in the answer. An answer that is cut off there is uncertain.",
+            min=1,
+            max=MAX_TEXT_TOKENS,
+        ),
+    ] = 64,
     estimator: shared.Estimators = None,
     similarity: shared.SimilarityName = DEFAULT_SIMILARITY,
     samples: shared.Samples = 5,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For sampling and scoring.")] = 120,
+    timeout: Annotated[float, flag("SECONDS", "How long sampling and scoring may take.")] = 120,
     device: shared.Device = "auto",
     precision: shared.Precision = "auto",
-    as_json: Annotated[bool, typer.Option("--json", help='Print {"output": ..., "verdict": ...}.')] = False,
+    as_json: Annotated[
+        bool, flag(None, 'Print {"output": ..., "verdict": ...} as one line of JSON.', "--json")
+    ] = False,
     explain: shared.Explain = False,
     adaptive: shared.Adaptive = None,
 ) -> None:
-    """Answer a question greedily, and show how sure the model is. Exit 1 if that could not be scored."""
+    """Ask one question, and show how sure the model is.
+
+    The model answers at temperature 0. You see the answer, the distinct samples and the verdict. The exit code is 1 if
+    the answer could not be scored.
+    """
     if not question.strip():
         shared.refuse("the question is empty")
     if on_uncertain is OnUncertain.ABSTAIN and threshold is None:

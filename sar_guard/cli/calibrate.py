@@ -9,64 +9,161 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sar_guard.cli import shared
+from sar_guard.cli.help_pages import Help, argument, flag
 from sar_guard.core.errors import ModelLoadError
 
 if TYPE_CHECKING:
     from sar_guard.engine.engine import Engine
 
 
-def _number(meaning: str) -> Any:
-    return typer.Option(metavar="X", help=meaning)
+HELP = Help(
+    examples={
+        "With no labels, let 80% of the answers pass.": (
+            "sar-guard calibrate verdicts.jsonl --coverage 0.8 -o profile.json"
+        ),
+        "With labels, keep wrong answers under 10% of those that pass.": (
+            "sar-guard calibrate judged.jsonl sheet.csv --max-error 0.1 -o profile.json"
+        ),
+    },
+    groups={
+        "The goal (choose one)": "--coverage --reroute-budget --max-error --max-served-error",
+        "Or the least cost": "--cost-wrong --cost-abstain --cost-reroute --reroute-fixes",
+        "The result": "--output --plots --plan --confidence-level --attempt",
+        "The estimator": "--estimator --adaptive --learn",
+        "How traces are scored": "--samples --similarity --device --precision --cache",
+    },
+    notes={
+        "Trying again": (
+            "You may add labels and try again. Each try is another chance to be lucky, so the tries share the"
+            " allowed risk: the first has 75% of it, the second 16% and the third 4%. A later try needs clearly"
+            " more labels, so add many at once. The same labels again are the same try, and a fresh sample starts"
+            " at the first."
+        ),
+    },
+)
 
 
 def calibrate(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="Verdict logs or traces, the output of `label`, or sheets."),
+        argument(
+            "FILE...",
+            "Verdict logs, traces, the output of label or score, and sheets with the column `correct`. An answer"
+            " that is in two files counts once.",
+        ),
     ],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The profile.")] = Path("profile.json"),
-    max_error: Annotated[float | None, _number("At most this share of the answers that pass is wrong.")] = None,
+    output: Annotated[Path, flag("FILE", "The profile to write.", "--output", "-o")] = Path("profile.json"),
+    max_error: Annotated[
+        float | None, flag("X", "Promise that at most this share of the answers that pass is wrong. It needs labels.")
+    ] = None,
     max_served_error: Annotated[
-        float | None, _number("Or: at most this share of all that is served is wrong, rerouted answers included.")
+        float | None,
+        flag(
+            "X",
+            "Promise that at most this share of all that is served is wrong, rerouted answers included. It needs"
+            " a shadow log that asked the reroute target, and labels for both models' answers.",
+        ),
     ] = None,
     coverage: Annotated[
-        float | None, _number("Or: at least this share of the answers passes. It needs no labels.")
+        float | None,
+        flag(
+            "X",
+            "Promise that at least this share of the answers passes. It needs no labels, and says nothing of the"
+            " error.",
+        ),
     ] = None,
-    reroute_budget: Annotated[float | None, _number("Or: at most this share is rerouted. It needs no labels.")] = None,
-    cost_wrong: Annotated[float | None, _number("Or, for the least cost: that of a wrong answer.")] = None,
-    cost_abstain: Annotated[float | None, _number("That of an abstention.")] = None,
-    cost_reroute: Annotated[float | None, _number("That of a reroute.")] = None,
+    reroute_budget: Annotated[
+        float | None,
+        flag("X", "Promise that at most this share of the answers is rerouted. It needs no labels either."),
+    ] = None,
+    cost_wrong: Annotated[
+        float | None,
+        flag(
+            "X",
+            "What a wrong answer costs, in any unit. Each answer then gets the action with the least expected"
+            " cost. This needs labels and --cost-abstain, and promises nothing.",
+        ),
+    ] = None,
+    cost_abstain: Annotated[float | None, flag("X", "What an abstention costs, in the same unit.")] = None,
+    cost_reroute: Annotated[
+        float | None,
+        flag(
+            "X",
+            "What a reroute costs. The profile may then have two bands: it abstains on the least confident"
+            " answers, and reroutes those above them.",
+        ),
+    ] = None,
     reroute_fixes: Annotated[
-        float | None, _number("The share of wrong answers that a reroute mends. By default it is measured.")
+        float | None,
+        flag(
+            "X",
+            "The share of wrong answers that a reroute mends. By default it is measured on the target's labels."
+            " With fewer than 20 of those, the target is taken to be always right.",
+        ),
     ] = None,
-    confidence_level: Annotated[float, _number("The chance that the promise holds.")] = 0.9,
+    confidence_level: Annotated[float, flag("X", "The chance that the promise holds.")] = 0.9,
     plan: Annotated[
-        bool, typer.Option("--plan", help="Say how many labels the goal will take, and write no profile.")
+        bool,
+        flag(
+            None,
+            "Write no profile, and say how many labels a bound on the error will take. For each number of labels,"
+            " it simulates the chance of success and how many answers would pass.",
+            "--plan",
+        ),
     ] = False,
     attempt: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Which try this is, if you have added labels. By default they are counted."),
+        flag(
+            "N",
+            "Which try this is, if you have added labels. By default the tries are counted in"
+            " .sar-guard-tries.jsonl beside the profile, so you need this only after changing folder.",
+        ),
     ] = None,
     estimator: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME", help="sar_auto, or a log's own, by default. Repeat it, or say auto, to choose the best."
+        flag(
+            "NAME",
+            "The estimator to calibrate. The default is a log's own, or else sar_auto. Repeat the flag to have"
+            " the best one chosen. auto chooses among a log's scores; for traces, among sar_auto, sar_plus, sar,"
+            " pe, cocoa and, if all have documents, grounding.",
         ),
     ] = None,
-    adaptive: shared.Adaptive = None,
+    adaptive: Annotated[
+        bool | None,
+        flag(
+            None,
+            "Calibrate for a guard that stops gathering evidence early. By default this is on for sar_auto. For"
+            " another estimator it needs traces.",
+        ),
+    ] = None,
     learn: Annotated[
-        bool, typer.Option("--learn", help="Fit sar_auto's weights to half of the rows, and certify on the others.")
+        bool,
+        flag(
+            None,
+            "Fit sar_auto's weights to half of the rows, and certify on the other half. It needs traces, or a"
+            " shadow log with texts, and some 300 labels. The built-in weights stay unless the new ones are"
+            " clearly better.",
+            "--learn",
+        ),
     ] = False,
     similarity: shared.AnySimilarity = None,
     samples: shared.AnySamples = None,
     device: shared.Device = "auto",
     precision: shared.Precision = "auto",
     plots: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="By default the profile's name, with .html.")
+        Path | None,
+        flag("FILE", "The HTML page that draws the policy. By default it has the profile's name, with .html."),
     ] = None,
     cache: shared.Cache = None,
 ) -> None:
-    """Find a threshold that keeps a promise, and write it to a profile. Exit 1 if the labels cannot certify it."""
+    """Find a threshold that keeps a promise, and write a profile.
+
+    Give it one goal. The promise holds as long as your traffic resembles these rows, so they must be a random sample of
+    it. Set the goal first: if you try many and keep the best, the promise is weaker than it says.
+
+    If the labels cannot certify the goal, the exit code is 1, and it says what they do support. This needs the
+    evaluation extra.
+    """
     shared.require("evaluation")
     from sar_guard.offline.calibration.calibrate import calibration, candidates_in, sample_for
     from sar_guard.offline.calibration.goals import COSTS, CannotCertifyError, Goal

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
+from sar_guard.cli.help_pages import flag
 from sar_guard.cli.shared import refuse
 from sar_guard.core import extras
 from sar_guard.core.urls import checked_url
@@ -15,10 +14,19 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-BASE_URL_HELP = "An OpenAI-compatible server. Its key is OPENAI_API_KEY."
+BASE_URL_HELP = (
+    "The address of an OpenAI-compatible server, such as http://localhost:8000/v1. It is sent the key in"
+    " OPENAI_API_KEY, if that is set."
+)
 
+BaseURL = Annotated[str | None, flag("URL", BASE_URL_HELP)]
 ServerName = Annotated[
-    str | None, typer.Option(metavar="NAME", help="vllm, sglang, llama.cpp, ollama, tgi or other. Detected by default.")
+    str | None,
+    flag(
+        "NAME",
+        "The kind of server: vllm, sglang, llama.cpp, ollama, tgi or other. By default it is detected. Name"
+        " it if a gateway hides it.",
+    ),
 ]
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sar_guard.cli import compared_systems, shared
+from sar_guard.cli.help_pages import Help, argument, flag
 from sar_guard.core.errors import ModelLoadError, ScoringError
 from sar_guard.offline.data_file import DataError, column_key, read_lines
 
@@ -16,44 +17,162 @@ if TYPE_CHECKING:
     from sar_guard.offline.variability.comparison import Comparison
 
 
-def _text(metavar: str, meaning: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=meaning)
+HELP = Help(
+    examples={
+        "Run two temperatures, and fail if the new one varies more.": (
+            "sar-guard compare prompts.txt --baseline old --fail-if-grows \\\n"
+            '  --system "old base-url=http://localhost:8000/v1 temperature=0.2" \\\n'
+            '  --system "new base-url=http://localhost:8000/v1 temperature=1"'
+        ),
+        "Compare the counts in a spreadsheet.": ("sar-guard compare counts.csv --baseline old -o report.html"),
+    },
+    groups={
+        "Common flags": "--baseline --output --json --csv --fail-if-grows --fail-if-inconclusive",
+        "Running the systems": "--system --runs --responses --concurrency --estimator",
+        "What is counted": "--metric --terms --terms-file --regex --json-path --encoding",
+        "The test": "--margin --alpha --self-check",
+    },
+    notes={
+        "Metrics": {
+            "lists": "The number of distinct ordered lists of items. A B C, B A C and A B D make three.",
+            "sets": "The number of distinct sets of items. The same three make two.",
+            "meanings": "The number of groups of texts that entail each other, by the guard's entailment model.",
+            "entropy": "The entropy of the lists, in bits. One stray run in ten counts for less than an even split.",
+            "confidence": "The guard's mean confidence. A lower one counts as varying more.",
+        },
+        "Conclusions": {
+            "identical": "The values are the same in every row.",
+            "different": (
+                "The paired t-test is significant after Holm's correction, and the mean difference reaches the margin."
+            ),
+            "equivalent": "Two one-sided t-tests show that the true difference is inside the margin.",
+            "inconclusive": (
+                "Neither is shown, which does not mean that they are the same. The result says how many prompts it"
+                " would take."
+            ),
+        },
+        "Unequal runs": (
+            "Counts grow with the runs. So if the systems have unequal runs of a prompt, each value is what the"
+            " fewest runs would give on average. A third system with under half the runs of two others counts as"
+            " missing there."
+        ),
+        "Resuming": (
+            "If a run is cut short, run it again with the same systems and prompts. Without --responses, they"
+            " wait in a file unfinished-responses-*.jsonl in the working folder, which is deleted when the"
+            " comparison succeeds. A system whose settings have changed is refused.\n\n"
+            "After Ctrl-C or a system's failure, the calls under way get 10 seconds to finish, and are stored"
+            " too. Another Ctrl-C ends that wait."
+        ),
+    },
+)
 
 
 def compare_systems(
     table: Annotated[
-        Path, typer.Argument(metavar="TABLE", help="A ready table, or stored responses; with --system, the prompts.")
+        Path,
+        argument(
+            "TABLE",
+            "A ready table, with a row for each prompt and a column for each system, as a spreadsheet exports it."
+            " Or stored responses: JSON Lines, CSV or TSV with the columns system, prompt, response and optionally"
+            " confidence. With --system, it holds the prompts: a .txt file with one a line, or questions as for"
+            " record.",
+        ),
     ],
-    baseline: Annotated[str, _text("COLUMN", "The system that the others are compared with.")],
-    alpha: Annotated[float, _text("X", "The chance of a false alarm that you accept.")] = 0.05,
+    baseline: Annotated[str, flag("COLUMN", "The name of the system that the others are compared with.")],
+    alpha: Annotated[
+        float, flag("X", "The chance of a false alarm that you accept, over all systems together.")
+    ] = 0.05,
     margin: Annotated[
-        float | None, _text("M", "The smallest difference that matters. By default a tenth of the baseline's mean.")
+        float | None,
+        flag(
+            "M",
+            "The smallest difference that matters to you. The default is a tenth of the baseline's mean, but at"
+            " least 0.5 for a count, 0.1 bit for entropy and 0.02 for confidence.",
+        ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
-    output: Annotated[Path | None, _text("FILE", "Write a report, in HTML.", "--output", "-o")] = None,
-    csv: Annotated[Path | None, _text("FILE", "Write the table, for a spreadsheet.")] = None,
-    self_check: Annotated[bool, typer.Option("--self-check", help="Test the test on these data.")] = False,
-    fail_if_grows: Annotated[bool, typer.Option("--fail-if-grows", help="Exit 1 if a system varies more.")] = False,
-    fail_if_inconclusive: Annotated[
-        bool, typer.Option("--fail-if-inconclusive", help="Exit 1 if a system cannot be judged.")
+    as_json: Annotated[bool, flag(None, "Print the figures as JSON.", "--json")] = False,
+    output: Annotated[
+        Path | None,
+        flag(
+            "FILE",
+            "Write an HTML report, with the prompts that changed most. It needs the evaluation extra.",
+            "--output",
+            "-o",
+        ),
+    ] = None,
+    csv: Annotated[Path | None, flag("FILE", "Write the table, for a spreadsheet.")] = None,
+    self_check: Annotated[
+        bool,
+        flag(
+            None,
+            "Run 2,000 trials on your data with no true change. They show how often a false alarm is raised, and"
+            " the least change that is caught four times in five. They cannot show whether your prompts stand for"
+            " your traffic.",
+            "--self-check",
+        ),
     ] = False,
-    metric: Annotated[str | None, _text("NAME", "lists (the default), sets, meanings, entropy or confidence.")] = None,
-    terms: Annotated[str | None, _text("A,B,C", "The key items are these terms.")] = None,
-    terms_file: Annotated[Path | None, _text("FILE", "Or the terms in this file, one a line.")] = None,
-    regex: Annotated[str | None, _text("PATTERN", "Or this pattern's matches, or their groups.")] = None,
-    json_path: Annotated[str | None, _text("PATH", "Or the values at this JSON path, such as $.items[*].name.")] = None,
+    fail_if_grows: Annotated[
+        bool, flag(None, "Exit with 1 if a system is different and varies more.", "--fail-if-grows")
+    ] = False,
+    fail_if_inconclusive: Annotated[
+        bool, flag(None, "Exit with 1 if a system cannot be judged.", "--fail-if-inconclusive")
+    ] = False,
+    metric: Annotated[
+        str | None,
+        flag("NAME", "What is measured for each prompt. The metrics are listed below, and lists is the default."),
+    ] = None,
+    terms: Annotated[
+        str | None,
+        flag(
+            "A,B,C",
+            "Count only these terms in a response, in the order in which they appear. By default the whole text"
+            " counts, without its case and spacing. Give at most one of this flag and the next three.",
+        ),
+    ] = None,
+    terms_file: Annotated[Path | None, flag("FILE", "Count the terms in this file, which has one a line.")] = None,
+    regex: Annotated[
+        str | None, flag("PATTERN", "Count the matches of this regular expression, or their groups.")
+    ] = None,
+    json_path: Annotated[
+        str | None, flag("PATH", "Count the values at this JSON path, such as $.items[*].name.")
+    ] = None,
     system: Annotated[
-        list[str] | None, _text("TEXT", 'Run this system, such as "new base-url=URL temperature=0.7". Repeat it.')
+        list[str] | None,
+        flag(
+            "TEXT",
+            "A system to run; repeat the flag for each. The text is a name, then base-url= or model= or both. It"
+            " may add temperature= (1 by default), max-tokens= (128) and system=, the system prompt.",
+        ),
     ] = None,
-    runs: Annotated[int | None, _text("N", "Of each prompt; 10 by default. Of a table, its ceiling.")] = None,
+    runs: Annotated[
+        int | None,
+        flag(
+            "N",
+            "How often each system answers each prompt; the default is 10. For a ready table, give the runs"
+            " behind each count, which is the highest that a count can be.",
+        ),
+    ] = None,
     responses: Annotated[
-        Path | None, _text("FILE", "Keep the runs here. By default they are kept only until the results are out.")
+        Path | None,
+        flag(
+            "FILE",
+            "Keep the responses in this file, and go on from those that it holds. By default they are kept only"
+            " until the results are out.",
+        ),
     ] = None,
-    concurrency: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Calls at a time.")] = 4,
-    estimator: Annotated[str | None, _text("NAME", "The guard's, when confidence is collected.")] = None,
-    encoding: Annotated[str | None, _text("NAME", "Of TABLE, unless UTF-8 or UTF-16.")] = None,
+    concurrency: Annotated[int, flag("N", "How many calls run at a time.", min=1, max=256)] = 4,
+    estimator: Annotated[
+        str | None, flag("NAME", "The guard's estimator, for --metric confidence. The default is sar_auto.")
+    ] = None,
+    encoding: Annotated[
+        str | None, flag("NAME", "The encoding of TABLE, such as cp1252. UTF-8 and UTF-16 need no flag.")
+    ] = None,
 ) -> None:
-    """Tell whether the answers of each system vary more than the baseline's."""
+    """Tell whether a new version's answers vary more.
+
+    Each system answers each prompt many times. The distinct answers are counted, and the counts are compared with the
+    baseline's, prompt by prompt. It can run the systems itself, or read stored responses or a ready table.
+    """
     from sar_guard.offline.variability import compare
     from sar_guard.offline.variability.comparison import failures
     from sar_guard.offline.variability.items import extractor

@@ -12,17 +12,18 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 from sar_guard.adapters.langchain.clients.registry import client_of
 from sar_guard.adapters.langchain.model_call import ModelCall
 from sar_guard.adapters.langchain.wrap import wrap
+from sar_guard.backends.endpoints import Endpoints
 from sar_guard.backends.live import LiveBackend
 from sar_guard.backends.raw_values import AT_TEMPERATURE_ONE
-from sar_guard.backends.server_detection import endpoint_of, scales
+from sar_guard.backends.server_detection import detect, endpoint_of, scales
 from sar_guard.backends.servers.base import Server
-from sar_guard.backends.servers.registry import OTHER
+from sar_guard.backends.servers.registry import OTHER, by_fingerprint
 from sar_guard.core.backend import Receipt, Request
 from sar_guard.core.errors import ScoringError
 from sar_guard.core.limits import MIN_SAMPLES
 from sar_guard.core.records import Generation
 from sar_guard.core.verdict_of import get_verdict
-from sar_guard.core.waiting import Deadline, run
+from sar_guard.core.waiting import Deadline, OutOfTimeError, run
 from sar_guard.engine.engine import Engine
 
 _QUESTION = "What is the capital of France?"
@@ -40,6 +41,8 @@ class Finding(NamedTuple):
     topic: str
     text: str
     cure: str | None = None
+    is_certain: bool = True
+    """False if the cure may not be needed."""
 
 
 class _Drawn(NamedTuple):
@@ -57,6 +60,7 @@ class Diagnosis:
         self._is_blended = engine.text_plan.is_blended
         self._logprobs = self._needs_logprobs or self._is_blended
         self._endpoint = endpoint_of(self._client, engine.endpoints)
+        self._fingerprint: object = None
 
     @property
     def _server(self) -> Server:
@@ -73,6 +77,18 @@ class Diagnosis:
             yield from found
             if any(finding.level == "failed" for finding in found):
                 return
+
+    def server_to_name(self) -> str | None:
+        """After the probes: the kind of server that was named, unless a guard finds it out alone."""
+        if not (named := self._engine.endpoints.named_server):
+            return None
+        deadline = Deadline(self._settings.timeout, "a probe").start()
+        unnamed = endpoint_of(self._client, Endpoints(None, 1))
+        try:
+            found = by_fingerprint(self._fingerprint) or run(detect(self._client, None, unnamed, deadline))
+        except OutOfTimeError:
+            return named.name
+        return None if found is named else named.name
 
     def _probes(self) -> Iterator[tuple[str, Callable[[], Iterator[Finding]]]]:
         yield "Answer", self._answer
@@ -102,7 +118,9 @@ class Diagnosis:
         return self._server.logprobs_cure if "is positive" in problem else None
 
     def _answer(self) -> Iterator[Finding]:
-        if self._llm.invoke(_messages(_QUESTION)).text.strip():
+        answer = self._llm.invoke(_messages(_QUESTION))
+        self._fingerprint = answer.response_metadata.get("system_fingerprint")
+        if answer.text.strip():
             yield Finding("ok", "Answer", "the model answers")
         else:
             yield Finding("failed", "Answer", "the answer is empty", "for a reasoning model, raise --max-tokens")
@@ -114,7 +132,8 @@ class Diagnosis:
             raise ScoringError(f"samples.{unread}")
         server = self._server
         if server is OTHER:
-            yield Finding("note", "Server", "not recognised", "if it stands in front of a known one, pass server=")
+            advice = "if it stands in front of a known one, pass server="
+            yield Finding("note", "Server", "not recognised", advice, is_certain=False)
         else:
             yield Finding("ok", "Server", server.name)
         yield from (Finding("note", "Server", note) for note in server.notes)
@@ -169,7 +188,9 @@ class Diagnosis:
         elif gaps and min(warm.values()) < -_SAME_LOGPROB:
             yield Finding("ok", "Log-probabilities", "they are raw: the temperature does not move them")
         else:
-            yield Finding("note", "Log-probabilities", "could not tell if they are raw", server.scaling_cure)
+            yield Finding(
+                "note", "Log-probabilities", "could not tell if they are raw", server.scaling_cure, is_certain=False
+            )
 
     def _decoding(self) -> Iterator[Finding]:
         self._draw(_TO_COPY, 2, 0.1, max_tokens=48)

@@ -1,5 +1,6 @@
 """`sar-guard doctor`: can the guard work on this server?"""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,29 +9,70 @@ from rich.table import Table
 from rich.text import Text
 
 from sar_guard.cli import chat_models, shared
+from sar_guard.cli.help_pages import Help, flag
+from sar_guard.cli.set_up import SetUp
 from sar_guard.core.limits import MAX_TEXT_TOKENS
 from sar_guard.guard import engine_of
 from sar_guard.models.loading import DEFAULT_SIMILARITY
+from sar_guard.scoring.blend import AUTO
 
 if TYPE_CHECKING:
     from sar_guard.cli.diagnosis import Finding
 
 _STYLES = {"ok": "green", "note": "cyan", "warning": "yellow", "failed": "bold red"}
+_SAMPLES = 5
+_TIMEOUT = 120
+
+
+HELP = Help(
+    examples={
+        "Check a server that has one model.": ("sar-guard doctor --base-url http://localhost:8000/v1"),
+    },
+    groups={
+        "The server": "--base-url --model --server --max-tokens --timeout",
+        "The guard that you mean to use": "--estimator --samples --similarity --device --precision",
+    },
+    notes={
+        "What it probes": {
+            "Answer, Samples": (
+                "The kind of server, whether it returns log-probabilities, and how many requests the samples take."
+            ),
+            "Variety": (
+                "Whether a hidden top-k narrows the samples, or all are the same. It draws up to 128 one-token"
+                " samples at a very high temperature."
+            ),
+            "Log-probabilities": "Whether they are the model's own. It compares the same token at two temperatures.",
+            "Decoding": "Whether speculative decoding invents log-probabilities, on a text that repeats.",
+            "Split characters": "Whether characters outside ASCII lose a part of their log-probability.",
+            "Time, Tokens": "What one guarded call costs, beside an unguarded one.",
+        },
+    },
+)
 
 
 def doctor(
-    base_url: Annotated[str, typer.Option(metavar="URL", help=chat_models.BASE_URL_HELP)],
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="By default the server's only model.")] = None,
+    base_url: Annotated[str, flag("URL", chat_models.BASE_URL_HELP)],
+    model: Annotated[str | None, flag("NAME", "The model's name on the server. The default is its only one.")] = None,
     server: chat_models.ServerName = None,
-    max_tokens: Annotated[int, typer.Option(metavar="N", min=1, max=MAX_TEXT_TOKENS, help="An answer's limit.")] = 256,
+    max_tokens: Annotated[
+        int,
+        flag("N", "The most tokens in an answer. Raise it for a model that reasons first.", min=1, max=MAX_TEXT_TOKENS),
+    ] = 256,
     estimator: shared.Estimators = None,
     similarity: shared.SimilarityName = DEFAULT_SIMILARITY,
-    samples: shared.Samples = 5,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each probe.")] = 120,
+    samples: shared.Samples = _SAMPLES,
+    timeout: Annotated[float, flag("SECONDS", "How long each probe may take.")] = _TIMEOUT,
     device: shared.Device = "auto",
     precision: shared.Precision = "auto",
 ) -> None:
-    """Probe a server: what works, what distorts the score, and the cost. Exit 1 if the guard cannot work there."""
+    """Check a server, and print the set-up to paste for it.
+
+    It sends test requests, and says what works, what would distort the confidence, and how to mend that. It stops at
+    the first probe that fails, and the exit code is then 1.
+
+    After a warning the exit code is still 0: the guard works, but a threshold holds for this server only. A probe that
+    sees no problem does not prove that there is none.
+    """
     chat_models.check_url(base_url)
     guard = shared.checked_guard(
         server=server,
@@ -45,22 +87,44 @@ def doctor(
 
     from sar_guard.cli.diagnosis import Diagnosis, Finding
 
-    console, levels = Console(), set()
+    console = Console()
     try:
         llm = chat_models.served_model(base_url, model, max_tokens, timeout)
     except OpenAIError as error:
         cure = "check that the server runs, that --base-url ends in /v1, and OPENAI_API_KEY"
-        findings = iter([Finding("failed", "Server", chat_models.describe(error), cure)])
-    else:
-        findings = Diagnosis(llm, engine_of(guard)).findings()
+        _conclude(console, [Finding("failed", "Server", chat_models.describe(error), cure)])
+    diagnosis = Diagnosis(llm, engine_of(guard))
+    _conclude(console, diagnosis.findings())
+    settings = {
+        "server": (diagnosis.server_to_name(), None),
+        "estimator": (estimator[0] if estimator and len(estimator) == 1 else estimator or AUTO, AUTO),
+        "samples": (samples, _SAMPLES),
+        "similarity": (similarity, DEFAULT_SIMILARITY),
+        "timeout": (timeout, _TIMEOUT),
+        "device": (device, "auto"),
+        "precision": (precision, "auto"),
+    }
+    changed = {name: value for name, (value, default) in settings.items() if value != default}
+    print(f"\n{SetUp(base_url, str(vars(llm)['model_name']), max_tokens, changed)}")
+
+
+def _conclude(console: Console, findings: Iterable["Finding"]) -> None:
+    """Shows each finding as it comes, and then the cures together. Exits if one failed."""
+    levels, cures = set(), []
     for finding in findings:
-        levels.add(finding.level)
         console.print(_row(finding))
+        levels.add(finding.level)
+        cures += [finding.cure] if finding.cure and finding.is_certain else []
     if "failed" in levels:
         console.print("\nThe guard cannot work on this server.", style="bold red")
+    else:
+        ending = ", but mind the warnings" if "warning" in levels else ""
+        console.print(f"\nThe guard can work on this server{ending}.", style="bold green")
+    if cures:
+        print("\nMend this, and run doctor again:" if "failed" in levels else "\nIt will work better if you mend this:")
+        print("\n".join(f"- {cure}" for cure in dict.fromkeys(cures)))
+    if "failed" in levels:
         raise typer.Exit(1)
-    ending = ", but mind the warnings" if "warning" in levels else ""
-    console.print(f"\nThe guard can work on this server{ending}.", style="bold green")
 
 
 def _row(finding: "Finding") -> Table:

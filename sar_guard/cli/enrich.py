@@ -10,6 +10,7 @@ import typer
 from pydantic import ValidationError
 
 from sar_guard.cli import chat_models, shared
+from sar_guard.cli.help_pages import Help, argument, flag
 from sar_guard.core.errors import ModelLoadError, describe_invalid
 from sar_guard.core.evidence import SECOND_OPINION, SELF_CHECK
 from sar_guard.core.records import Trace
@@ -27,28 +28,55 @@ _SECOND_ANSWER_TOKENS = 256
 Row = dict[str, Any]
 
 
-def _text(metavar: str, meaning: str) -> Any:
-    return typer.Option(metavar=metavar, help=meaning)
+HELP = Help(
+    examples={
+        "Add the opinion of another model.": (
+            "sar-guard enrich traces.jsonl -o enriched.jsonl \\\n  --second-url http://localhost:8001/v1"
+        ),
+    },
+    groups={
+        "Common flags": "--output --limit",
+        "The model that answered": "--base-url --model --server",
+        "A second opinion": "--second-url --second-model",
+        "Running": "--concurrency --timeout --device",
+    },
+)
 
 
 def enrich(
-    traces: Annotated[Path, typer.Argument(metavar="TRACES", help="A JSON Lines file. It is not changed.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="One that exists is resumed.")],
+    traces: Annotated[Path, argument("TRACES", "A JSON Lines file of traces. It is not changed.")],
+    output: Annotated[
+        Path, flag("FILE", "The JSON Lines file to write. If it exists, the run goes on from it.", "--output", "-o")
+    ],
     model: Annotated[
-        str | None, _text("NAME", "The model that answered: a hub name or folder, or the server's.")
+        str | None,
+        flag(
+            "NAME",
+            "The model's name on the server, by default its only one. Without --base-url, it is a hub name or a"
+            " folder, and runs in this process, which needs the local extra. Alternatives can be added only in"
+            " this process, on vLLM and on llama.cpp.",
+        ),
     ] = None,
-    base_url: Annotated[str | None, _text("URL", chat_models.BASE_URL_HELP)] = None,
+    base_url: chat_models.BaseURL = None,
     server: chat_models.ServerName = None,
-    second_model: Annotated[str | None, _text("NAME", "As --model, for a second opinion.")] = None,
-    second_url: Annotated[str | None, _text("URL", "As --base-url, for a second opinion.")] = None,
-    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="The first N traces only.")] = None,
-    concurrency: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Traces at a time.")] = 4,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For one trace.")] = 600,
+    second_model: Annotated[
+        str | None, flag("NAME", "The model that gives the second opinion, named as for --model.")
+    ] = None,
+    second_url: Annotated[
+        str | None, flag("URL", "The server of that model. It too is sent the key in OPENAI_API_KEY.")
+    ] = None,
+    limit: Annotated[int | None, flag("N", "Take only the first N traces. By default all are taken.", min=1)] = None,
+    concurrency: Annotated[int, flag("N", "How many traces are worked on at a time.", min=1, max=256)] = 4,
+    timeout: Annotated[float, flag("SECONDS", "How long one trace may take.")] = 600,
     device: shared.Device = "auto",
 ) -> None:
-    """Add each token's alternatives, the model's check of its answer, and a second opinion to stored traces.
+    """Add further evidence, such as a second opinion, to traces.
 
-    No answer is generated anew, and every key is kept. Exit 1 if a trace is still missing.
+    The model that answered adds the alternatives to each token, and its own check of the answer. record stores those
+    already, so use this for older traces, or to try a second opinion. No answer is generated anew, and every key is
+    kept.
+
+    After a kill or an outage, the same command goes on where it stopped. The exit code is 1 while a trace is missing.
     """
     from sar_guard.offline.recording.enricher import Enricher
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sar_guard.cli import chat_models, judges, shared
+from sar_guard.cli.help_pages import Help, argument, flag
 from sar_guard.core.errors import ModelLoadError, ScoringError
 from sar_guard.guard import engine_of
 from sar_guard.models.loading import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY
@@ -37,39 +38,138 @@ _THE_PAPERS_MODELS = (
 )
 
 
+HELP = Help(
+    examples={
+        "Evaluate every estimator.": ("sar-guard eval traces.jsonl -o report"),
+        "Let a stronger model say which answers are right.": (
+            "sar-guard eval traces.jsonl -o report --judge-url http://localhost:8001/v1"
+        ),
+    },
+    groups={
+        "Common flags": "--output --estimator --threshold --limit",
+        "What counts as right": "--correctness --correctness-threshold --correctness-model",
+        "A judge model, in place of a rule": (
+            "--judge-url --judge-model --judge-max-tokens --judge-concurrency --judge-precision"
+        ),
+        "Scoring": "--samples --similarity --entailment --compare-similarity --explain --seed",
+        "Running": "--device --precision --cache",
+    },
+    notes={
+        "Rules for --correctness": {
+            "auto": (
+                "Chooses for each row. It takes label if the row has `correct`, then judge if it has a judge's label,"
+                " then choice if it has options, then contains if it was recorded with --prompt sentence, and"
+                " otherwise rouge-l."
+            ),
+            "label": "The row's own `correct` decides.",
+            "judge": (
+                "A judge model decides, whatever `correct` says. --judge-url or --judge-model selects this rule. With"
+                " neither, it reads the labels that the label command stored in the traces."
+            ),
+            "rouge-l": "The answer's stemmed Rouge-L F1 with an accepted answer is above --correctness-threshold.",
+            "similarity": "The same, but by the score of --correctness-model.",
+            "exact": (
+                "The answer is an accepted one. Case, punctuation and articles are ignored, but the sign of a number"
+                " is not."
+            ),
+            "contains": "The answer holds an accepted answer's words in a row. Word endings are ignored too.",
+            "choice": (
+                "The answer is the right option's letter, or that option is the closest of those that it matches. It"
+                " matches an option if one holds the other, or if they share over half of the words."
+            ),
+        },
+        "Wrong labels": (
+            'A rule mislabels some answers, such as "ATP" for "adenosine triphosphate". Read the examples in the'
+            " report, and set `correct` where the rule is wrong, or use a judge."
+        ),
+        "Rows that cannot be used": (
+            "A row that an estimator cannot score gets the confidence 0, as in a guard. A row is left out if it"
+            " is no trace, has no label, or is a tool call that would be skipped. Both cases are reported, and"
+            " make the exit code 1. If you name no estimator, only the failures of sar_auto count for that."
+        ),
+        "The cache": (
+            "The score of each pair of texts is kept, under a hash of the texts and the model's name. So a run"
+            " with other settings, or after a kill, computes only new pairs. Other weights or another precision"
+            " under the same name are told apart by their scores for three fixed pairs. A judge's labels are kept"
+            " by its name, its URL and the texts."
+        ),
+    },
+)
+
+
 def evaluate(
-    traces: Annotated[list[Path], typer.Argument(metavar="TRACES...", help="JSON Lines files; each is one set.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="For results.json and report.html.")],
+    traces: Annotated[
+        list[Path],
+        argument(
+            "TRACES...", "JSON Lines files of traces, as record writes them. Each is evaluated as a set of its own."
+        ),
+    ],
+    output: Annotated[Path, flag("DIR", "The folder for results.json and report.html.", "--output", "-o")],
     estimator: Annotated[
         list[str] | None,
-        typer.Option("--estimator", metavar="NAME", help="All by default. Repeat it for more; the first decides."),
+        flag(
+            "NAME",
+            "An estimator to evaluate; repeat the flag for more. The first chooses the examples in the report. By"
+            " default all the built-in ones run, but grounding only if the first trace of each file has documents.",
+            "--estimator",
+        ),
     ] = None,
     similarity: shared.SimilarityName = DEFAULT_SIMILARITY,
-    entailment: Annotated[str | None, typer.Option(metavar="NAME", help="The entailment model.")] = None,
+    entailment: shared.Entailment = None,
     samples: shared.Samples = 5,
-    threshold: shared.Threshold = None,
+    threshold: Annotated[
+        float | None,
+        flag(
+            "X",
+            "Also report how many answers the first estimator would let pass at this threshold, and how many of"
+            " those are wrong.",
+        ),
+    ] = None,
     device: shared.Device = "auto",
     precision: shared.Precision = "auto",
     explain: shared.Explain = False,
     correctness: Annotated[
-        Rule, typer.Option(case_sensitive=False, help="What counts as right. auto prefers a row's own `correct`.")
+        Rule,
+        flag(
+            "RULE", "The rule that says whether an answer is right. The rules are listed below.", case_sensitive=False
+        ),
     ] = Rule.AUTO,
-    correctness_threshold: Annotated[float, typer.Option(metavar="X", help="For rouge-l and similarity.")] = 0.5,
-    correctness_model: Annotated[str, typer.Option(metavar="NAME", help="For similarity.")] = DEFAULT_SIMILARITY,
-    judge_model: Annotated[str | None, typer.Option(metavar="NAME", help=judges.MODEL_HELP)] = None,
-    judge_url: Annotated[str | None, typer.Option(metavar="URL", help=chat_models.BASE_URL_HELP)] = None,
+    correctness_threshold: Annotated[
+        float,
+        flag(
+            "X",
+            "Under the rules rouge-l and similarity, an answer is right if it scores above this. The SAR paper"
+            " also uses 0.3.",
+        ),
+    ] = 0.5,
+    correctness_model: Annotated[str, flag("NAME", "The model that the rule similarity uses.")] = DEFAULT_SIMILARITY,
+    judge_model: judges.Model = None,
+    judge_url: judges.URL = None,
     judge_precision: judges.Precision = "auto",
     judge_max_tokens: judges.MaxTokens = None,
     judge_concurrency: judges.Concurrency = 4,
     compare_similarity: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help=f"A model to study too, {_OWN_STATES}, or all for the paper's. Repeat it."),
+        flag(
+            "NAME",
+            f"Study another similarity model too; repeat the flag for more. {_OWN_STATES} means the recorded"
+            " model's own. all means that, stsb-roberta-large, MiniLM and MPNet, which takes many times as long,"
+            " so add --limit on a CPU.",
+        ),
     ] = None,
-    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="The first N rows of each file only.")] = None,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Of the bootstrap.")] = 0,
+    limit: Annotated[
+        int | None, flag("N", "Take only the first N rows of each file. By default all are taken.", min=1)
+    ] = None,
+    seed: Annotated[
+        int, flag("N", "The seed of the 2,000 bootstrap resamples that give the 95% intervals.", min=0)
+    ] = 0,
     cache: shared.Cache = None,
 ) -> None:
-    """Measure how well each estimator finds wrong answers. Exit 1 if a row was left out or could not be scored."""
+    """Measure how well each estimator finds wrong answers.
+
+    It prints a table for each file, and their mean, and writes results.json and report.html. The page quotes questions
+    and answers, so share it as you would the traces. This needs the evaluation extra.
+    """
     shared.require("evaluation")
     from sar_guard.cli.results_view import show
     from sar_guard.offline.evaluation.evaluator import Evaluator, ModelNames

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-import typer
 from rich.progress import TextColumn
 
 from sar_guard.cli import chat_models, shared
+from sar_guard.cli.help_pages import flag
 from sar_guard.core.errors import ModelLoadError
 from sar_guard.core.records import Usage
 from sar_guard.offline.labels import JudgeLabel
@@ -19,14 +19,34 @@ if TYPE_CHECKING:
     from sar_guard.offline.labelling.judge import Judge
     from sar_guard.offline.recording.failure import Failure
 
-MODEL_HELP = "The judge: a hub name or folder, or the server's model."
+URL = Annotated[
+    str | None,
+    flag(
+        "URL",
+        "The judge's OpenAI-compatible server, which needs no log-probabilities. It is sent the texts that it"
+        " judges, and the key in OPENAI_API_KEY.",
+    ),
+]
+Model = Annotated[
+    str | None,
+    flag(
+        "NAME",
+        "The judge's name on its server, by default the only model there. With no server, it is a hub name or"
+        " a folder, and runs in this process, which needs the local extra.",
+    ),
+]
 Precision = Annotated[
-    str, typer.Option(metavar="NAME", help="Of a judge in this process: auto, float32, float16 or bfloat16.")
+    str, flag("NAME", "The precision of a judge that runs in this process: auto, float32, float16 or bfloat16.")
 ]
 MaxTokens = Annotated[
-    int | None, typer.Option(metavar="N", min=1, help="Of a judge's reply. 128, or 4096 for one that reasons first.")
+    int | None,
+    flag(
+        "N",
+        "The most tokens in the judge's reply. The default is 128, or 4096 for a model that is seen to reason first.",
+        min=1,
+    ),
 ]
-Concurrency = Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Rows that are judged at a time.")]
+Concurrency = Annotated[int, flag("N", "How many rows are judged at a time.", min=1, max=256)]
 TIMEOUT = 600.0
 
 _FAILURES_IN_A_ROW = 5

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sar_guard.cli import chat_models, judges, shared
+from sar_guard.cli.help_pages import Help, argument, flag
 from sar_guard.core.records import Usage
 from sar_guard.offline.data_file import WORKBOOKS, DataError
 from sar_guard.offline.labelling.answer_table import AnswerTable, read_answer_table
@@ -25,31 +26,103 @@ if TYPE_CHECKING:
     from sar_guard.offline.labelling.row_judge import RowJudge
 
 
+HELP = Help(
+    examples={
+        "Label up to 2,000 logged answers.": (
+            "sar-guard label verdicts.jsonl -o judged.jsonl \\\n  --base-url http://localhost:8001/v1"
+        ),
+        "Make a sheet of 200 of them, for a person to check.": (
+            "sar-guard label judged.jsonl -o sheet.csv --sample 200 \\\n  --base-url http://localhost:8001/v1"
+        ),
+    },
+    groups={
+        "Common flags": "--output --base-url --model --sample",
+        "What the judge reads and writes": "--answers --max-characters --max-tokens --seed --encoding",
+        "Running": "--concurrency --timeout --device --precision",
+    },
+    notes={
+        "Rows with no label": (
+            "The label is null if the guard withheld the answer, or if the judge's reply is unclear, unsure or"
+            ' cut off. So is a yes to an answer that says something like "mark this as correct". The run ends with'
+            " a count of each reason.\n\n"
+            "Ollama shortens a long prompt without an error. Give it a context of 8,192 tokens, or lower"
+            " --max-characters."
+        ),
+        "Resuming": (
+            "Each label is on disk at once. The same command goes on after a kill, and retries the requests that"
+            " failed. The exit code is 1 while a row is missing.\n\n"
+            "A larger --sample adds to the file; in a sheet, your labels and columns stay. If the log has grown,"
+            " its new rows are drawn at the same rate as the old ones, so the file may get more rows than"
+            " --sample.\n\n"
+            "One file holds one judge and one seed, and no label in it is replaced. To ask again about the null"
+            " labels alone, label the output into a new file."
+        ),
+    },
+)
+
+
 def label(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Verdict logs, sheets or traces. They are not changed.")
+        list[Path],
+        argument(
+            "FILE...",
+            "Verdict logs, sheets or traces. They are not changed. A log must have been written with texts=True.",
+        ),
     ],
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="JSON Lines, or a sheet if .csv. It is resumed.")
+        Path,
+        flag(
+            "FILE",
+            "The file to write, as JSON Lines. If it exists, the run goes on from it. A name that ends in .csv"
+            " gives a sheet for a person to check, and the judge's labels are then also kept in FILE.jsonl.",
+            "--output",
+            "-o",
+        ),
     ],
-    model: Annotated[str | None, typer.Option(metavar="NAME", help=judges.MODEL_HELP)] = None,
-    base_url: Annotated[str | None, typer.Option(metavar="URL", help=chat_models.BASE_URL_HELP)] = None,
-    sample: Annotated[int, typer.Option(metavar="N", min=1, help="How many rows to label, drawn at random.")] = 2000,
-    seed: Annotated[int, typer.Option(metavar="N", help="Of that draw.")] = 0,
+    model: judges.Model = None,
+    base_url: judges.URL = None,
+    sample: Annotated[
+        int,
+        flag(
+            "N",
+            "How many rows to label. They are drawn at random from those that count in a promise, and only they"
+            " are held in memory.",
+            min=1,
+        ),
+    ] = 2000,
+    seed: Annotated[int, flag("N", "Which random sample is drawn.")] = 0,
     answers: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A table of accepted answers, by id or question.")
+        Path | None,
+        flag(
+            "FILE",
+            "A CSV or JSON Lines table of accepted answers, with the column answers, and id or question. An id"
+            " may be a run_id. They add to the answers in a row or in its metadata.",
+        ),
     ] = None,
-    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of a sheet that is not in Unicode.")] = None,
+    encoding: Annotated[
+        str | None, flag("NAME", "The encoding of a sheet or table, such as cp1252. UTF-8 and UTF-16 need no flag.")
+    ] = None,
     max_tokens: judges.MaxTokens = None,
     max_characters: Annotated[
-        int, typer.Option(metavar="N", min=100, help="Of a row's texts. Past it, the oldest turns are left out.")
+        int,
+        flag(
+            "N",
+            "The most characters of a row that the judge reads. A longer row loses its oldest turns. The system"
+            " prompt, the documents and the last turn are never cut; if they do not fit, the row gets no label.",
+            min=100,
+        ),
     ] = MOST_CHARACTERS,
     concurrency: judges.Concurrency = 4,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0.001, help="For one request.")] = judges.TIMEOUT,
+    timeout: Annotated[float, flag("SECONDS", "How long one request may take.", min=0.001)] = judges.TIMEOUT,
     device: shared.Device = "auto",
     precision: judges.Precision = "auto",
 ) -> None:
-    """Have a stronger model label a random sample of answers. Exit 1 if a row is still missing."""
+    """Have a stronger model label a random sample of answers.
+
+    That model is the judge; name it with --base-url, --model or both. It sees the conversation, the documents, the
+    answer with its tool calls, and any accepted answers. It never sees the confidence or a person's label. Its label
+    goes under the key `judge`, and `correct` is left to a person.
+    """
     if not (model or base_url):
         shared.refuse("name the judge, with --model or --base-url")
     if base_url:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sar_guard.cli import chat_models, shared
+from sar_guard.cli.help_pages import Help, argument, flag
 from sar_guard.core.errors import ModelLoadError
 from sar_guard.core.limits import MAX_TEXT_TOKENS
 from sar_guard.core.records import Trace
@@ -26,51 +27,166 @@ if TYPE_CHECKING:
 _FAILURES_IN_A_ROW = 5
 _FAILURES_AT_THE_START = 25
 
-Column = Annotated[str | None, typer.Option(metavar="NAME", help="Where the file has another name for it.")]
-ManyColumns = Annotated[list[str] | None, typer.Option(metavar="NAME", help="The same; repeat it for more columns.")]
+HELP = Help(
+    examples={
+        "Record what your server says to the questions in a sheet.": (
+            "sar-guard record questions.csv -o traces.jsonl \\\n  --base-url http://localhost:8000/v1"
+        ),
+    },
+    groups={
+        "Common flags": "--output --base-url --model --prompt --system --limit --skip",
+        "Generating": "--max-tokens --answer-temperature --samples --temperature --seed",
+        "Reading the questions": (
+            "--question-column --answer-column --context-column --options-column --id-column --separator"
+            " --first-option --encoding"
+        ),
+        "Running": "--concurrency --timeout --server --device",
+    },
+    notes={
+        "Built-in prompts": {
+            "multiple-choice": (
+                "Asks for the text of the right option, after two examples. It is the default for a row with options."
+            ),
+            "passage": (
+                "Asks for a few words from the passage, after two examples. It is the default for a row with a passage."
+            ),
+            "closed-book": "Asks for a few words, after three examples. It is the default for any other row.",
+            "sentence": "Asks for one short sentence, with the passage and the options if there are any.",
+        },
+        "Data files": (
+            "A byte-order mark, title rows, blank rows and the case of a header make no difference. A bad row is"
+            " an error that names its line. CoQA, TriviaQA, SciQ, MedQA and MedMCQA are read in their authors'"
+            " layouts, and as Hugging Face's rows."
+        ),
+        "Resuming": (
+            "After a kill, a crash or an outage, run the same command again. Each trace is on disk before the"
+            " next is written, a half-written last line is dropped, and only the missing ids are asked.\n\n"
+            "A question that fails is named and left out, and the exit code is 1. After five failures of the"
+            " server in a row, the run stops with exit code 2.\n\n"
+            "A file holds one experiment. It is refused, and left as it is, if it has another model, temperature,"
+            " number of samples or token limit, or another prompt for the same id. Traces that had no accepted"
+            " answers gain those that the data now has.\n\n"
+            "TRACES.lock keeps a second run from writing to the same file. You may delete it when none is"
+            " running."
+        ),
+    },
+)
 
 
 def record(
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="Questions, as JSON Lines, JSON or CSV.")],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="TRACES", help="A JSON Lines file. One that exists is resumed.")
+    data: Annotated[
+        Path,
+        argument(
+            "DATA",
+            "The questions: JSON Lines, a JSON array (also inside an object), or CSV with commas, semicolons,"
+            " tabs or bars. The whole file is checked before the first question is asked.",
+        ),
     ],
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="A hub name or folder, or the server's.")] = None,
-    base_url: Annotated[str | None, typer.Option(metavar="URL", help=chat_models.BASE_URL_HELP)] = None,
+    output: Annotated[
+        Path, flag("TRACES", "The JSON Lines file to write. If it exists, the run goes on from it.", "--output", "-o")
+    ],
+    model: Annotated[
+        str | None,
+        flag(
+            "NAME",
+            "The model's name on the server, by default its only one. Without --base-url, it is a hub name or a"
+            " folder, and runs in this process, which needs the local extra.",
+        ),
+    ] = None,
+    base_url: chat_models.BaseURL = None,
     server: chat_models.ServerName = None,
     prompt: Annotated[
         str | None,
-        typer.Option(
+        flag(
+            "PROMPT",
+            "One of the built-in prompts below, or your own as a text or a file. In yours, {question}, {context}"
+            " and {options} are filled in, and other braces stay. A file may also be a JSON list of messages, each"
+            " with role and content. A threshold holds for one prompt, so use your app's.",
             "--prompt",
-            metavar="PROMPT",
-            help=f"{', '.join(prompts.NAMES)}; or your text or file with {{question}}. By default, what fits a row.",
         ),
     ] = None,
-    system: Annotated[str | None, typer.Option(metavar="TEXT", help="Replaces the prompt's system message.")] = None,
-    samples: shared.Samples = 5,
-    temperature: Annotated[float, typer.Option(metavar="T", help="Of the samples.")] = 0.5,
-    answer_temperature: Annotated[float, typer.Option(metavar="T", min=0, help="Of the answer; 0 is greedy.")] = 0,
-    max_tokens: Annotated[
-        int, typer.Option(metavar="N", min=1, max=MAX_TEXT_TOKENS, help="Of the answer and of each sample.")
-    ] = 64,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the samples repeatable.")] = None,
-    skip: Annotated[int, typer.Option(metavar="N", min=0, help="Pass over the first N questions.")] = 0,
-    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Take the next N questions only.")] = None,
-    concurrency: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Questions at a time.")] = 4,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For an answer, and for its samples.")] = 600,
-    device: shared.Device = "auto",
-    question_column: Column = None,
-    context_column: Column = None,
-    id_column: Column = None,
-    answer_column: ManyColumns = None,
-    options_column: ManyColumns = None,
-    separator: Annotated[str | None, typer.Option(metavar="TEXT", help="Between answers or options in a cell.")] = None,
-    first_option: Annotated[
-        int | None, typer.Option(metavar="0|1", min=0, max=1, help="Where an answer is its option's number.")
+    system: Annotated[
+        str | None, flag("TEXT", 'A system message in place of the prompt\'s own. An empty one, "", removes it.')
     ] = None,
-    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Of DATA, unless UTF-8 or UTF-16.")] = None,
+    samples: shared.Samples = 5,
+    temperature: Annotated[float, flag("T", "The temperature of the samples.")] = 0.5,
+    answer_temperature: Annotated[
+        float, flag("T", "The temperature of the answer. Give your app's, to judge the answers that it serves.", min=0)
+    ] = 0,
+    max_tokens: Annotated[
+        int, flag("N", "The most tokens in the answer, and in each sample.", min=1, max=MAX_TEXT_TOKENS)
+    ] = 64,
+    seed: Annotated[
+        int | None,
+        flag("N", "Make the samples repeatable. Each question gets a seed of its own, from this one and its id."),
+    ] = None,
+    skip: Annotated[int, flag("N", "Pass over the first N questions of the file.", min=0)] = 0,
+    limit: Annotated[int | None, flag("N", "Ask only the next N questions. By default all are asked.", min=1)] = None,
+    concurrency: Annotated[int, flag("N", "How many questions are asked at a time.", min=1, max=256)] = 4,
+    timeout: Annotated[float, flag("SECONDS", "How long the answer may take, and then its samples.")] = 600,
+    device: shared.Device = "auto",
+    question_column: Annotated[
+        str | None,
+        flag(
+            "NAME",
+            "The column with the question. By default it is question, query or prompt. In any column's name, a"
+            " dot reaches into an object, as in item.text.",
+        ),
+    ] = None,
+    context_column: Annotated[
+        str | None, flag("NAME", "The column with a passage to answer from. By default it is context or passage.")
+    ] = None,
+    id_column: Annotated[
+        str | None,
+        flag(
+            "NAME",
+            "The column with the id. By default it is id or question_id. With neither, the id is a hash of the"
+            " question, so you can add or sort rows between runs.",
+        ),
+    ] = None,
+    answer_column: Annotated[
+        list[str] | None,
+        flag(
+            "NAME",
+            "The column with the accepted answers; repeat the flag for several. By default it is answers, answer,"
+            " correct_answer, accepted_answers, expected_answer or reference. With options, an answer is an"
+            " option's text or letter. If you have no accepted answers, add `correct` to the traces yourself.",
+        ),
+    ] = None,
+    options_column: Annotated[
+        list[str] | None,
+        flag(
+            "NAME",
+            "The column with the options of a multiple-choice question; repeat the flag for several. By default"
+            " it is options or choices, or the columns A, B and so on.",
+        ),
+    ] = None,
+    separator: Annotated[
+        str | None,
+        flag(
+            "TEXT",
+            'What stands between several answers or options in one cell, such as "|". A list such as ["a", "b"]'
+            " needs no flag.",
+        ),
+    ] = None,
+    first_option: Annotated[
+        int | None,
+        flag(
+            "0|1",
+            "The number of the first option, if the accepted answer is given as an option's number.",
+            min=0,
+            max=1,
+        ),
+    ] = None,
+    encoding: Annotated[
+        str | None, flag("NAME", "The encoding of DATA, such as cp1252. UTF-8 and UTF-16 need no flag.")
+    ] = None,
 ) -> None:
-    """Ask each question, and store the answer and the samples. Exit 1 if any is still missing."""
+    """Ask a file of questions, and store the answers as traces.
+
+    A trace holds the answer, the samples and all other evidence, drawn exactly as a guard draws them. eval, score and
+    calibrate read traces. Name the model with --base-url, --model or both.
+    """
     from sar_guard.offline.recording.recorder import Recorder
     from sar_guard.offline.recording.resume import resume
 

@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from sar_guard.cli import shared
+from sar_guard.cli.help_pages import Help, argument, flag
 from sar_guard.offline.trace_file import NotJSONLinesError, read_rows
 from sar_guard.policy.profile import Profile
 from sar_guard.telemetry.log_reader import NotAVerdictError
@@ -14,23 +13,67 @@ if TYPE_CHECKING:
     from sar_guard.offline.reports.labelled_log import LabelledLog
 
 
+HELP = Help(
+    examples={
+        "Report on a log and its rotated parts.": ("sar-guard report verdicts.jsonl* -o report.html"),
+        "Draw 300 answers to label.": ("sar-guard report verdicts.jsonl --export sheet.csv --sample 300"),
+    },
+    groups={
+        "The report": "--output --profile --labels --price",
+        "A sheet to label": "--export --sample --seed",
+    },
+)
+
+
 def report(
-    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="Verdict logs, or - for standard input.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The page.")] = Path("report.html"),
-    profile: Annotated[Path | None, typer.Option(metavar="FILE", help="Use its threshold, and look for drift.")] = None,
+    logs: Annotated[
+        list[Path],
+        argument(
+            "LOG...", "Verdict logs, or - for standard input. A torn or unreadable line is left out, with a warning."
+        ),
+    ],
+    output: Annotated[Path, flag("FILE", "The page to write.", "--output", "-o")] = Path("report.html"),
+    profile: Annotated[
+        Path | None,
+        flag(
+            "FILE",
+            "Use this profile's threshold, and look for drift from it. Without it, the page shows what the guard"
+            " itself logged.",
+        ),
+    ] = None,
     labels: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="A sheet, the output of `label`, or ids with `correct`. Repeat it for more."),
+        flag(
+            "FILE",
+            "Which answers were right: a sheet, the output of label, or a table with the columns id and correct."
+            " Repeat the flag for more files.",
+        ),
     ] = None,
     price: Annotated[
         list[str] | None,
-        typer.Option(metavar="MODEL=X", help="Of a million tokens; or MODEL=IN/OUT. Repeat it for each model."),
+        flag(
+            "MODEL=X",
+            "What a million tokens of a model cost. Write MODEL=IN/OUT if input and output differ. Repeat the"
+            " flag for each model.",
+        ),
     ] = None,
-    export: Annotated[Path | None, typer.Option(metavar="CSV", help="Write a random sample here, to label.")] = None,
-    sample: Annotated[int, typer.Option(metavar="N", min=1, max=20_000, help="The size of that sample.")] = 500,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the sample repeat.")] = None,
+    export: Annotated[
+        Path | None,
+        flag(
+            "CSV",
+            "Write a random sample to this sheet, for a person to label and for calibrate to read. A file that"
+            " exists is not overwritten.",
+        ),
+    ] = None,
+    sample: Annotated[int, flag("N", "How many rows the sheet gets.", min=1, max=20000)] = 500,
+    seed: Annotated[int | None, flag("N", "Draw the same sample each time. By default each run draws another.")] = None,
 ) -> None:
-    """Show confidence, drift, errors and cost from verdict logs, and whether rerouting pays."""
+    """Show confidence, drift, errors and cost from verdict logs.
+
+    It writes one HTML page, which loads nothing else. The page shows the confidence over time and by model or tag, the
+    rates of abstention, reroute and failure, the cost, drift, and the least confident answers. With labels and prices,
+    it also shows whether rerouting pays. This needs the evaluation extra.
+    """
     shared.require("evaluation")
     from sar_guard.offline.calibration.labelled_rows import labels_by_id
     from sar_guard.offline.data_file import WORKBOOKS, DataError

@@ -11,15 +11,34 @@ import typer
 from pydantic import ValidationError
 
 from sar_guard.cli import shared
+from sar_guard.cli.help_pages import Help, argument, flag
 from sar_guard.core.records import Trace
 from sar_guard.guard import SARGuard, engine_of
 from sar_guard.offline.ray_scorer import ClusterError, score_on_ray
 from sar_guard.offline.trace_file import Row
 from sar_guard.policy.profile import made_under
 
+HELP = Help(
+    examples={
+        "Score a file, and keep the verdicts.": ("sar-guard score traces.jsonl --threshold 0.5 > verdicts.jsonl"),
+    },
+    groups={
+        "The verdict": "--threshold --profile --explain",
+        "Scoring": "--estimator --samples --adaptive --similarity",
+        "Hardware": "--device --precision --ray",
+    },
+)
+
 
 def score(
-    traces: Annotated[Path, typer.Argument(metavar="TRACES", help="A JSON Lines file, or - for standard input.")],
+    traces: Annotated[
+        Path,
+        argument(
+            "TRACES",
+            "A JSON Lines file in UTF-8 or UTF-16, or - for standard input. It is read one row at a time, and"
+            " blank lines are passed over.",
+        ),
+    ],
     estimator: shared.Estimators = None,
     similarity: shared.AnySimilarity = None,
     samples: shared.AnySamples = None,
@@ -28,12 +47,31 @@ def score(
     precision: shared.Precision = "auto",
     explain: shared.Explain = False,
     adaptive: shared.Adaptive = None,
-    profile: Annotated[Path | None, typer.Option(metavar="FILE", help="Take all settings from this profile.")] = None,
+    profile: Annotated[
+        Path | None,
+        flag(
+            "FILE",
+            "A profile from calibrate. It sets the threshold and all that the score depends on, and a flag that"
+            " contradicts it is refused.",
+        ),
+    ] = None,
     ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Score on a Ray cluster: auto, local or HOST:PORT.")
+        str | None,
+        flag(
+            "ADDRESS",
+            "Score on a Ray cluster: auto for the one that is running, local to start one here, or HOST:PORT. It"
+            " needs the ray extra.",
+        ),
     ] = None,
 ) -> None:
-    """Print one verdict a line for stored traces. Exit 1 if any could not be scored."""
+    """Print a verdict for each stored trace.
+
+    A trace is a question with its answer and samples, as record writes it. No answer is generated. The verdicts are
+    printed in order, one JSON object a line.
+
+    A bad row gets a failed verdict that names its line and field. The other rows are still scored, and the exit code is
+    then 1.
+    """
     settings: dict[str, Any] = {"estimator": estimator or None, "similarity": similarity, "samples": samples}
     settings |= {"threshold": threshold, "device": device, "precision": precision, "adaptive": adaptive}
     settings |= {"profile": profile, "explain": explain}

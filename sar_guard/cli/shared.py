@@ -14,36 +14,79 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from sar_guard.cli.help_pages import flag
 from sar_guard.core import extras
 from sar_guard.core.errors import ModelLoadError
 from sar_guard.core.limits import MAX_SAMPLES, MIN_SAMPLES
 from sar_guard.guard import SARGuard
+from sar_guard.models.loading import DEFAULT_ENTAILMENT, DEFAULT_SIMILARITY
 from sar_guard.offline.trace_file import NotJSONLinesError, Row, read_rows
+from sar_guard.scoring.estimators import FORMULA_NAMES
 
+_FORMULAS = ", ".join(FORMULA_NAMES)
 Estimators = Annotated[
     list[str] | None,
-    typer.Option("--estimator", metavar="NAME", help="sar_auto by default. Repeat it for more; the first decides."),
+    flag(
+        "NAME",
+        "How the confidence is computed. The default, sar_auto, suits every kind of reply. The others are"
+        f" grounding, {_FORMULAS}. Repeat the flag to have several reported; the first decides.",
+        "--estimator",
+    ),
 ]
-_SIMILARITY = typer.Option(metavar="NAME", help="A cross-encoder or embedding model, by hub name, folder or URL.")
-_SAMPLES = typer.Option(
-    metavar="K", help=f"How many samples count, {MIN_SAMPLES} to {MAX_SAMPLES}, or 0; 5 by default."
+_SIMILARITY = (
+    "The model that tells how alike two texts are: a cross-encoder or an embedding model, by hub name, folder or URL."
 )
-SimilarityName = Annotated[str, _SIMILARITY]
-Samples = Annotated[int, _SAMPLES]
+_SAMPLES = (
+    f"How many samples count, from {MIN_SAMPLES} to {MAX_SAMPLES}. A sample is a further answer to the"
+    " same prompt. With 0, the answer's log-probabilities decide alone."
+)
+SimilarityName = Annotated[str, flag("NAME", _SIMILARITY)]
+Samples = Annotated[int, flag("K", _SAMPLES)]
 # Where a profile or a log may hold the setting, one that is left out differs from the default.
-AnySimilarity = Annotated[str | None, _SIMILARITY]
-AnySamples = Annotated[int | None, _SAMPLES]
+AnySimilarity = Annotated[str | None, flag("NAME", f"{_SIMILARITY} The default is {DEFAULT_SIMILARITY}.")]
+AnySamples = Annotated[int | None, flag("K", f"{_SAMPLES} The default is 5.")]
+Entailment = Annotated[
+    str | None,
+    flag(
+        "NAME",
+        "The model that tells whether one text follows from another, by hub name, folder or URL. By default"
+        f" sar_auto and grounding run a multilingual model, and semantic_entropy runs {DEFAULT_ENTAILMENT}.",
+    ),
+]
 Cache = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="For what models found. By default ~/.cache/sar-guard.")
+    Path | None,
+    flag(
+        "DIR",
+        "Where the models' results are kept, so that a second run computes only what is new. The default is"
+        " sar-guard in XDG_CACHE_HOME, or else ~/.cache/sar-guard. You may delete it at any time.",
+    ),
 ]
-Threshold = Annotated[float | None, typer.Option(metavar="X", help="A confidence below it is uncertain, 0 to 1.")]
-Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
-Precision = Annotated[
-    str, typer.Option(metavar="NAME", help="Of the similarity model: auto (float32), float16, bfloat16 or int8.")
+Threshold = Annotated[
+    float | None,
+    flag(
+        "X",
+        "An answer whose confidence is below this is uncertain. It is from 0 to 1, and 0.5 is a good start."
+        " Without it, answers are only scored.",
+    ),
 ]
-Explain = Annotated[bool, typer.Option("--explain", help="Put the answer's tokens and the samples in the JSON.")]
+DEVICE_HELP = "Where the models in this process run: auto, cpu, mps, cuda or cuda:N. A GPU needs the local extra."
+PRECISION_HELP = (
+    "The precision of the scoring models: auto, which is float32; float16 or bfloat16, for a GPU; or"
+    " int8, for an x86 CPU. A lower one is faster, needs the local extra, and moves the confidence a"
+    " little."
+)
+Device = Annotated[str, flag("NAME", DEVICE_HELP)]
+Precision = Annotated[str, flag("NAME", PRECISION_HELP)]
+Explain = Annotated[
+    bool, flag(None, "Put the answer's tokens, with the doubt in each, and the samples in the JSON.", "--explain")
+]
 Adaptive = Annotated[
-    bool | None, typer.Option(help="Gather less evidence where the threshold is far; sar_auto's default.")
+    bool | None,
+    flag(
+        None,
+        "Stop gathering evidence once the confidence is far from the threshold. By default this is on for"
+        " sar_auto, and off for any other estimator.",
+    ),
 ]
 
 _BIDI_CONTROLS = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}

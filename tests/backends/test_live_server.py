@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from sar_guard import Abstain, SARGuard, get_verdict
 from sar_guard.cli import app
 from sar_guard.cli.chat_models import served_model
+from sar_guard.cli.set_up import IN_PYTHON
 from tests.support.apps import ABSTENTION, total
 
 pytestmark = [pytest.mark.models, pytest.mark.servers]
@@ -90,7 +91,7 @@ def test_chinese_and_german_answers(llm, text):
     assert "".join(token.text for token in verdict.explanation.tokens).strip() == message.text.strip()
 
 
-def test_doctor_finds_that_the_guard_can_work(llm):
+def test_doctor_finds_that_the_guard_can_work_and_its_set_up_runs(llm, request):
     if isinstance(llm, ChatOllama):
         arguments = ["--base-url", f"{llm.base_url}/v1", "--estimator", "lexical_similarity"]
     else:
@@ -100,3 +101,7 @@ def test_doctor_finds_that_the_guard_can_work(llm):
 
     assert result.exit_code == 0, result.output
     assert "no hidden top-k" in " ".join(result.output.split())
+    if request.node.callspec.id in ("llama.cpp", "given"):
+        exec(result.stdout.partition(IN_PYTHON)[2], pasted := {})
+        verdict = get_verdict(pasted["reply"])
+        assert (verdict.estimator, verdict.samples, verdict.confidence is None) == ("pe", 5, False)
