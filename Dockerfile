@@ -1,4 +1,4 @@
-# `sar-guard serve`, with the default models inside. See docs/fleet.md.
+# `sar-guard serve`, with the default models inside. See docs/guides/proxy.md.
 FROM python:3.11-slim
 WORKDIR /app
 COPY pyproject.toml constraints.txt README.md LICENSE ./

@@ -1,4 +1,4 @@
-"""Prints the figures of docs/fleet.md. All runs on loopback.
+"""Prints the service's figures for docs/measurements.md. All runs on loopback.
 
 python -m benchmarks.service [proxy] [load] [scorer --traces FOLDER]
 """

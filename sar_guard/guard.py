@@ -73,57 +73,95 @@ class SARGuard:
     """Scores how sure a model is of its answer, and flags, withholds or reroutes an unsure one.
 
     ```python
-    guard = SARGuard(threshold=0.6, on_uncertain=Abstain("I don't know."))
+    guard = SARGuard(threshold=0.5, on_uncertain=Abstain("I don't know."))
     guard.wrap(llm).invoke("Who wrote Middlemarch?")
     guard.wrap(OpenAI()).chat.completions.create(model="...", messages=[...])
     guard.wrap(prompt | llm | parser, include_verdict=True).invoke({"question": "..."})
     ```
 
-    A guard keeps no state of a request, so one serves many threads and tasks.
+    A keyword that is None takes the default that is described below.
+
+    Most apps need only `threshold` and `on_uncertain`, or a `profile`. Every keyword is checked at once. Make one guard
+    and share it: it is safe to use from many threads and tasks. The end of a `with` block closes it.
 
     Args:
-        threshold: An answer whose confidence is below it is uncertain. With none, the guard only scores.
-        on_uncertain: `Flag()` (the default), `Abstain(text)`, `Reroute(runnable)`, `Raise()`, `Review()`, `Trim()`,
-            `Mark()`, `Clarify()`, `Consensus()`, or a function from an `UncertainAnswer` to what should be served.
-        bands: Several thresholds with their actions, in place of the two above. The lowest that an answer
-            is below acts.
-        on_error: The action for an answer that could not be scored. By default that of the lowest band,
-            so a guard that blocks fails closed; but `Abstain()` in place of `Reroute`.
-        estimator: The score that decides, by default `sar_auto`, which suits every kind of reply; `grounding`, for the
-            documents alone; or a list, of which the first decides and all are reported.
-        samples: How many further answers are drawn, by default 5. With 0, `sar_auto` reads log-probabilities alone.
-        temperature: The temperature of those samples, by default 0.5. The answer keeps the model's own.
-        max_sample_tokens: Where a sample is cut off. By default at 512, or at twice a longer answer's length.
-        question: A function from the call's messages, and optionally the chain's input, to the question.
-        similarity: A sentence-transformers model, by hub name or folder; the URL of a service; or a `Similarity`.
-        entailment: The same, for the model that compares meanings. A chat model here checks the documents.
-        timeout: Seconds for all that the guard adds to a call. By default 60, or more if the answer itself was slow.
-            Loading a model does not count.
-        server: vllm, sglang, llama.cpp, ollama, tgi or other. By default the guard finds out.
-        max_in_flight: The most requests for samples that one server is sent at a time.
-        device: Where the similarity and entailment models run: auto, cpu, mps, cuda or cuda:N.
-        precision: Their precision: auto, which is float32 on every device; or float16, bfloat16 or int8.
-        explain: Put the answer's tokens and the distinct samples in the verdict.
-        adaptive: Gather no more evidence once the answer is far from every threshold. By default `sar_auto` does so,
-            and no other estimator.
-        profile: What `calibrate` made, or its file. It sets the threshold and all that the score depends on.
-        shadow: Change and delay no answer, and judge this share of the calls in the background.
-            With `Reroute(model, in_shadow=share)`, that model is asked too.
-        sinks: Functions that are each given every verdict, or sinks such as `JsonLinesSink`.
-        tool_calls: Score tool calls before they run: True for all, or a threshold for each name, and "*" for the rest.
-            By default True under `sar_auto`, and False under any other estimator.
-        documents: A function like `question`, to the documents that the answer is checked against. By default they
-            are what a retriever or a tool returned.
-        refusals: Treat the model's own "I don't know" as uncertain: True, a list of phrases, or a function of the text.
-            Its default is that of `tool_calls`.
-        stream_sentences: Let a guard that blocks release a stream sentence by sentence.
-        when: A function of the `Trace`, before any sample is drawn. True judges the reply, False skips it, and None
-            leaves it to the guard.
-        answer: A function from a reply's text to the part that is to be judged. The samples go through it too.
-        second_opinion: Another chat model. When the verdict is in doubt, it is asked for its answer, and about ours.
+        threshold: An answer whose confidence is below this is uncertain. It is from 0 to 1. By default there is none,
+            and the guard only scores.
+        on_uncertain: What happens to an uncertain answer. The default is `Flag()`; every other action needs a
+            threshold. They are `Abstain`, `Reroute`, `Trim`, `Mark`, `Clarify`, `Consensus`, `Raise` and `Review`. You
+            can also pass a function, plain or async, that takes an `UncertainAnswer` and returns what to serve.
+        bands: Several thresholds with their actions, such as `{0.2: Abstain(), 0.6: Reroute(large)}`, in place of the
+            two keywords above. The lowest threshold that an answer is below acts.
+        on_error: What happens to an answer that could not be scored. The default is the lowest band's action, so a
+            guard that withholds uncertain answers withholds these too. If that action is `Reroute`, the default is
+            `Abstain()`, so that an outage does not send all traffic to the other model. `Flag()` serves the answer
+            unchecked.
+        estimator: How the confidence is computed. The default, `"sar_auto"`, suits every kind of reply. `"grounding"`
+            goes by the documents alone, and `docs/how-it-works.md` has the others. If you pass a list, the first
+            decides and all are reported.
+        samples: How many further answers are drawn to compare with the answer, from 2 to 32. The default is 5. With 0,
+            the answer's log-probabilities decide alone.
+        temperature: The temperature of the samples. The default is 0.5. The answer keeps the model's own.
+        max_sample_tokens: Where a sample is cut off. The default is the answer's own limit, but at most 512 tokens, or
+            twice the length of a longer answer. A sample that is cut off is scored as it stands, with a warning.
+        question: A function that finds the question, from `(messages)` or from `(messages, input)`. `input` is the
+            chain's input, or None. By default the question is the chain's input, if that is a string or has one under
+            `question`, `query` or `input`. Otherwise it is the last user turn. Only its last 64 tokens count.
+            `sar_guard.questions` has ready functions.
+        similarity: The model that tells how alike two texts are. The default is
+            `"cross-encoder/stsb-distilroberta-base"`, which reads English. It can be a cross-encoder or an embedding
+            model, by hub name, by folder or already loaded; most need the `local` extra. It can also be
+            `"hidden-states:NAME"` for a language model's hidden states, a service's URL, or a `Similarity` function.
+            Guards that name the same model share one copy. A threshold holds for one similarity model only.
+        entailment: The model that tells whether one text follows from another, in the same forms. By default `sar_auto`
+            and `grounding` run `"MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"`, and `semantic_entropy`
+            runs `"cross-encoder/nli-deberta-v3-small"`. Only a DeBERTa-v3 model in this process tells a denial from
+            silence; with any other, a sample that does not entail a claim counts as denying it. If `similarity` is a
+            function, `sar_auto` uses it here too by default, and downloads nothing. A chat model here checks the answer
+            against the documents.
+        timeout: The seconds that sampling and scoring may take. The default is 60, or more after a slow or long answer.
+            The time starts when the answer has arrived. Loading a model and carrying out an action do not count.
+        server: The kind of server: `"vllm"`, `"sglang"`, `"llama.cpp"`, `"ollama"`, `"tgi"` or `"other"`. By default it
+            is detected. Name it if a gateway hides it.
+        max_in_flight: The most requests for samples that one server is sent at a time. The default is 32.
+        device: Where the similarity and entailment models run: `"cpu"`, `"mps"`, `"cuda"` or `"cuda:N"`. The default,
+            `"auto"`, takes a GPU if the `local` extra is installed and the model fits on it, and else the CPU. A device
+            that you name is never replaced.
+        precision: The precision of those models. The default, `"auto"`, is float32 on every device, so that a threshold
+            holds on any machine. `"float16"` and `"bfloat16"` are faster on a GPU, and `"int8"` on an x86 CPU with
+            AVX2. They need the `local` extra and move the confidence a little, so give `calibrate` the same one.
+        explain: Put the distinct samples and the answer's tokens, each with its relevance, in the verdict. It is off by
+            default, and a verdict then holds no text. A withheld answer loses its explanation.
+        adaptive: Stop gathering evidence once the confidence is far from every threshold. By default this is on for
+            `sar_auto`, and off for any other estimator.
+        profile: A `Profile` from `calibrate`, or the path of one. It sets the threshold and all that the score depends
+            on, and a keyword that contradicts it is refused. You still choose `on_uncertain`.
+        shadow: Turns on shadow mode. The guard then changes and delays no answer, and judges this share of the calls in
+            the background. It needs `sinks`. Four calls are judged at a time and 256 wait; further ones are dropped and
+            counted.
+        sinks: Where every verdict goes, such as a `JsonLinesSink`. By default there are none. A plain function is given
+            the `Verdict`, and the call waits for it. No sink can break a call.
+        tool_calls: Whether tool calls are judged before they run. The default is True under `sar_auto`, and False under
+            any other estimator. A mapping such as `{"pay": 0.75, "search": None, "*": 0.5}` gives each tool its own
+            threshold. There, None skips a tool and `"*"` stands for the rest.
+        documents: A function that returns the documents to check the answer against, or None for no check. It takes the
+            same arguments as `question`, and may return texts, `Document` objects or dictionaries with a `text`. By
+            default the documents are what a retriever or a tool returned.
+        refusals: Whether the model's own "I don't know" counts as uncertain. The default is True under `sar_auto`, and
+            False under any other estimator. You can also pass a list of phrases, or a function of the text.
+        stream_sentences: Release each sentence of a stream once it has passed. It is off by default, and a guard that
+            can withhold then sends the whole answer in one piece.
+        when: A function that chooses which replies are judged. It is given the `Trace` before any sample is drawn, and
+            returns True to judge, False to skip, or None to leave it to the guard. By default the guard skips small
+            talk and open-ended writing.
+        answer: A function that picks the part of a reply to judge. The samples go through it too. By default the whole
+            reply is judged. If it raises or finds nothing, the verdict is `failed`.
+        second_opinion: Another chat model; by default there is none. When the verdict is in doubt, it is asked for its
+            own answer and for its view of the draft. It needs `sar_auto`, and cannot be used with `stream_sentences`.
 
     Raises:
-        ValueError, TypeError: A setting is wrong, or two contradict each other.
+        ValueError: A setting is wrong, or two contradict each other.
+        TypeError: A setting has the wrong type.
         OSError: The profile cannot be read.
     """
 
@@ -263,12 +301,16 @@ class SARGuard:
     ) -> "Runnable[Input, Any]": ...
 
     def wrap(self, runnable: Any, *, model: "Runnable[Any, Any] | None" = None, include_verdict: bool = False) -> Any:
-        """Guard a LangChain chat model, a chain or an `openai` client. It is not changed: use the one that is returned.
+        """Return a guarded copy of a LangChain chat model, a chain or an `openai` client.
+
+        The original is left as it is. A LangChain call can change three settings for itself, with `sar_threshold`,
+        `sar_estimator` and `sar_samples` under `"configurable"` in its config. Under a profile that is an error.
 
         Args:
-            runnable: What to guard. A chain runs once; only its last model call is sampled again.
-            model: The chat model whose call is judged, where the chain hides it.
-            include_verdict: Return `{"output": ..., "verdict": ...}`, since a parser drops the verdict.
+            runnable: What to guard. A chain runs only once, and only its last model call is sampled again.
+            model: The chat model whose call is judged. You need it only if the chain hides that model.
+            include_verdict: Return `{"output": ..., "verdict": ...}`. Use it for a chain whose output parser would drop
+                the verdict.
         """
         if is_openai_client(runnable):
             from sar_guard.adapters.openai.wrap import wrap_client
@@ -282,19 +324,28 @@ class SARGuard:
         return wrap(self._engine, runnable, model, include_verdict)
 
     def target(self, model: "Runnable[Input, Output]") -> "Runnable[Input, Output]":
-        """Mark the model call to judge, in a chain where it is not the last."""
+        """Mark the model call to judge, in a chain where it is not the last one.
+
+        Build the chain with what this returns in place of `model`, and then wrap the chain.
+        """
         from sar_guard.adapters.langchain.call_log import mark
 
         return mark(model)
 
     def callback(self, model: "Runnable[Any, Any]") -> "BaseCallbackHandler":
-        """A handler that reports on the answers of `model` to the sinks. It changes none, but honours `Raise()`."""
+        """Return a LangChain callback handler that judges the answers of `model`, and reports to the sinks.
+
+        A callback cannot change an answer. The only action that it carries out is `Raise()`.
+        """
         from sar_guard.adapters.langchain.callback import GuardCallback
 
         return GuardCallback(self._engine, model)
 
     def middleware(self) -> "AgentMiddleware[Any, Any]":
-        """For `create_agent`. List it last, after any middleware that changes the model."""
+        """Return a middleware for LangChain's `create_agent`, which guards each of the agent's model calls.
+
+        List it last, after any middleware that changes the model. It needs the `agents` extra.
+        """
         extras.require("agents")
         from sar_guard.adapters.langchain.middleware import GuardMiddleware
         from sar_guard.adapters.langchain.review import ReviewMiddleware
@@ -303,9 +354,10 @@ class SARGuard:
         return (ReviewMiddleware if self._engine.settings.policy.can_review else GuardMiddleware)(self._engine)
 
     def score(self, trace: Trace | Mapping[str, Any]) -> Verdict:
-        """Judge stored samples. The verdict names the action, which is not carried out.
+        """Judge a stored trace, and report the verdict to the sinks.
 
-        A bad trace gives a `failed` verdict, not an exception. `timeout` does not apply.
+        The verdict names the action, but that is not carried out. A bad trace gives a `failed` verdict, not an
+        exception. `timeout` does not apply.
         """
         engine = replace(self._engine, shadow=None, origin=Origin())
         verdict = run(engine.judge_trace(trace)).verdict
@@ -313,7 +365,9 @@ class SARGuard:
         return verdict
 
     def warm_up(self) -> None:
-        """Load and run the models that scoring needs, so that no call waits for that.
+        """Load the scoring models now, so that the first call does not wait for them.
+
+        The first time, they are downloaded from the Hugging Face hub.
 
         Raises:
             OSError: A model could not be loaded.

@@ -16,10 +16,14 @@ _WORDS_OF_A_REPLY = 20
 
 
 def in_template(messages: Sequence["BaseMessage"], chain_input: Any = None) -> str:
-    """The question in a turn that holds documents too, whether it stands before or after them.
+    """Find the question in a user turn that also holds documents.
 
-    That is the chain's own question; else what follows a label such as `Question:` or stands in `<question>`; else a
-    sentence with a question mark near either end; else the whole turn.
+    ```python
+    SARGuard(question=in_template)
+    ```
+
+    It takes the first of these that there is: the question in the chain's input; the text after a label such as
+    `Question:`, or inside `<question>`; a sentence with a question mark near either end of the turn; the whole turn.
     """
     from sar_guard.adapters.langchain.messages import turns_of
 
@@ -30,7 +34,11 @@ def in_template(messages: Sequence["BaseMessage"], chain_input: Any = None) -> s
 
 
 def with_history(messages: Sequence["BaseMessage"], chain_input: Any = None) -> str:
-    """The question behind the exchange before it, without which "And when?" means nothing."""
+    """Find the question as `in_template` does, and put the two messages before it in front.
+
+    Use it in a chat, where a question such as "And when?" means nothing alone. Of an earlier reply, only the first 20
+    words are taken.
+    """
     from sar_guard.adapters.langchain.messages import is_from_user
 
     said = [message for message in messages if is_from_user(message) or (message.type == "ai" and message.text)]

@@ -28,7 +28,10 @@ _Reply = str | AIMessage
 
 
 class ScriptedChatModel(BaseChatModel):
-    """Gives `answer`, and `samples` when a guard asks for them. Each word is one token.
+    """A chat model for your tests, which says what you tell it to. It downloads nothing.
+
+    It gives `answer`, and `samples` when a guard asks for them. Each word is one token. Pass the settings below as
+    keywords.
 
     ```python
     sure = ScriptedChatModel(answer="Paris")
@@ -41,10 +44,14 @@ class ScriptedChatModel(BaseChatModel):
     answer: str | InstanceOf[AIMessage] | Callable[[list[BaseMessage]], _Reply]
     """A text, a whole message (with tool calls, say), or a function from the call's messages to either."""
     samples: Sequence[str | InstanceOf[AIMessage]] | Callable[[list[BaseMessage]], Sequence[_Reply]] | None = None
-    """Repeated as often as needed. By default every sample is the answer."""
+    """Texts or messages, or a function from the call's messages to a list of them.
+
+    They are repeated as often as needed. By default every sample is the answer.
+    """
     logprob: float | Callable[[str], float] = -0.05
-    """That of every token, or a function from a token to its own."""
+    """The log-probability of every token, or a function from a token to its own. A lower one is less sure."""
     model_name: str = "scripted"
+    """The name that its replies carry."""
 
     _calls: list[dict[str, Any]] = PrivateAttr(default_factory=list)
 
@@ -112,7 +119,10 @@ def _tokens(text: str) -> list[str]:
 
 
 class ScriptedSimilarity:
-    """The word overlap (Rouge-L) of two texts, after the words with which both begin: the question.
+    """A stand-in for the guard's scoring models, so that a test downloads nothing.
+
+    Pass it as `SARGuard(similarity=ScriptedSimilarity())`. It scores two texts by their word overlap (Rouge-L). The
+    words with which both begin are the question, and do not count.
 
     Args:
         scores: Fixed scores for some pairs of answers, in either order, such as `{("NYC", "New York"): 1.0}`.
@@ -138,7 +148,15 @@ class ScriptedSimilarity:
 
 
 def assert_not_more_variable(comparison: "Comparison", *, fail_if_inconclusive: bool = False) -> None:
-    """Fail if a system varies more than the baseline. One that could not be judged gives a warning, or fails too."""
+    """Fail a test if a system varies more than the baseline.
+
+    Args:
+        comparison: What `compare` returned.
+        fail_if_inconclusive: Also fail if a system could not be judged. By default that gives a warning.
+
+    Raises:
+        AssertionError: With one sentence for each such system.
+    """
     from sar_guard.offline.variability.comparison import failures
 
     __tracebackhide__ = True

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/parts.md and docs/rag.md, from what `record` wrote.
+"""Prints figures for docs/measurements.md, from what `record` wrote.
 
 python -m benchmarks.apps.measure TRACES_FOLDER [TABLE ...]
 """

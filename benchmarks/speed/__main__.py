@@ -1,4 +1,4 @@
-"""Measures speed against the targets, and quality beside each shortcut, and prints the tables of `docs/speed.md`.
+"""Measures speed, and quality beside each shortcut, and prints the tables for `docs/measurements.md`.
 
 FOLDER holds labelled traces with `messages` and `token_ids`, in files named *-short.jsonl and *-sentence.jsonl.
 Finished parts are kept in --work, so a run that was stopped goes on where it was. Delete that folder to start anew.

@@ -84,37 +84,52 @@ class Part(NamedTuple):
 
 @dataclass(init=False, repr=False, eq=False, frozen=True)
 class Evidence:
-    """Measurements of one trace with K usable samples. Each is there only if an estimator needs it.
+    """What the guard measured of one trace. An estimator is a function of it.
 
-    Every signal is an attribute, under its own name. The built-in ones are listed here for type checkers.
+    `question` and `answer` are always there. Any other field is measured only if the estimator names it in `needs`, and
+    raises `AttributeError` if not. K is the number of samples that are not empty.
     """
 
     question: str
+    """The question's text."""
     answer: str
+    """The answer's text."""
     samples: list[str]
+    """The texts of the K samples."""
     tokens: list[list[str]]
+    """For each sample, its tokens."""
     logprobs: list[Floats]
     """For each sample, the raw log-probability of each token."""
     relevance: list[Floats]
-    """For each sample, the relevance of each token."""
+    """For each sample, the relevance of each token: how much the meaning changes without it, from 0 to 1."""
     similarity: Floats
-    """K by K: g(x+s_j, x+s_k). The diagonal is 1."""
+    """K by K: the similarity model's score for two samples, each behind the question. The diagonal is 1."""
     word_overlap: Floats
-    """K by K: the Rouge-L F1 of two samples."""
+    """K by K: the share of words that two samples have in common, as Rouge-L F1."""
     meanings: NDArray[np.int64]
-    """For each sample, the number of its cluster under two-way entailment."""
+    """For each sample, the number of its group. The samples in a group entail each other."""
     answer_tokens: list[str]
+    """The answer's tokens."""
     answer_logprobs: Floats
+    """The raw log-probability of each of the answer's tokens."""
     answer_relevance: Floats
+    """The relevance of each of the answer's tokens."""
     answer_word_relevance: Floats
+    """A relevance that needs no model: 1 for a token of a word that the answer adds to the question, else 0."""
     answer_similarity: Floats
-    """For each sample, g(x+answer, x+s)."""
+    """For each sample, the similarity model's score for the answer and that sample, each behind the question."""
     hidden_state: Floats | None
+    """A hidden state of the answer, if the model runs in this process."""
     claims: list[Part]
+    """For `sar_auto`: each claim of a text, with its surprise and its support in the samples."""
     final_answer: list[Part]
+    """For `sar_auto`: the same for the result of a worked solution."""
     fields: list[Part]
+    """For `sar_auto`: the same for each value of a structure."""
     tool_calls: list[Part]
+    """For `sar_auto`: the same for the tool and each argument of a tool call."""
     grounding: list[Backing]
+    """What the documents say of each claim."""
 
     def __init__(self, **measured: Any) -> None:
         vars(self).update(measured)

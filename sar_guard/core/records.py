@@ -89,9 +89,16 @@ class _Record(BaseModel):
 
 
 class Generation(_Record):
-    """One reply of a model. Its tokens spell its text and leave out the end token.
+    """One reply of a model: the answer or a sample of a `Trace`.
 
-    `tokens` and `logprobs` may be absent, for an estimator that does not read them.
+    Attributes:
+        text: The reply.
+        tokens: Its tokens. They must spell the text, and leave out the end token.
+        logprobs: The log-probability of each token. This and `tokens` may be left out, if the estimator does not need
+            them.
+        finish_reason: Why the reply ended, as the server said it. An answer that was cut off is uncertain.
+        token_alternatives: For each token, the likeliest tokens at its place, each with its log-probability.
+        hidden_state: A hidden state of the model, for `calibrate(learn=True)`.
     """
 
     text: Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS), AfterValidator(_checked_text)]
@@ -167,7 +174,21 @@ class Inquiry(_Record):
 
 
 class Trace(_Record):
-    """A question, the answer to judge, and further samples. Other keys are kept."""
+    """A question, the answer to judge, and further samples. `SARGuard.score` judges one.
+
+    Keys of your own are kept. `docs/reference/formats.md` explains every field.
+
+    Attributes:
+        question: What was asked.
+        answer: The reply to judge.
+        samples: Further replies to the same prompt.
+        id: A string or a number, which the verdict repeats.
+        messages: The whole prompt.
+        model: The name of the model that answered.
+        temperature: The temperature of the samples.
+        answers: The accepted answers, for evaluation and calibration.
+        correct: Whether the answer is right, if you know.
+    """
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -207,7 +228,16 @@ class Explanation(_Record):
 
 
 class Source(_Record):
-    """`documents[document][start:end]`. It holds none of those words, which may be a withheld answer's too."""
+    """The place in a document that supports or contradicts a claim: `documents[document][start:end]`.
+
+    It holds no text, because the document's words may also be those of a withheld answer.
+
+    Attributes:
+        document: The number of the document, from 0.
+        start: The offset in its text at which the passage starts.
+        end: The offset at which it ends.
+        name: The document's source or id, if it has one.
+    """
 
     document: int
     start: int
@@ -235,7 +265,25 @@ Decision = Literal["approve", "edit", "reject"]
 
 
 class Verdict(_Record):
-    """What the guard found and did. `docs/formats.md` explains each field."""
+    """What the guard found for one reply, and what it did.
+
+    These are the fields that an app usually reads. `docs/reference/formats.md` explains all of them.
+
+    Attributes:
+        status: `confident` or `uncertain`, by the threshold; `scored` if there is no threshold; `skipped` if the reply
+            was not checked; or `failed` if it could not be scored.
+        confidence: The guard's own estimate of the chance that the reply is right, from 0 to 1. It is compared with the
+            threshold, and is None if the reply was skipped or could not be scored.
+        p_correct: That chance as measured on your own labels. It is None unless the guard has a profile that was
+            calibrated with labels.
+        action: What was done, such as `pass`, `flag`, `abstain` or `reroute`.
+        reason: Why the reply was skipped, could not be scored, or is uncertain whatever its confidence.
+        kind: The kind of reply, such as `fact`, `prose` or `tool_call`.
+        sentences: The place and the confidence of each claim, and what the documents say of it.
+        weak_fields: The paths of the values in a structure or a tool call that are below the threshold.
+        warnings: What may have distorted the confidence.
+        previous: After a reroute, the verdict that caused it.
+    """
 
     version: int = VERDICT_VERSION
     id: _Id = Field(default_factory=new_id)
@@ -320,7 +368,11 @@ class Rerouted(_Record):
 
 
 class Record(Verdict):
-    """A verdict with its call: a line of the verdict log."""
+    """A `Verdict` with the facts of its call, such as the time and the model. It is one line of the verdict log.
+
+    It holds the prompt and the answer only if its sink has `texts=True`. `docs/reference/formats.md` explains each
+    field.
+    """
 
     time: datetime
     run_id: str | None = None
@@ -360,6 +412,9 @@ class Record(Verdict):
         return {**fields, "documents": texts} if are_texts else fields
 
     def line(self) -> str:
-        """In ASCII, so that no text can break the line or drive a terminal. It has the documents once."""
+        """Return the record as one line of JSON.
+
+        The line is ASCII, so that no text can break it or drive a terminal. It has the documents only once.
+        """
         are_in_the_trace = self.trace is not None and self.trace.get("documents") == self.documents
         return json.dumps(self.model_dump(mode="json", exclude={"documents"} if are_in_the_trace else None))

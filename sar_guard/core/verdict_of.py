@@ -8,10 +8,12 @@ VERDICT_KEY = "sar"
 
 
 def get_verdict(output: object) -> Verdict | None:
-    """The verdict on a guarded reply, or None if it has none.
+    """Return the verdict on a guarded reply, or None if it has none.
 
-    It reads a LangChain message or chunk, and the result of `include_verdict=True`. Of the `openai` client and the
-    proxy it reads a completion, a response, the last chunk or event of a stream, and their JSON.
+    Args:
+        output: A LangChain message or chunk, or the result of a chain that was wrapped with `include_verdict=True`.
+            From the `openai` client or the proxy: a completion, a response, the last chunk or event of a stream, or the
+            JSON of one of those.
     """
     found = next((each for each in _places_in(output) if each is not None), None)
     return None if found is None else Verdict.model_validate(found)

@@ -21,12 +21,18 @@ class Invocable(Protocol):
 
 @dataclass(frozen=True)
 class Flag:
-    """Serve the answer, and say in its verdict that it is uncertain."""
+    """Serve the answer as it is. Its verdict says `uncertain`, and your app decides what to do."""
 
 
 @dataclass(frozen=True)
 class Abstain:
-    """Serve `text` in place of the answer. Where the caller expects a structure, raise instead."""
+    """Serve a fixed text in place of the answer.
+
+    If the caller expects a structure, a sentence would not parse, so `UncertainAnswerError` is raised instead.
+
+    Args:
+        text: What to serve.
+    """
 
     text: str = "I don't know."
 
@@ -37,13 +43,21 @@ class Abstain:
 
 @dataclass(frozen=True)
 class Reroute:
-    """Serve the answer of another model or chain, which may itself be guarded.
+    """Serve the answer of another model or chain, which is called the target.
+
+    A chat model gets the call's messages, stop strings, tools and schema, and keeps its other settings. In a wrapped
+    chain it takes the judged model's place, and the later steps run again on its reply. Any other target gets what the
+    wrapper got.
+
+    The verdict describes the text that is served. So it is the target's own if the target is guarded, and else
+    `skipped`. Its `previous` is the verdict that caused the reroute.
 
     Args:
-        runnable: A LangChain model or chain. For a guarded `openai` client it may be such a client too.
-        model: The name to ask an `openai` client for. By default it is the one in the call.
-        in_shadow: In shadow mode, the share of the judged calls that the target is asked too, in the background and
-            whatever their verdict. Its answers go to the log alone. Outside shadow mode this plays no part.
+        runnable: The target, a LangChain model or chain. For a guarded `openai` client it may be such a client too.
+        model: The model to ask an `openai` client for. By default it is the one in the call.
+        in_shadow: In shadow mode, the share of the judged calls for which the target is asked too, whatever their
+            verdict. Its answers go only to the log, where `calibrate` can use them. The target must then be a chat
+            model, and only one `Reroute` of a guard can have this. It is 0 by default, since the target may cost money.
     """
 
     runnable: Any
@@ -68,14 +82,18 @@ class Reroute:
 
 @dataclass(frozen=True)
 class Raise:
-    """Raise `UncertainAnswerError` in place of the answer."""
+    """Serve nothing: the call raises `UncertainAnswerError`."""
 
 
 @dataclass(frozen=True)
 class Review:
-    """Pause an agent until a person approves, edits or rejects the answer or tool call. It needs `guard.middleware()`.
+    """Pause an agent until a person approves, edits or rejects the answer or the tool call.
 
-    `placeholder` stands in the messages meanwhile, and `rejection` is served if the answer is rejected.
+    It needs `guard.middleware()`, and an agent with a checkpointer.
+
+    Args:
+        placeholder: What the user sees during the pause.
+        rejection: What is served if the person rejects the answer.
     """
 
     placeholder: str = "This answer is waiting for review."
@@ -99,12 +117,24 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class Trim(Rewrite):
-    """Serve the answer without its weak sentences. If none is left, `otherwise` acts, by default `Abstain()`."""
+    """Serve the answer without its weak sentences, which are those below the threshold.
+
+    Args:
+        otherwise: The action to take if no sentence is left. The default is `Abstain()`. It may also be `Flag`,
+            `Reroute`, `Raise` or a function.
+    """
 
 
 @dataclass(frozen=True)
 class Mark(Rewrite):
-    """Serve the answer with `before` and `after` around each weak sentence."""
+    """Serve the answer with a mark on each weak sentence, which is one below the threshold.
+
+    Args:
+        before: The text to put before such a sentence.
+        after: The text to put after it.
+        otherwise: The action to take if the answer has no text to mark. The default is `Abstain()`. It may also be
+            `Flag`, `Reroute`, `Raise` or a function.
+    """
 
     before: str = ""
     after: str = " [unsure]"
@@ -117,7 +147,18 @@ class Mark(Rewrite):
 
 @dataclass(frozen=True)
 class Clarify(Rewrite):
-    """Where the samples split between two to `most` answers, serve `text` and a list of them. Else `otherwise` acts."""
+    """If the model wavers between a few answers, serve a list of them for the user to choose from.
+
+    The draft and the samples are grouped by wording, and each answer that comes up at least twice is a candidate. The
+    list is served if there are at least two candidates, no more than `most`, and together they make up 80% or more of
+    what the model said. The draft may be one of them.
+
+    Args:
+        text: The sentence above the list.
+        most: The most answers in the list.
+        otherwise: The action to take if there is no such list. The default is `Abstain()`. It may also be `Flag`,
+            `Reroute`, `Raise` or a function.
+    """
 
     text: str = "I am not sure. It may be one of these:"
     most: int = 3
@@ -130,16 +171,26 @@ class Clarify(Rewrite):
 
 @dataclass(frozen=True)
 class Consensus(Rewrite):
-    """Where most samples agree against the draft, serve their answer if it passes the guard. Else `otherwise` acts."""
+    """Serve the answer that most samples give, if it contradicts the draft and is itself confident.
+
+    This helps when the draft was sampled at a temperature above 0. At temperature 0, the draft is usually the most
+    common answer already.
+
+    Args:
+        otherwise: The action to take if there is no such answer. The default is `Abstain()`. It may also be `Flag`,
+            `Reroute`, `Raise` or a function.
+    """
 
 
 @dataclass(frozen=True)
 class UncertainAnswer:
-    """What an action of your own is given.
+    """What a function of yours is given, when you pass it as an action.
 
-    Around a chat model, `input` is its messages and `draft` its reply. Around a chain, they are the
-    chain's input and output. Around an `openai` client, they are the JSON of a chat completion and of its request.
-    If the server is down, `draft` is None.
+    Args:
+        input: A chat model's messages, a chain's input, or the JSON of an `openai` client's request.
+        draft: The model's reply, the chain's output, or the JSON of the chat completion. It is None if the server is
+            down.
+        verdict: What the guard found.
     """
 
     input: Any
@@ -148,9 +199,12 @@ class UncertainAnswer:
 
 
 class UncertainAnswerError(Exception):
-    """An answer was withheld. `verdict` says why, and holds nothing of the answer.
+    """Raised in place of an answer that was withheld.
 
-    What a LangChain call raises is also a `ModelError`, which LangChain's retries leave alone.
+    In a LangChain call it is also a `ModelError`, so that LangChain's retries leave it alone.
+
+    Attributes:
+        verdict (Verdict): Why the answer was withheld. It holds none of the answer's text.
     """
 
     def __init__(self, verdict: Verdict) -> None:

@@ -48,7 +48,18 @@ class Curve(_Part):
 
 
 class Profile(_Part):
-    """What `calibrate` found. `docs/calibration.md` explains each field."""
+    """A calibrated threshold, with its promise and the settings that it holds for.
+
+    `calibrate` makes one, and `SARGuard(profile=...)` uses it. `docs/reference/formats.md` explains every field.
+
+    Attributes:
+        threshold: An answer whose confidence is below this is uncertain.
+        estimator: The estimator that the threshold is for.
+        promise: What was certified, in words.
+        abstain_below: The threshold of the lower band, if the costs gave one.
+        conditions: The model, the server and the settings that the promise holds for.
+        measured: What was measured on the rows, such as the share that passed and their error.
+    """
 
     version: int = VERSIONS[0]
     threshold: _Share
@@ -76,7 +87,12 @@ class Profile(_Part):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Raises `OSError` if the file cannot be read, and `ValueError` if it is not a profile."""
+        """Read a profile from a JSON file.
+
+        Raises:
+            OSError: The file cannot be read.
+            ValueError: It is not a profile that this release can use.
+        """
         with Path(path).open("rb") as file:
             content = file.read(_MOST_BYTES + 1)
         try:
@@ -93,7 +109,7 @@ class Profile(_Part):
             raise ValueError(f"{path} is not a profile that can be used: {cause}") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Through a copy, so that a reader finds the old profile or the new one."""
+        """Write the profile as JSON. The file is replaced in one step, so a reader never finds half of it."""
         lines = (f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in self.model_dump(mode="json").items())
         target = Path(path).resolve()
         copy = target.with_name(f".{target.name}.{os.getpid()}")

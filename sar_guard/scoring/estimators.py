@@ -45,14 +45,18 @@ def register_estimator(
     needs: Iterable[str],
     confidence: Callable[[float, int], float] = formulas.exponential_confidence,
 ) -> None:
-    """Let `SARGuard(estimator=name)` use a formula of your own.
+    """Add an estimator of your own, which `SARGuard(estimator=name)` then uses.
+
+    ```python
+    register_estimator("worst_token", lambda evidence: -evidence.answer_logprobs.min(), needs=["answer_logprobs"])
+    ```
 
     Args:
         name: Any name but that of a built-in estimator.
-        score: From the evidence to a score, where higher is less sure.
-        needs: The fields of `Evidence` that `score` reads. No other is measured for it.
-        confidence: From a score and the number of samples to 0..1, falling as the score rises.
-            The default, exp(-score), suits a score that is never negative.
+        score: A function from the `Evidence` to a score, where higher is less sure.
+        needs: The fields of `Evidence` that `score` reads. Only those are measured for it.
+        confidence: A function from the score and the number of samples to a confidence from 0 to 1. It must fall as the
+            score rises. The default, exp(-score), suits a score that is never negative.
     """
     if not isinstance(name, str) or not name.strip():
         raise ValueError(f"an estimator needs a name, not {name!r}")

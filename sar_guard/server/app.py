@@ -20,15 +20,19 @@ _POST, _GET, _ANY = ["POST"], ["GET"], ["GET", "POST", "DELETE"]
 
 
 def create_app(settings: Mapping[str, Any] | None = None, *, sinks: Iterable[Sink] = ()) -> FastAPI:
-    """The service as an ASGI app, with its models loaded.
+    """Return the service of `sar-guard serve` as an ASGI app, with its models loaded.
+
+    Use it to run the proxy under another ASGI host, or with sinks of your own. Without an API key it refuses clients
+    beyond loopback. It needs the `serving` extra; see `docs/guides/proxy.md`.
 
     Args:
-        settings: The keys of the TOML file of `sar-guard serve`. `SAR_GUARD_*` variables fill in those left out.
-            `port` and `workers` are left to the ASGI host.
-        sinks: Further ones, such as a log with `redact`.
+        settings: The flags of `sar-guard serve` as keys, such as `{"base_url": ..., "threshold": 0.5}`. `SAR_GUARD_*`
+            variables fill in those that are left out. `port` and `workers` are left to the ASGI host.
+        sinks: Further sinks, such as a log with `redact`.
 
     Raises:
-        ValueError, TypeError: A setting is wrong.
+        ValueError: A setting is wrong.
+        TypeError: A setting has the wrong type.
         OSError: A model, the profile or the log cannot be opened.
     """
     return build_app(checked_options(settings or {}), MetricsPage(), sinks)

@@ -16,13 +16,21 @@ Redact = Callable[[str], str]
 
 
 class BackgroundSink(RecordSink):
-    """Hands each `Record` to `write` in another thread, in order.
+    """Gives each `Record` to a function of yours, in order and in another thread, so that no call waits.
+
+    The other sinks, except `PrometheusSink`, work from such a queue too. At exit the queues get 30 seconds in all to
+    empty; a process that is killed gets none.
+
+    Without `texts`, a record's reason ends at an error's status or class, since the rest may repeat the prompt. Tags
+    and metadata are always kept as they are. A guard inside another cannot know what the outer one will withhold, so
+    keep texts only on the outermost.
 
     Args:
-        write: Where it raises, the record counts as dropped.
-        texts: Keep the prompt, the question, the documents and the answers. One that the guard withholds is never kept.
-        redact: Each of those texts goes through it first. Where it raises, the record has none of them.
-        queue_size: The most records that wait. Further ones are dropped, and counted in `dropped`.
+        write: Your function. If it raises, the record counts as dropped.
+        texts: Keep the prompt, the question, the documents and the answers. An answer that this guard withholds is
+            never kept.
+        redact: A function that each of those texts goes through first. If it raises, the record has no texts.
+        queue_size: The most records that wait. Further ones are dropped, with a warning.
     """
 
     def __init__(
@@ -44,6 +52,7 @@ class BackgroundSink(RecordSink):
 
     @property
     def dropped(self) -> int:
+        """How many records did not fit in the queue, or could not be written."""
         return self._backlog.dropped
 
     def __call__(self, verdict: Verdict, /) -> None:
@@ -66,7 +75,17 @@ class BackgroundSink(RecordSink):
 
 
 class LoggingSink(BackgroundSink):
-    """Logs each record as one line of JSON: a failed one as a warning, any other at `level`."""
+    """Logs each record as one line of JSON, with Python's `logging`.
+
+    The log record's attribute `sar` holds the same as a dictionary.
+
+    Args:
+        logger: A logger, or its name.
+        level: The level to log at. A `failed` verdict is at least a warning.
+        texts: Keep the prompt, the question, the documents and the answers. An answer that this guard withholds is
+            never kept.
+        redact: A function that each of those texts goes through first. If it raises, the record has no texts.
+    """
 
     def __init__(
         self,

@@ -15,11 +15,18 @@ _WAIT_FOR_LOCK_SECONDS = 10
 
 
 class JsonLinesSink(BackgroundSink):
-    """Appends each record to a file, which several processes may share.
+    """Appends each record to a file, as one line of JSON. This is the log that the commands read.
 
-    Before it would pass `max_bytes` the file becomes PATH.1, the former PATH.1 becomes PATH.2, and so on.
-    Those past `backups` are deleted. Where the folder does not allow that, the file grows on.
-    `texts` and `redact` are as for `BackgroundSink`.
+    Several processes may share the file. To label the log later, pass `texts=True`.
+
+    Args:
+        path: The file. Its folder is made if need be.
+        max_bytes: The size at which the file is rotated, by default 100 MB. It becomes PATH.1, the former PATH.1
+            becomes PATH.2, and so on. If the folder does not allow that, the file grows on, with a warning.
+        backups: How many rotated files are kept. Older ones are deleted.
+        texts: Keep the prompt, the question, the documents and the answers. An answer that this guard withholds is
+            never kept.
+        redact: A function that each of those texts goes through first. If it raises, the record has no texts.
 
     Raises:
         OSError: The file cannot be written.

@@ -12,12 +12,19 @@ if TYPE_CHECKING:
 
 
 class LangfuseSink(ScoreSink):
-    """Gives the call's observation the scores `sar_confidence` and `sar_status`, and `sar_review` after a review.
+    """Puts the verdict on the call's own trace in Langfuse, as scores.
+
+    They are `sar_confidence` and `sar_status`, and `sar_review` after a review. No score holds a prompt or an answer.
+    The sink makes no trace, so a call that is not traced, or not sampled, gets no score. It needs the `langfuse` extra,
+    and Langfuse's usual keys.
 
     Args:
-        client: By default `langfuse.get_client()`, when the first score is sent.
-        prefix: Of the scores' names. It tells one guard's from another's.
-        on_trace: Score the whole trace instead, as when the call's span is one that Langfuse does not get.
+        client: A `Langfuse` client. The default is `langfuse.get_client()`. With several projects, pass the one that
+            has the traces. It logs what it could not deliver, and that is not counted in `dropped`.
+        prefix: What the names begin with. `"support"` gives `support_confidence` and so on. If several guards score one
+            call, give each its own.
+        on_trace: Score the trace as a whole, not the call's span. Use it if that span is one that Langfuse does not
+            get, such as a web framework's.
     """
 
     def __init__(self, client: "Langfuse | None" = None, *, prefix: str = "sar", on_trace: bool = False) -> None:

@@ -21,11 +21,19 @@ _OF_A_DECISION = ("decision", "reviewed_id")
 
 
 class OpenTelemetrySink(BackgroundSink):
-    """Makes a span under the call's own, which its record names, by default with the global providers.
+    """Makes an OpenTelemetry span, `sar_guard.judge`, for each verdict, under the call's own span.
 
-    The event goes on the span, and to the logger provider: backends read it from one or the other. The logged one
-    belongs to the call's own span, and both have the reply's id, so that a score can be joined to its answer.
-    `texts` and `redact` are as for `BackgroundSink`.
+    It also emits the event `gen_ai.evaluation.result`, with the estimator as its name, the confidence as its value and
+    the status as its label. The event goes both on the span and to the logger provider, since backends read one or the
+    other. To join a score to its answer, use the event's `gen_ai.response.id`, or the logged event's span, which is the
+    call's own. It needs the `telemetry` extra.
+
+    Args:
+        tracer_provider: Where the spans go. The default is the global provider.
+        logger_provider: Where the events are logged. The default is the global provider.
+        texts: Keep the prompt, the question, the documents and the answers. An answer that this guard withholds is
+            never kept.
+        redact: A function that each of those texts goes through first. If it raises, the record has no texts.
     """
 
     def __init__(

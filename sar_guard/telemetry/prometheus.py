@@ -1,4 +1,4 @@
-"""Prometheus metrics. `docs/monitoring.md` lists them."""
+"""Prometheus metrics. `docs/reference/formats.md` lists them."""
 
 import threading
 from functools import cache
@@ -25,10 +25,14 @@ _lock = threading.Lock()
 
 
 class PrometheusSink(RecordSink):
-    """Counts verdicts in `registry`, by default prometheus-client's own. Serving it is left to the application.
+    """Keeps Prometheus metrics of the verdicts, which `docs/reference/formats.md` lists.
+
+    Serve the registry as usual, as with `prometheus_client.start_http_server`. That library's multiprocess mode works
+    too. It needs the `telemetry` extra.
 
     Args:
-        guard: The label that tells this guard's series from another's.
+        registry: Where the metrics are kept. The default is the library's global registry.
+        guard: The value of the label `guard`, which tells this guard's series from another's.
     """
 
     def __init__(self, registry: "CollectorRegistry | None" = None, *, guard: str = "default") -> None:

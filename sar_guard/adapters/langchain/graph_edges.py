@@ -7,13 +7,19 @@ from sar_guard.core.verdict_of import get_verdict
 
 
 def route_by_verdict(state: Any) -> Literal["confident", "uncertain", "tools", "skipped"]:
-    """Where the last message's verdict leads: `graph.add_conditional_edges("model", route_by_verdict, {...})`.
+    """Choose a LangGraph edge by the verdict on the last message.
 
-    An answer that could not be scored is "uncertain". A tool call that is sure, or was not judged, is "tools".
-    Any other turn that was not judged, such as small talk, is "skipped".
+    ```python
+    graph.add_conditional_edges("model", route_by_verdict, {...})
+    ```
 
     Args:
         state: A list of messages, or a state that has them under `messages`.
+
+    Returns:
+        `"confident"` or `"uncertain"` for an answer; one that could not be scored is uncertain. `"tools"` for a tool
+            call that is confident or was not judged. `"skipped"` for any other turn that was not judged, such as small
+            talk.
 
     Raises:
         ValueError: That message has no verdict, or its guard has no threshold.

@@ -18,12 +18,19 @@ _SECONDS_FOR_RUNS = 10
 
 
 class LangSmithSink(ScoreSink):
-    """Gives the call's run the feedback `sar_confidence` and `sar_status`, and `sar_review` after a review.
+    """Puts the verdict on the call's own run in LangSmith, as feedback.
+
+    Its keys are `sar_confidence` and `sar_status`, and `sar_review` after a review. No feedback holds a prompt or an
+    answer. Tracing must be on, as by `LANGSMITH_TRACING=true`. The proxy cannot use this sink, since a request does not
+    name its run.
 
     Args:
-        client: By default the one that traced the run.
-        prefix: Of the feedback's keys. It tells one guard's from another's.
-        extend_retention: Let the feedback move its trace to LangSmith's longer retention. Only then is it batched.
+        client: A `langsmith.Client`. The default is the one that traced the run.
+        prefix: What the names begin with. `"support"` gives `support_confidence` and so on. If several guards score one
+            call, give each its own.
+        extend_retention: Let the feedback move its trace to LangSmith's longer retention, which may be billed.
+            LangSmith batches only such feedback. Without it each score is one request, so watch `dropped` under heavy
+            traffic.
     """
 
     def __init__(self, client: Client | None = None, *, prefix: str = "sar", extend_retention: bool = False) -> None:

@@ -54,39 +54,48 @@ class _Decoders:
 
 
 class LocalChatModel(BaseChatModel):
-    """A transformers model in this process, with raw token log-probabilities. It loads on first use.
+    """A LangChain chat model that runs a transformers model in this process, with raw token log-probabilities.
 
-    It needs the `local` extra.
+    It needs the `local` extra, and loads on first use. Pass the settings below as keywords.
 
     ```python
-    llm = LocalChatModel("HuggingFaceTB/SmolLM2-360M-Instruct")
+    llm = LocalChatModel("HuggingFaceTB/SmolLM2-360M-Instruct", max_tokens=64)
     llm.invoke("Who wrote Middlemarch?").response_metadata["logprobs"]["content"]
-    llm.generate([messages], n=5, temperature=0.5)  # one batch, from one pass over the prompt
+    llm.generate([messages], n=5, temperature=0.5)  # five replies in one batch
     ```
 
-    Only the settings here shape its sampling. Of the model's `generation_config`, only the end tokens are read.
+    Only these settings shape its sampling. Of the model's `generation_config`, only the end tokens are read. It takes
+    text only: no tools, schemas or images. A prompt that is longer than its context is an error.
     """
 
     model_config = ConfigDict(extra="forbid")
 
     model: str = Field(min_length=1)
-    """A hub name or a folder."""
+    """The model's name on the Hugging Face hub, or its folder."""
     temperature: float = 0.0
-    """0 answers greedily."""
+    """The temperature of the answer. At 0, the likeliest token is always taken."""
     max_tokens: int = Field(default=256, validation_alias=AliasChoices("max_tokens", "max_new_tokens"))
+    """The most tokens in a reply, by default 256. It is also accepted as `max_new_tokens`."""
     top_k: int | None = None
+    """Draw only from this many of the likeliest tokens. It is off by default, and a guard's samples never use it."""
     top_p: float = 1.0
+    """Draw only from the likeliest tokens that add up to this share. A guard's samples never use it."""
     seed: int | None = None
+    """Makes the replies repeatable, and a guard's samples too."""
     stop: list[str] | None = None
+    """Texts at which a reply ends."""
     logprobs: bool = True
+    """Return each token's log-probability. The tokens of a split character make one entry, with their sum."""
     top_logprobs: int = ALTERNATIVES
+    """How many of the likeliest tokens are returned for each place, by default 5."""
     hidden_state: bool = False
     """Put a hidden state of the reply in its metadata. A guard that needs it asks for it."""
     streaming: bool | None = None
-    """True hands callbacks each token under `invoke` too."""
+    """If True, callbacks are handed each token under `invoke` too."""
     device: Annotated[str, AfterValidator(checked_device)] = "auto"
+    """`cpu`, `mps`, `cuda` or `cuda:N`. `auto` takes CUDA, then MPS, then the CPU."""
     precision: Annotated[str, AfterValidator(checked_precision)] = "auto"
-    """auto is the checkpoint's own on a GPU, and float32 on a CPU."""
+    """`float32`, `float16` or `bfloat16`. `auto` is float32 on a CPU, and the checkpoint's own on a GPU."""
 
     _decoders: _Decoders = PrivateAttr(default_factory=_Decoders)
 

@@ -13,9 +13,11 @@ _WORD = re.compile(rf"[^\W{UNSPACED}]{{1,24}}|\S")
 
 
 class Similarity(Protocol):
-    """Scores ordered pairs of texts, from 0 (unrelated) to 1 (the same meaning).
+    """A function from a list of pairs of texts to their scores, from 0 (unrelated) to 1 (the same meaning).
 
-    A plain function will do. It gets distinct pairs, shortest first, and may be called from several threads.
+    A plain function will do; pass it as `SARGuard(similarity=...)`. Each text is the question, a space and an answer,
+    with at most 192 words and punctuation marks in all. The function gets distinct ordered pairs, shortest first, and
+    may be called from several threads.
     """
 
     def __call__(self, pairs: Sequence[Pair], /) -> Sequence[float]: ...

@@ -21,7 +21,16 @@ _loading = ForkSafeLock()
 
 
 def register_similarity(name: str, similarity: Similarity) -> None:
-    """Let `SARGuard(similarity=name)` mean `similarity`."""
+    """Give a similarity function a name, which `SARGuard(similarity=name)` then accepts.
+
+    ```python
+    register_similarity("spelling", lambda pairs: [SequenceMatcher(None, a, b).ratio() for a, b in pairs])
+    ```
+
+    Args:
+        name: Any name. It wins over a hub model or a folder of the same name.
+        similarity: The function, as `Similarity` describes it.
+    """
     if not isinstance(name, str) or not name.strip():
         raise ValueError(f"a similarity needs a name, not {name!r}")
     if not callable(similarity):

@@ -69,27 +69,46 @@ def calibrate(
     answer: Callable[[str], str | None] | None = None,
     refusals: Refusals | None = None,
 ) -> Profile:
-    """Find the threshold that meets one goal, for `SARGuard(profile=...)`.
+    """Find the threshold that meets one goal, and return it as a profile for `SARGuard(profile=...)`.
 
     ```python
     calibrate("labelled.jsonl", max_error=0.1).save("profile.json")
     ```
 
+    Give exactly one of `max_error`, `max_served_error`, `coverage`, `reroute_budget` and `costs`. The promise holds as
+    long as your traffic resembles the rows. Set the goal first: if you try many and keep the best, the promise is
+    weaker than it says.
+
     Args:
-        data: Files or rows, of traces or logged verdicts. They must be a random sample of the traffic. A person's
-            labels stand under `correct`, and a judge's under `judge`. `coverage` and `reroute_budget` need none.
-        max_error: At most this share of the answers that pass is wrong.
-        max_served_error: At most this share of all that is served is wrong, the reroute target's answers included.
-        coverage: At least this share of the answers passes.
-        reroute_budget: At most this share does not.
-        costs: Of a `wrong` answer, to `abstain` and optionally to `reroute`, in any one unit. `reroute_fixes` is
-            the share of wrong answers that the other model gets right. By default it is measured on the rows.
+        data: Traces or logged verdicts, as files or rows. They must be a random sample of the traffic. A person's
+            labels stand under `correct`, and a judge's under `judge`.
+        max_error: Promise that at most this share of the answers that pass is wrong. It needs labels.
+        max_served_error: Promise that at most this share of all that is served is wrong, the reroute target's answers
+            included. It needs a shadow log that asked the target, and labels for both answers.
+        coverage: Promise that at least this share of the answers passes. It needs no labels.
+        reroute_budget: Promise that at most this share of the answers is rerouted. It needs no labels.
+        costs: What each outcome costs, in any one unit, such as `{"wrong": 10, "abstain": 4, "reroute": 1}`. Each
+            answer then gets the action with the least expected cost, and nothing is promised. `reroute` is optional. So
+            is `reroute_fixes`, the share of wrong answers that the other model gets right, which by default is measured
+            on the rows.
         confidence_level: The chance that the promise holds.
-        attempt: 2 when you have added labels to those of a first try, 3 the next time, and so on. The tries share
-            the risk, so that a bound on the error holds for whichever you stop at.
-        estimator: One; or a list, or "auto", to choose the best. By default `sar_auto`, or a log's own.
-        learn: Fit `sar_auto`'s weights to half of the rows, and certify on the other half.
-        adaptive, samples, similarity, entailment, device, precision, when, answer, refusals: As for `SARGuard`.
+        attempt: Which try this is. Pass 2 when you have added labels to those of a first try, 3 the next time, and so
+            on. The tries share the risk, so that the promise holds for whichever you stop at. Unlike the command, this
+            function does not count them for you.
+        estimator: The estimator to calibrate. The default is a log's own, or else `sar_auto`. Pass a list, or `"auto"`,
+            to have the best one chosen.
+        adaptive: Calibrate for a guard that stops gathering evidence early. By default this is on for `sar_auto`. For
+            another estimator it needs traces.
+        learn: Fit `sar_auto`'s weights to half of the rows, and certify on the other half. It needs traces, or a shadow
+            log with texts.
+        samples: How many of a trace's samples count. The default is 5.
+        similarity: The similarity model that scores traces, as for `SARGuard`.
+        entailment: The entailment model that scores traces, as for `SARGuard`.
+        device: Where those models run.
+        precision: Their precision. Give the same one as the guard has.
+        when: The guard's own `when`, if it has one.
+        answer: The guard's own `answer`, if it has one.
+        refusals: The guard's own `refusals`, if you changed that.
 
     Raises:
         CannotCertifyError: The labels do not support the goal. It says what they do support.

@@ -27,12 +27,12 @@ _FINE_SHARES = np.arange(1, 401) / 400
 
 
 class CannotCertifyError(Exception):
-    """The labels do not show that any threshold keeps the promise.
+    """Raised by `calibrate` if the labels do not show that any threshold keeps the promise.
 
     Attributes:
-        best_max_error: The lowest bound on the error that these labels certify, if any does.
-        more_labels: About how many more would do at the next try, if the shares seen so far held. None if
-            none would.
+        best_max_error (float | None): The lowest bound on the error that these labels certify, if there is one.
+        more_labels (int | None): About how many more labels the next try would need, if they turn out like those so
+            far. It is None if no number would do.
     """
 
     def __init__(self, message: str, best_max_error: float | None = None, more_labels: int | None = None) -> None:

@@ -1,4 +1,4 @@
-"""What an evaluation finds: the content of `results.json`. `docs/evaluation.md` explains each field."""
+"""What an evaluation finds: the content of `results.json`. `docs/reference/formats.md` explains each field."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -40,22 +40,30 @@ def collect(
     path: str | os.PathLike[str] | None = None,
     concurrency: int = 8,
 ) -> list[dict[str, Any]]:
-    """Run each prompt through each system, past any LangChain cache. The result is what `compare` takes.
+    """Run each prompt through each system many times, and return the responses for `compare`.
+
+    LangChain's global cache is set aside meanwhile, and a model whose own cache cannot be turned off is refused. A
+    cache inside a function or a gateway cannot be seen. Like a fixed seed, it makes every run the same.
+
+    After Ctrl-C or a system's failure, the calls under way get 10 seconds to finish, and are stored too.
 
     Args:
-        systems: Runnables or functions, plain or async, by name.
-        prompts: Their inputs, such as strings or dictionaries; or these by name.
+        systems: The versions to compare, by name. Each is a Runnable or a function, plain or async. To collect
+            confidences too, pass `guard.wrap(system)`.
+        prompts: The systems' inputs, such as strings or dictionaries. Pass a mapping to give them names.
         runs: How often each system answers each prompt.
-        path: A JSON Lines file that each response is added to. What it holds already is not asked again.
-            By default a new file in the working folder, which stays only if the run is cut short.
-        concurrency: The most calls at a time.
+        path: A JSON Lines file that each response is added to. What it holds already is not asked again, and a system
+            whose settings have changed is refused. By default a file `unfinished-responses-*.jsonl` is made in the
+            working folder, or else in the temporary one, and is deleted when the run succeeds. If the run is cut short,
+            a warning names that file; pass it here to go on.
+        concurrency: How many calls run at a time.
 
     Returns:
-        A dictionary a run, with `system`, `prompt`, `response`, and `confidence` if the system is guarded.
-        A run that raised is left out, with a warning.
+        A dictionary for each run, with `system`, `prompt`, `response`, and `confidence` if the system is guarded. A run
+            that raised is left out, with a warning.
 
     Raises:
-        ValueError: A setting is wrong, or the file is of another experiment.
+        ValueError: A setting is wrong, or the file belongs to another experiment.
         RuntimeError: A system keeps failing. Its last error is the cause.
     """
     if not isinstance(systems, Mapping) or not systems:

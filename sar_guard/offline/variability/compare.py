@@ -49,18 +49,26 @@ def compare(
     ```
 
     Args:
-        data: Responses, as `collect` gives them; or each system's number for each prompt; or a file of either.
-        baseline: The system that the others are compared with.
-        items: What counts in a response: a list of terms, a compiled regular expression, a JSON path, or a function
-            from its text to its items. By default its whole text.
-        metric: `lists` (the default), `sets`, `meanings`, `entropy` or `confidence`. Of a table, what it holds.
-        alpha: The chance of a false alarm that is accepted, over all systems together.
-        margin: The smallest difference that matters. By default a tenth of the baseline's mean, and for counts at
-            least 0.5.
-        runs: The runs behind each count of a ready table, which are its ceiling.
-        self_check: Simulate on these data how often a false alarm is raised, and what change would be caught.
-        entailment: The model that clusters `meanings`.
-        encoding: That of the file, unless it is UTF-8 or UTF-16.
+        data: The responses from `collect`; or a ready table, with each system's number for each prompt; or a file of
+            either.
+        baseline: The name of the system that the others are compared with.
+        items: What counts in a response. A list of terms counts those, in the order in which they appear. A compiled
+            regular expression counts its matches, or their groups. A JSON path such as `"$.items[*].name"` counts the
+            values there. You can also pass a function from the text to a list. By default the whole text counts,
+            without its case and spacing.
+        metric: What is measured for each prompt. The default, `"lists"`, counts the distinct ordered lists of items,
+            and `"sets"` ignores their order. `"meanings"` counts the groups of texts that entail each other.
+            `"entropy"` is that of the lists, in bits, so that one stray run counts for less than an even split.
+            `"confidence"` is the guard's mean confidence, where a lower one counts as varying more. For a ready table,
+            name what it holds.
+        alpha: The chance of a false alarm that you accept, over all systems together.
+        margin: The smallest difference that matters to you. The default is a tenth of the baseline's mean, but at least
+            0.5 for a count, 0.1 bit for entropy and 0.02 for confidence.
+        runs: For a ready table, the runs behind each count, which is the highest that a count can be.
+        self_check: Run 2,000 trials on these data with no true change. They show how often a false alarm is raised, and
+            the least change that is caught four times in five.
+        entailment: The model that groups the texts for `"meanings"`.
+        encoding: The encoding of the file. UTF-8 and UTF-16 are found without it.
 
     Raises:
         ValueError: A setting is wrong, or the data cannot be used.

@@ -14,7 +14,10 @@ Conclusion = Literal["identical", "different", "equivalent", "inconclusive"]
 
 @dataclass(frozen=True)
 class Difference:
-    """One system against the baseline, over the prompts that both have. `docs/variability.md` explains each field."""
+    """One system against the baseline, over the prompts that both have.
+
+    `docs/reference/formats.md` explains each field.
+    """
 
     conclusion: Conclusion
     summary: str
@@ -41,7 +44,17 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
-    """What `compare` found. `systems` has each but the baseline, and `print` shows their summaries."""
+    """What `compare` found. Print it to see one sentence for each system.
+
+    Attributes:
+        baseline: The name of the system that the others were compared with.
+        metric: What was measured for each prompt.
+        alpha: The accepted chance of a false alarm.
+        margin: The smallest difference that matters.
+        systems: The result for each other system, by name. Its `conclusion` is `identical`, `different`, `equivalent`
+            or `inconclusive`. `docs/reference/formats.md` explains the other fields.
+        warnings: What was left out of the data, or may mislead.
+    """
 
     baseline: str
     metric: str
@@ -55,20 +68,20 @@ class Comparison:
         return "\n".join(f"{found.conclusion}: {found.summary}" for found in self.systems.values())
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON, as `sar-guard compare --json` prints it."""
+        """Return the figures as plain JSON, as `sar-guard compare --json` prints them."""
         head = {"baseline": self.baseline, "metric": self.metric, "alpha": self.alpha, "margin": self.margin}
         systems = {name: asdict(found) for name, found in self.systems.items()}
         return head | {"systems": systems, "warnings": list(self.warnings)}
 
     def write_report(self, path: str | os.PathLike[str]) -> None:
-        """One HTML file, which loads nothing else. It needs the `evaluation` extra."""
+        """Write a report as one HTML file, which loads nothing else. It needs the `evaluation` extra."""
         extras.require("evaluation")
         from sar_guard.offline.reports.comparison import render
 
         Path(path).write_text(render(self), encoding="utf-8", errors="backslashreplace")
 
     def write_csv(self, path: str | os.PathLike[str]) -> None:
-        """The table, for a spreadsheet. `compare` reads it back."""
+        """Write the table for a spreadsheet. `compare` can read it back."""
         from sar_guard.offline.reports.sheets import table_as_csv
 
         Path(path).write_bytes(table_as_csv(self._table))
