@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
-.PHONY: demo test pytest test-docs test-gpu benchmark lint servers server-model server-programs
+.PHONY: demo test pytest test-docs test-gpu benchmark lint site servers server-model server-programs
 
 demo: .venv/installed
 	$(BIN)/python examples/abstain.py
 
-test: lint pytest
+test: lint site pytest
 
 pytest: .venv/installed-dev
 	$(BIN)/python -m pytest -m "not gpu" -n 2 --dist loadgroup --durations 20
@@ -29,6 +29,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+# A broken link or anchor is an error. Open site/index.html to read the result.
+site: .venv/installed-dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 servers: server-model .servers/vllm/installed
 
