@@ -30,7 +30,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-# A broken link or anchor is an error. Open site/index.html to read the result.
+# A broken link or anchor is an error. To read it, run: python -m http.server 9000 -d site
 site: .venv/installed-dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 

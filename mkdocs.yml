@@ -2,6 +2,7 @@
 site_name: sar-guard
 site_description: Tells an LLM app when its self-hosted model is guessing, and acts on it.
 strict: true
+use_directory_urls: false  # So that the pages can be read from a folder too. Only the search needs a server.
 hooks: [scripts/site/hook.py]
 watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, examples, integrations, sar_guard]
 
@@ -43,14 +44,12 @@ theme:
 
 extra:
   generator: false
-  polyfills: [scripts/site/iframe-worker.js]  # Or the offline plugin would load it from another host.
 extra_css: [scripts/site/site.css]
 extra_javascript: [scripts/site/search-flags.js]
 
 plugins:
   - search:
       separator: '[\s,:;!?=()\[\]"`/]+|\.(?!\d)|(?<![\w-])-+'  # So that --max-error and p_correct stay whole.
-  - offline
   - mkdocstrings:
       handlers:
         python:

@@ -148,7 +148,8 @@ def million_records(traces: list[dict], work: Path) -> str:
             megabytes = max(megabytes, peak_megabytes(process.pid))
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.1)
-    said = f"{log.stat().st_size / 2**20:,.0f} MB in {os.times().children_user - began:.0f} s of a core and {megabytes:.0f} MB"
+    seconds = os.times().children_user - began
+    said = f"{log.stat().st_size / 2**20:,.0f} MB in {seconds:.0f} s of a core and {megabytes:.0f} MB"
     log.unlink()
     return "failed" if process.returncode else said
 

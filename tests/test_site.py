@@ -7,6 +7,9 @@ import pytest
 from mkdocs.commands.build import build
 from mkdocs.config import load_config
 from mkdocs.exceptions import Abort
+from starlette.applications import Starlette
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
 
 from tests.support.browser import opened
 
@@ -38,8 +41,12 @@ def built(folder, pages):
 
 
 @pytest.mark.browser
-def test_links_beyond_the_docs_and_the_search_work_from_files_and_no_other_host_is_asked(tmp_path):
-    with opened(built(tmp_path, PAGES) / "index.html") as (page, events):
+def test_links_beyond_the_docs_and_the_search_work_and_no_other_host_is_asked(tmp_path, hosted):
+    url = hosted(Starlette(routes=[Mount("/", StaticFiles(directory=(site := built(tmp_path, PAGES))))]))
+    with opened(site / "404.html") as (page, events):
+        page.wait_for_load_state()
+        events.clear()
+        page.goto(f"{url}/index.html")
         for name in ("A guide", "More", "A program"):
             page.locator("article").get_by_role("link", name=name).click()
             page.wait_for_load_state()
@@ -48,7 +55,7 @@ def test_links_beyond_the_docs_and_the_search_work_from_files_and_no_other_host_
         page.get_by_role("textbox", name="Search").press_sequentially("--max-served-error")
         page.locator(".md-search-result__item:first-child [href*='commands.html'] mark:text('served')").first.wait_for()
 
-    assert [event for event in events if not event.startswith("file://")] == []
+    assert [event for event in events if not event.startswith(url)] == []
 
 
 def test_a_broken_link_and_a_broken_anchor_fail_the_build(tmp_path, caplog):

@@ -76,7 +76,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     site.append(File.generated(config, "docs/reference/commands.md", content=commands_page()))
     waiting = [own(f"docs/{file.src_uri}") for file in manual]
     waiting += [own(path) for path in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")]
-    waiting += [own(f"scripts/site/{name}") for name in ("site.css", "iframe-worker.js", "search-flags.js")]
+    waiting += [own(f"scripts/site/{name}") for name in ("site.css", "search-flags.js")]
     seen = {file.src_uri for file in (*site, *waiting)}
     for file in waiting:
         site.append(file)

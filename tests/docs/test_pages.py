@@ -1,4 +1,4 @@
-"""Runs the code blocks of the README and the docs, in order. The README's run on real models every time."""
+"""Runs the code blocks of the README and the docs, in order. `localhost:8000` becomes a real llama.cpp."""
 
 import re
 import shutil
@@ -10,11 +10,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 from sar_guard import Verdict
+from tests.docs.stand_ins import StandIns
 from tests.support.labelled import run
+from tests.telemetry.conftest import collector, langfuse, tracers  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SERVER = "http://localhost:8000/v1"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 COMMAND = re.compile(r"^sar-guard ((?:.*\\\n)*.*?)(?: > (\S+))?$", re.MULTILINE)
 JUDGING_COMMAND = re.compile(r"^sar-guard (ask|score|eval|doctor) ", re.MULTILINE)
@@ -58,11 +59,10 @@ def run_page(request, tmp_path, monkeypatch):
         return sum(verdict.confidence is not None for verdict in verdicts)
 
     def run_page(page):
-        namespace, scored_by_python = {"__name__": "__main__"}, 0
+        namespace, scored_by_python, stand_ins = {"__name__": "__main__"}, 0, StandIns(page.name, request)
         for kind, code in blocks_of(page):
             before = scored()
-            if SERVER in code:
-                code = code.replace(SERVER, request.getfixturevalue("llama_cpp"))
+            code = stand_ins.before(code)
             if kind == "python":
                 exec(compile(code, page.name, "exec"), namespace)
                 scored_by_python += scored() - before
@@ -82,9 +82,7 @@ def run_page(request, tmp_path, monkeypatch):
 
 @pytest.mark.models
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda path: path.name)
-def test_page(page, run_page, request):
-    if page.name != "README.md":
-        request.getfixturevalue("replayed")
+def test_page(page, run_page, replayed):
     run_page(page)
 
 
@@ -107,7 +105,7 @@ def test_a_page_that_shows_no_working_guard_fails(kind, code, complaint, run_pag
 
 
 def test_the_installed_command_runs_in_a_real_shell(tmp_path, monkeypatch):
-    [code] = (code for _, code in blocks_of(ROOT / "docs/cli.md") if "sar-guard score" in code)
+    [code] = (code for _, code in blocks_of(ROOT / "docs/reference/formats.md") if "sar-guard score" in code)
     monkeypatch.chdir(tmp_path)
 
     bash(f'PATH="{Path(sys.executable).parent}:$PATH"\n{code}')
@@ -115,17 +113,9 @@ def test_the_installed_command_runs_in_a_real_shell(tmp_path, monkeypatch):
     assert Verdict.model_validate_json(Path("verdicts.jsonl").read_text()).status == "uncertain"
 
 
-@pytest.mark.parametrize(
-    "page", [*PAGES, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("integrations/*/README.md"))], ids=lambda path: path.name
-)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
 def test_the_recipe_for_a_signal_takes_one_file_and_one_line(tmp_path):
-    blocks = [each.content for each in MarkdownIt().parse((ROOT / "docs/architecture.md").read_text()) if each.info]
-    file, line, use = blocks[1:4]
+    blocks = [each.content for each in MarkdownIt().parse((ROOT / "CONTRIBUTING.md").read_text()) if each.info]
+    file, line, use = blocks[-3:]
     signals = shutil.copytree(ROOT / "sar_guard", tmp_path / "sar_guard") / "signals"
 
     (signals / "hedges.py").write_text(file)
