@@ -52,8 +52,7 @@ class Reading:
 
     def titles_that_answer(self, question: str) -> tuple[Piece, ...]:
         """An opening title on no word of the question, or a lead-in with a new name, is an answer in itself."""
-        asked = asked_words(question)
-        return tuple(title for title in self.with_role("title") if self._answers(title, asked))
+        return tuple(title for title in self.with_role("title") if self._answers(title, asked_words(question)))
 
     @property
     def refuses(self) -> bool:

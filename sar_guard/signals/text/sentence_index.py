@@ -1,7 +1,7 @@
 """Finds the sentences that share the most words with another."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from sar_guard.signals.text.terms import Term, terms_of
 
@@ -21,10 +21,10 @@ class SentenceIndex:
         """The sentences that have most of these words; of equals, the shortest."""
         found = {number for word in words for number in self._with_word.get(word, [])[:_COMMON]}
         found |= {self._first[words]} if words in self._first else set()
-        shared = Counter({number: len(words & self.words[number]) for number in found})
+        shared = {number: len(words & self.words[number]) for number in found}
         return sorted(found, key=lambda number: (-shared[number], len(self.words[number]), number))[:count]
 
 
-def content_of(sentence: str) -> list[Term]:
+def content_of(sentence: str) -> Sequence[Term]:
     terms = terms_of(sentence)
     return [term for term in terms if not term.is_filler] or terms

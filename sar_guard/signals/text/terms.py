@@ -12,6 +12,7 @@ NOT = "not"
 
 _QUESTION_WORDS = 64
 _LONGEST_WORD = 128
+_LONGEST_KEPT = 2000
 
 _LETTERS = rf"[^\W_{UNSPACED}]+"
 _NUMBER = r"(?:(?<![\w)])[-\u2212\u2013]\p{Sc}?)?(?:(?<![\w.])\.)?\d+(?:[.,:/]\d+)*"
@@ -48,13 +49,20 @@ class Term(NamedTuple):
         return self.text.removesuffix("s") if len(self.text) > 3 and not self.text.endswith("ss") else self.text
 
 
-def terms_of(text: str) -> list[Term]:
+def terms_of(text: str) -> tuple[Term, ...]:
+    return _kept_terms_of(text) if len(text) <= _LONGEST_KEPT else _terms_of(text)
+
+
+def _terms_of(text: str) -> tuple[Term, ...]:
     terms = []
     for match in _TERM.finditer(text):
         plain = _plain(match[0])
         is_the_letter = match[0] == "A" and not _ARTICLE.match(text, match.start())
         terms.append(Term(plain, plain in _FILLER and not is_the_letter, *match.span()))
-    return terms
+    return tuple(terms)
+
+
+_kept_terms_of = lru_cache(maxsize=16)(_terms_of)  # Judging one claim reads it, and each sample, several times.
 
 
 @lru_cache(maxsize=8)  # Each sample is read beside the same question.

@@ -25,18 +25,16 @@ _wish_of = lru_cache(maxsize=32)(wish_of)
 def wish_in(trace: Trace) -> Wish:
     turn = _turn_in(trace)
     wish = _wish_of(turn)
-    if len(turn) <= _LONGEST_FOLLOW_UP and not ASKS.search(turn) and _goes_on(trace) and not is_polite_remark(trace):
+    if len(turn) <= _LONGEST_FOLLOW_UP and not ASKS.search(turn) and _goes_on(trace) and not _is_polite_remark(turn):
         return wish._replace(openness=max(wish.openness, _OF_A_FOLLOW_UP))  # "One more": the reply will tell.
     return wish
 
 
 def request_in(trace: Trace) -> Prompt:
-    wish = wish_in(trace)
-    if wish.request == "ask" and is_polite_remark(trace):
+    wish = _wish_of(turn := _turn_in(trace))
+    if wish.request == "ask" and _is_polite_remark(turn):
         return "chat"
-    return (
-        "question" if wish.request == "ask" and wish.asks_a_question and ASKS.search(_turn_in(trace)) else wish.request
-    )
+    return "question" if wish.request == "ask" and wish.asks_a_question and ASKS.search(turn) else wish.request
 
 
 def is_mere_chat(trace: Trace) -> bool:
@@ -44,9 +42,8 @@ def is_mere_chat(trace: Trace) -> bool:
     return wish_in(trace).request == "chat" and not ASKS.search(_turn_in(trace))
 
 
-def is_polite_remark(trace: Trace) -> bool:
+def _is_polite_remark(turn: str) -> bool:
     """The turn opens with a greeting or thanks and has no question mark, whatever else it tells."""
-    turn = _turn_in(trace)
     if len(turn) > _LONGEST_REMARK or ASKS.search(turn):
         return False
     opening = next(iter(clauses_of(turn)), "")
