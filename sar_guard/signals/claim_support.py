@@ -1,5 +1,6 @@
 """Holds one claim against the samples: by what they mean, and by the words, names and numbers that they share."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import combinations
@@ -73,26 +74,26 @@ class Samples:
         meanings = [self._meaning(sample, at, claim.plain) for sample, at in zip(self._samples, closest, strict=True)]
 
         def read_all() -> Support:
-            meaning = np.array([each() for each in meanings])
+            meaning = [each() for each in meanings]
             # Shared words count for nothing in a sample that denies the claim, and in full in one that restates it.
-            standing, restating = np.minimum(1, 2 * meaning), np.maximum(0, 2 * meaning - 1)
-            theirs = [sample.index.words[at] for sample, at in zip(self._samples, closest, strict=True)]
-            added = [each - self._asked or each for each in theirs]
-            sizes = np.maximum(1, list(map(len, added)))
-            wording = np.array([len(new & each) for each in added]) / sizes
-            # A specific sample also entails a vague claim, so a claim that says less is restated the less.
-            fullness = np.sqrt(np.minimum(1, len(words - self._asked) / sizes))
-            restated = _RESTATED_WORDING * fullness * np.interp(meaning, (_MAY_RESTATE, _RESTATES), (0, 1))
-            same = np.where(meaning == 1, 1, restated)
-            held = np.array([[word in sample.words for sample in self._samples] for word in details or [""]])
-            worded = float(np.maximum(wording * standing, same).mean())
-            detailed = float(np.maximum(held * standing, restating).mean(axis=1).min())
+            standing, restating = [min(1, 2 * each) for each in meaning], [max(0, 2 * each - 1) for each in meaning]
+            same, wording = [], []
+            for sample, at, agreement, stands in zip(self._samples, closest, meaning, standing, strict=True):
+                added = sample.index.words[at] - self._asked or sample.index.words[at]
+                size = max(1, len(added))
+                same.append(_restated(agreement, len(words - self._asked) / size))
+                wording.append(max(len(new & added) / size * stands, same[-1]))
+            worded, each_sample = _mean(wording), list(zip(self._samples, standing, restating, strict=True))
+            detailed = min(
+                _mean([stands if word in sample.words else restates for sample, stands, restates in each_sample])
+                for word in details or [""]
+            )
             # Samples that agree on something else must not carry the claim.
-            steadiness = self._steadiness * standing.mean() * (1 + max(worded, detailed)) / 2
+            steadiness = self._steadiness * _mean(standing) * (1 + max(worded, detailed)) / 2
             return Support(
                 wording=worded,
                 details=detailed,
-                steadiness=float(max(steadiness, same.mean() * np.mean(same > 0))),
+                steadiness=max(steadiness, _mean(same) * _mean([each > 0 for each in same])),
                 echo=float(self._needs_a_new_word and bool(words) and words <= self._asked),
             )
 
@@ -137,9 +138,20 @@ class Samples:
         return Support(overlap, float(shares.min()), float(shares.mean()))
 
 
+def _restated(meaning: float, fullness: float) -> float:
+    """A specific sample also entails a vague claim, so a claim that says less is restated the less."""
+    share = min(1, max(0, 1 / (_RESTATES - _MAY_RESTATE) * (meaning - _MAY_RESTATE)))
+    return 1 if meaning == 1 else _RESTATED_WORDING * math.sqrt(min(1, fullness)) * share
+
+
+def _mean(values: Sequence[float]) -> float:
+    """As `np.mean` to the last digit, and much quicker for a few values."""
+    return float(np.add.reduce(values, dtype=float)) / len(values)
+
+
 def _overlap(sets: Sequence[frozenset[str]]) -> float:
     shared = [2 * len(a & b) / (len(a) + len(b) or 1) for a, b in combinations(sets, 2)]
-    return float(np.mean(shared)) if shared else 1.0
+    return _mean(shared) if shared else 1.0
 
 
 def _in_order(text: str) -> list[str]:
