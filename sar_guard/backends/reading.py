@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sar_guard.backends.reply import RawEntry, Reply, alternatives_of, bytes_of
+from sar_guard.backends.reply import RawEntry, Reply, alternatives_of, bytes_of, entries_in
 from sar_guard.core.alignment import GARBLED, Alignment, Entry, align, spelled_from_bytes
 from sar_guard.core.errors import ScoringError, describe_invalid
 from sar_guard.core.limits import ALTERNATIVES, MAX_TEXT_CHARACTERS
@@ -112,7 +112,7 @@ def _spells(entry: RawEntry, token: str) -> bool:
 
 def _likeliest(entry: RawEntry) -> list[tuple[str, float]]:
     """Fewer than were asked for would make what lies beyond them look large."""
-    listed = alternatives_of(entry)[:ALTERNATIVES] if entry.get("top_logprobs") else []
+    listed = alternatives_of(entry)[:ALTERNATIVES] if len(entries_in(entry.get("top_logprobs"))) > 1 else []
     is_nearly_all = len(listed) > 1 and sum(math.exp(logprob) for _, logprob in listed) > _NEARLY_ALL
     return listed if len(listed) == ALTERNATIVES or is_nearly_all else []
 

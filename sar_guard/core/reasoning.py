@@ -32,6 +32,7 @@ _CHANNEL = re.compile(
 _CUT_CHANNEL = re.compile(r"(?:<\|start\|>assistant)?<\|channel\|>\w*+\Z")
 _BARE_OPENING = "analysis"
 _BARE_CLOSING = re.compile(r"(?<![ `'\"])assistantfinal|assistantfinal(?![ `'\",.])|assistant(?=commentary to=)")
+_MAY_BE_MARKED = re.compile(r"[<\[◁]|my thought process:|analysis")  # Each mark has one of these.
 # With no end in sight, only a first word that is glued to the channel's name gives it away.
 _BARE_UNFINISHED = re.compile(r"analysis(?:We|The|This|They|User|Need|I|Let|Okay|Question)[ ,:']")
 _MENTION = re.compile(r",? (?:is|are|and|or|tags?|tokens?|marks?|blocks?|opens|starts|begins|means|ist|und|est|es)\b")
@@ -81,6 +82,8 @@ def may_close_thoughts(before: str, behind: str) -> bool:
 
 
 def _parts_of(text: str) -> _Parts | None:
+    if not _MAY_BE_MARKED.search(text):
+        return None
     start = text.lstrip()
     if start.startswith(_CHANNEL_OPENINGS):
         return _by_channels(start)

@@ -14,6 +14,7 @@ from sar_guard.signals.text.working import (
     amounts_in,
     follows_from,
     is_calculation,
+    is_one_plain_step,
     numbers_in,
     sources_of,
     steps_of,
@@ -88,6 +89,8 @@ def final_answer(text: str, question: str = "") -> Final | None:
 
 def is_solution(question: str, text: str) -> bool:
     """Whether `text` works towards one result, and claims little else."""
+    if is_one_plain_step(text):
+        return False
     steps, question = _last_steps(text), question[-_MOST_READ:]
     final = _final_among(steps, text, question)
     if not final or _CODE.search(text[-_MOST_READ:]) or _CODE.search(text[:_MOST_READ]):

@@ -21,6 +21,7 @@ _NUMBER = re.compile(rf"({DIGITS})|{WORDS}")
 _PLAIN_NUMBER = re.compile(rf"[-\u2212]?\\?[{CURRENCIES}]?(?:{DIGITS}|{WORDS})")
 _STEP_END = re.compile(r"\n|[。\uff01\uff1f]|[.!?](?= ++[^\Wa-z\d]| ++[¿¡(*])")
 _NUMBERING = re.compile(r"[\s#*>]*+(?:(?i:step|schritt|étape|paso) \d++[:.]?|\d{1,2}[.)](?= )|- )?")
+_EQUALS_SIGN = re.compile(r"[=≈\uff1d]|\\approx|equals|等于")
 _EQUALS = re.compile(r"(?:[=≈\uff1d]|\\approx|\bequals|等于)[\s*$]*+(?:\\\(\s*)?\Z")
 _CALCULATION = re.compile(
     r"[\d)a-z%}] ?(?:[-+*/\xd7÷·^\u2212]|\\times|\\cdot| x )[ ($\\]*+[\d.]|\d[a-z]\b|\\frac|\\sqrt"
@@ -53,6 +54,11 @@ def steps_of(text: str, start: int, end: int) -> list[Step]:
             steps.append(Step(start, sentence.rstrip(), amounts_in(text, start, stop)))
         start = stop
     return steps
+
+
+def is_one_plain_step(text: str) -> bool:
+    """A quick sign that there is no working, as in most short answers."""
+    return not _STEP_END.search(text) and not _EQUALS_SIGN.search(text)
 
 
 def amounts_in(text: str, start: int, end: int) -> list[Amount]:
