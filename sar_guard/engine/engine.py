@@ -57,7 +57,9 @@ class Engine:
     def for_call(self, configurable: Mapping[str, Any], origin: Origin) -> "Engine":
         """A call's own settings are checked as the constructor's are."""
         engine = replace(self, settings=self.settings.for_call(configurable), origin=origin)
-        if engine.settings is not self.settings:
+        if engine.settings is self.settings:  # So what follows from them is worked out once, not for each call.
+            vars(engine).update(text_plan=self.text_plan, wanted_with_the_answer=self.wanted_with_the_answer)
+        else:
             check_actions(engine.text_plan)
         return engine
 
