@@ -43,9 +43,7 @@ def built(folder, pages):
 @pytest.mark.browser
 def test_links_beyond_the_docs_and_the_search_work_and_no_other_host_is_asked(tmp_path, hosted):
     url = hosted(Starlette(routes=[Mount("/", StaticFiles(directory=(site := built(tmp_path, PAGES))))]))
-    with opened(site / "404.html") as (page, events):
-        page.wait_for_load_state()
-        events.clear()
+    with opened(site / "index.html") as (page, events):
         page.goto(f"{url}/index.html")
         for name in ("A guide", "More", "A program"):
             page.locator("article").get_by_role("link", name=name).click()
@@ -55,7 +53,7 @@ def test_links_beyond_the_docs_and_the_search_work_and_no_other_host_is_asked(tm
         page.get_by_role("textbox", name="Search").press_sequentially("--max-served-error")
         page.locator(".md-search-result__item:first-child [href*='commands.html'] mark:text('served')").first.wait_for()
 
-    assert [event for event in events if not event.startswith(url)] == []
+    assert [event for event in events if not event.startswith((url, "file://"))] == []
 
 
 def test_a_broken_link_and_a_broken_anchor_fail_the_build(tmp_path, caplog):
