@@ -1,5 +1,8 @@
 import os
+import re
+import ssl
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
 from hypothesis import settings
@@ -9,6 +12,8 @@ from tests.support import servers
 os.environ["LANGSMITH_TRACING"] = "false"
 if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // int(workers))))
+# Each new HTTP client would read the certificates again, which takes longer than most tests.
+ssl.create_default_context = cache(ssl.create_default_context)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -23,14 +28,9 @@ def pytest_collection_modifyitems(items):
     """Tests that share something slow to start run on one worker, so that it starts once."""
     for item in items:
         names = {*item.fixturenames, *(mark.name for mark in item.iter_markers())}
-        if group := next(
-            (
-                name
-                for name in ("vllm", "ollama", "ray", "browser")
-                if name in names or (f"[{name}" in item.name and "servers" in names)
-            ),
-            None,
-        ):
+        if "servers" in names:  # A parameter may name the server.
+            names |= set(re.findall(r"\w+", item.name.partition("[")[2]))
+        if group := next((name for name in ("vllm", "ollama", "ray", "browser") if name in names), None):
             item.add_marker(pytest.mark.xdist_group(group))
 
 

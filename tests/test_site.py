@@ -42,9 +42,8 @@ def built(folder, pages):
 
 @pytest.mark.browser
 def test_links_beyond_the_docs_and_the_search_work_and_no_other_host_is_asked(tmp_path, hosted):
-    url = hosted(Starlette(routes=[Mount("/", StaticFiles(directory=(site := built(tmp_path, PAGES))))]))
-    with opened(site / "index.html") as (page, events):
-        page.goto(f"{url}/index.html")
+    url = hosted(Starlette(routes=[Mount("/", StaticFiles(directory=built(tmp_path, PAGES)))]))
+    with opened(f"{url}/index.html") as (page, events):
         for name in ("A guide", "More", "A program"):
             page.locator("article").get_by_role("link", name=name).click()
             page.wait_for_load_state()
@@ -53,7 +52,7 @@ def test_links_beyond_the_docs_and_the_search_work_and_no_other_host_is_asked(tm
         page.get_by_role("textbox", name="Search").press_sequentially("--max-served-error")
         page.locator(".md-search-result__item:first-child [href*='commands.html'] mark:text('served')").first.wait_for()
 
-    assert [event for event in events if not event.startswith((url, "file://"))] == []
+    assert [event for event in events if not event.startswith(url)] == []
 
 
 def test_a_broken_link_and_a_broken_anchor_fail_the_build(tmp_path, caplog):

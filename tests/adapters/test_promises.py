@@ -1,7 +1,6 @@
 """What the guard promises, whichever way a call comes in."""
 
 import asyncio
-import ssl
 
 import openai
 import pytest
@@ -22,12 +21,6 @@ OF_THE_CALL = {"id", "timings"}
 
 def ways(chosen):
     return pytest.mark.parametrize("way", chosen, ids=lambda way: way.name)
-
-
-@pytest.fixture(autouse=True)
-def no_certificates(monkeypatch):
-    """Each new client would read them all, and nothing here speaks TLS."""
-    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *args, **keywords: None)
 
 
 @pytest.fixture(scope="module")

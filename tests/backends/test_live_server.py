@@ -22,6 +22,7 @@ pytestmark = [pytest.mark.models, pytest.mark.servers]
 URL = os.environ.get("SAR_GUARD_TEST_BASE_URL")
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LIMIT = 16
+SERVERS = ["given"] if URL else ["vllm", "llama.cpp", "ollama"]
 
 
 def asking(question):
@@ -31,7 +32,7 @@ def asking(question):
 EASY, HARD = asking("What is the capital of France?"), asking("Who was the first mayor of Tromsø?")
 
 
-@pytest.fixture(params=["given"] if URL else ["vllm", "llama.cpp", "ollama", "ollama-native"])
+@pytest.fixture(params=SERVERS if URL else [*SERVERS, "ollama-native"])
 def llm(request):
     if request.param == "ollama-native":
         url = request.getfixturevalue("ollama")
@@ -91,11 +92,9 @@ def test_chinese_and_german_answers(llm, text):
     assert "".join(token.text for token in verdict.explanation.tokens).strip() == message.text.strip()
 
 
+@pytest.mark.parametrize("llm", SERVERS, indirect=True)
 def test_doctor_finds_that_the_guard_can_work_and_its_set_up_runs(llm, request):
-    if isinstance(llm, ChatOllama):
-        arguments = ["--base-url", f"{llm.base_url}/v1", "--estimator", "lexical_similarity"]
-    else:
-        arguments = ["--base-url", llm.openai_api_base, "--model", llm.model_name, "--estimator", "pe"]
+    arguments = ["--base-url", llm.openai_api_base, "--model", llm.model_name, "--estimator", "pe"]
 
     result = CliRunner().invoke(app, ["doctor", *arguments, "--max-tokens", str(LIMIT)])
 

@@ -12,8 +12,8 @@ QUIET = ["--disable-quic", "--disable-background-networking", "--disable-compone
 
 
 @contextmanager
-def opened(path):
-    """The page, and every request and complaint of the browser."""
+def opened(place):
+    """The page of a file or a URL, and every request and complaint of the browser."""
     chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     if not chromium:
         (pytest.fail if os.environ.get("SAR_GUARD_REQUIRE_SERVERS") else pytest.skip)("Chromium is not installed")
@@ -25,6 +25,6 @@ def opened(path):
         page.on("request", lambda request: events.append(request.url))
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda what: events.append(str(what)))
-        page.goto(path.as_uri())
+        page.goto(place if isinstance(place, str) else place.as_uri())
         yield page, events
         browser.close()

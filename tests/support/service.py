@@ -26,11 +26,17 @@ def until(condition, seconds=60):
         time.sleep(0.01)
 
 
+class _QuickToStop(uvicorn.Server):
+    async def main_loop(self):
+        while not self.should_exit:  # uvicorn's own looks only ten times a second.
+            await asyncio.sleep(0.01)
+
+
 @contextmanager
 def hosting(app):
     listener = socket.socket(proto=socket.IPPROTO_TCP)
     listener.bind(("127.0.0.1", 0))
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error", ws="none", timeout_graceful_shutdown=2))
+    server = _QuickToStop(uvicorn.Config(app, log_level="error", ws="none", timeout_graceful_shutdown=2))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     until(lambda: server.started)
