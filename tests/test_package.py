@@ -1,9 +1,13 @@
 import subprocess
 import sys
+import tomllib
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 import sar_guard
 from sar_guard.models.loading import loading
@@ -33,6 +37,16 @@ def test_nothing_heavy_is_imported_before_it_is_used(code, heavy):
 
 def test_at_most_six_modules_lie_at_the_top():
     assert len(list(ROOT.glob("sar_guard/*.py"))) <= 6
+
+
+def test_an_install_cannot_take_an_untested_major_version_of_what_runs_the_models():
+    """A user's install does not read constraints.txt."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    local = list(map(Requirement, project["optional-dependencies"]["local"]))
+    allowed = {each.name: each.specifier for each in [*map(Requirement, project["dependencies"]), *local]}
+    names = ["huggingface-hub", "onnx", "onnxruntime", "safetensors", "tokenizers", *(each.name for each in local)]
+
+    assert [name for name in names if str(Version(version(name)).major + 1) in allowed[name]] == []
 
 
 def test_every_public_name_loads():

@@ -19,12 +19,14 @@ from sar_guard.backends.server_detection import detect, endpoint_of, scales
 from sar_guard.backends.servers.base import Server
 from sar_guard.backends.servers.registry import OTHER, by_fingerprint
 from sar_guard.core.backend import Receipt, Request
-from sar_guard.core.errors import ScoringError
+from sar_guard.core.errors import ModelLoadError, ScoringError
 from sar_guard.core.limits import MIN_SAMPLES
 from sar_guard.core.records import Generation
 from sar_guard.core.verdict_of import get_verdict
 from sar_guard.core.waiting import Deadline, OutOfTimeError, run
 from sar_guard.engine.engine import Engine
+
+OWN_MODELS = "Scoring models"
 
 _QUESTION = "What is the capital of France?"
 _OPEN_QUESTION = "Say any one word."
@@ -98,7 +100,7 @@ class Diagnosis:
         if self._logprobs:
             yield from [("Log-probabilities", self._scale), ("Decoding", self._decoding)]
             yield "Split characters", self._split_characters
-        yield "Cost", self._cost
+        yield from [(OWN_MODELS, self._own_models), ("Cost", self._cost)]
 
     def _optional_logprobs(self) -> Iterator[Finding]:
         try:
@@ -206,8 +208,16 @@ class Diagnosis:
         else:
             yield Finding("ok", "Split characters", "their log-probabilities are whole")
 
+    def _own_models(self) -> Iterator[Finding]:
+        try:
+            self._engine.warm_up()
+        except ModelLoadError as error:
+            cure = "mend the install on this machine, its access to the model hub, or --similarity"
+            yield Finding("failed", OWN_MODELS, str(error), cure)
+        else:
+            yield Finding("ok", OWN_MODELS, "they load" if self._engine.needed_models else "none is needed")
+
     def _cost(self) -> Iterator[Finding]:
-        self._engine.warm_up()
         start = time.perf_counter()
         plain = self._llm.invoke(_messages(_QUESTION))
         middle = time.perf_counter()

@@ -44,6 +44,7 @@ HELP = Help(
             "Log-probabilities": "Whether they are the model's own. It compares the same token at two temperatures.",
             "Decoding": "Whether speculative decoding invents log-probabilities, on a text that repeats.",
             "Split characters": "Whether characters outside ASCII lose a part of their log-probability.",
+            "Scoring models": "Whether the guard's own small models load on this machine.",
             "Time, Tokens": "What one guarded call costs, beside an unguarded one.",
         },
     },
@@ -110,21 +111,25 @@ def doctor(
 
 def _conclude(console: Console, findings: Iterable["Finding"]) -> None:
     """Shows each finding as it comes, and then the cures together. Exits if one failed."""
-    levels, cures = set(), []
+    from sar_guard.cli.diagnosis import OWN_MODELS
+
+    shown = []
     for finding in findings:
         console.print(_row(finding))
-        levels.add(finding.level)
-        cures += [finding.cure] if finding.cure and finding.is_certain else []
-    if "failed" in levels:
-        console.print("\nThe guard cannot work on this server.", style="bold red")
-    else:
-        ending = ", but mind the warnings" if "warning" in levels else ""
-        console.print(f"\nThe guard can work on this server{ending}.", style="bold green")
-    if cures:
-        print("\nMend this, and run doctor again:" if "failed" in levels else "\nIt will work better if you mend this:")
-        print("\n".join(f"- {cure}" for cure in dict.fromkeys(cures)))
-    if "failed" in levels:
+        shown.append(finding)
+    if failed := [each for each in shown if each.level == "failed"]:
+        where = "until its own models load. The server is fine" if failed[0].topic == OWN_MODELS else "on this server"
+        console.print(f"\nThe guard cannot work {where}.", style="bold red")
+        _print_cures("Mend this, and run doctor again:", failed)
         raise typer.Exit(1)
+    ending = ", but mind the warnings" if any(each.level == "warning" for each in shown) else ""
+    console.print(f"\nThe guard can work on this server{ending}.", style="bold green")
+    _print_cures("It will work better if you mend this:", shown)
+
+
+def _print_cures(heading: str, findings: Iterable["Finding"]) -> None:
+    if cures := dict.fromkeys(each.cure for each in findings if each.cure and each.is_certain):
+        print(f"\n{heading}", *(f"- {cure}" for cure in cures), sep="\n")
 
 
 def _row(finding: "Finding") -> Table:

@@ -85,6 +85,15 @@ def test_a_server_that_is_not_there(arguments):
     assert "the connection failed" in output
 
 
+def test_a_scoring_model_that_does_not_load_is_not_blamed_on_the_server(monkeypatch, tmp_path):
+    monkeypatch.setattr("sar_guard.cli.chat_models.served_model", lambda *_: simulated.LlamaCpp().model())
+
+    code, output = doctor("--base-url", "http://127.0.0.1/v1", "--similarity", str(tmp_path), estimator="sar")
+
+    ending = output.partition("The guard cannot work until its own models load. The server is fine.")[2]
+    assert (code, "mend the install" in ending, "-np 6" in output, "-np 6" in ending) == (1, True, True, False)
+
+
 def test_a_mistake_exits_2():
     assert doctor("--base-url", "localhost")[0] == doctor("--base-url", "http://127.0.0.1", "--server", "x")[0] == 2
 

@@ -179,6 +179,8 @@ def candidates_in(
 def calibration(sample: Sample, candidates: Candidates, goal: Goal, settings: Mapping[str, Any]) -> Calibration:
     if goal.needs_labels and not candidates.each[0].is_labelled.any():
         raise DataError("no answer that the promise covers has a label")
+    if cut_off := max(each.cut_off for each in candidates.each):
+        logger.warning("sar-guard: %d answers were cut off, and pass no threshold; raise your max_tokens", cut_off)
     choice = goal.choose(candidates.each, sample.judge if sample.is_by_the_judge else None)
     outcomes, threshold, promise, abstain_below = choice
     conditions, is_a_log = (

@@ -4,7 +4,7 @@ Where several estimators compete, each gets an equal part of the allowed risk, s
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import NamedTuple
@@ -114,11 +114,9 @@ class Goal:
             best, outcomes = max(found, key=lambda pair: (pair[0].passed, -pair[0].error))
             return Choice(outcomes, best.threshold, f"{sure}, at most {_percent(bound)} of {answers} {wrong}")
         if self.coverage is not None:
-            promise = f"{sure}, at least {_percent(self.coverage)} of the answers pass"
-            return _with_coverage(candidates, self.coverage, risk, promise)
+            return _with_coverage(candidates, self.coverage, risk, sure, _enough_pass)
         if self.reroute_budget is not None:
-            promise = f"{sure}, at most {_percent(self.reroute_budget)} of the answers are rerouted"
-            return _with_coverage(candidates, 1 - self.reroute_budget, risk, promise)
+            return _with_coverage(candidates, 1 - self.reroute_budget, risk, sure, _few_are_rerouted)
         return _at_the_least_cost(candidates, self.costs, judge)
 
 
@@ -157,9 +155,19 @@ def _has_errors_at_the_top(outcomes: Outcomes) -> bool:
     return not labelled[: max(20, len(labelled) // 100)].all()
 
 
-def _with_coverage(candidates: Sequence[Outcomes], coverage: float, risk: float, promise: str) -> Choice:
+def _enough_pass(coverage: float) -> str:
+    return f"at least {_percent(coverage)} of the answers pass"
+
+
+def _few_are_rerouted(coverage: float) -> str:
+    return f"at most {_percent(1 - coverage)} of the answers are rerouted"
+
+
+def _with_coverage(
+    candidates: Sequence[Outcomes], coverage: float, risk: float, sure: str, claim: Callable[[float], str]
+) -> Choice:
     """One fixed sequence, from the lowest threshold up. It reads no label."""
-    found, answers = [], len(candidates[0].correct)
+    found, answers, promise = [], len(candidates[0].correct), f"{sure}, {claim(coverage)}"
     for outcomes in candidates:
         thresholds = np.unique([0.0, *thresholds_at(outcomes.confidences, _FINE_SHARES)])
         served = np.array([outcomes.passes(threshold).sum() for threshold in thresholds])
@@ -168,13 +176,28 @@ def _with_coverage(candidates: Sequence[Outcomes], coverage: float, risk: float,
             found.append((wrong / max(1, labelled), Choice(outcomes, thresholds[passed - 1], promise)))
     if found:
         return min(found, key=lambda each: each[0])[1]
-    scored = max(float(np.mean(outcomes.confidences >= 0)) for outcomes in candidates)
-    sizes = np.unique(np.geomspace(answers, max(answers, 100) * _MOST_TIMES_THE_LABELS, 200).astype(int))
-    enough = (size for size in sizes if learn_then_test.serves_at_least(np.floor(size * scored), size, coverage, risk))
-    more = next((_about(size - answers) for size in enough), None)
-    cure = f"About {more:,} more would do." if more else f"Only {scored:.0%} of them could be scored."
-    said = f"cannot certify that {_percent(coverage)} of the answers pass from {answers:,} answers. {cure}"
-    raise CannotCertifyError(said, more_labels=more)
+    can_pass = max(int(outcomes.passes(0).sum()) for outcomes in candidates)
+    raise _coverage_refusal(can_pass, answers, coverage, risk, claim)
+
+
+def _coverage_refusal(
+    can_pass: int, answers: int, coverage: float, risk: float, claim: Callable[[float], str]
+) -> CannotCertifyError:
+    def shows(coverage: float, size: int = answers) -> bool:
+        return bool(learn_then_test.serves_at_least(np.array(size * can_pass // answers), size, coverage, risk))
+
+    said = f"cannot certify from {answers:,} answers that {claim(coverage)}."
+    if can_pass < answers:
+        said += (
+            f" Only {can_pass:,} of them can pass any threshold. The others were cut off, could not be scored, or say"
+            " that the model does not know."
+        )
+    if best := next((step / 100 for step in range(99, 0, -1) if shows(step / 100)), None):
+        said += f" The most that they certify is that {claim(best)}."
+    sizes = np.geomspace(answers, max(answers, 100) * _MOST_TIMES_THE_LABELS, 200).astype(int)
+    if more := next((_about(size - answers) for size in sizes if shows(coverage, size)), None):
+        said += f" About {more:,} more answers would do for your goal."
+    return CannotCertifyError(said, more_labels=more)
 
 
 def _at_the_least_cost(candidates: Sequence[Outcomes], costs: Mapping[str, float], judge: str | None) -> Choice:

@@ -57,6 +57,8 @@ class Outcomes:
     """Whether a promise is about all that is served, or only about what passes."""
     kinds: Sequence[str | None] = ()
     lengths: Sequence[float | None] = ()
+    cut_off: int = 0
+    """How many answers ended at the limit on tokens."""
 
     @property
     def is_labelled(self) -> Flags:

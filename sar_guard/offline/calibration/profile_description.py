@@ -1,6 +1,10 @@
 """A profile in words."""
 
+from sar_guard.core.records import Conditions
 from sar_guard.policy.profile import Profile
+from sar_guard.scoring.blend import AUTO
+
+_EVEN_ODDS = 0.5
 
 
 def describe(profile: Profile) -> list[tuple[str, str]]:
@@ -38,9 +42,25 @@ def describe(profile: Profile) -> list[tuple[str, str]]:
         said.append(
             ("Learned", f"Weights from {measured['fitted_on']:,} other labels had an AUROC of {aurocs}. {kept}")
         )
-    stated = profile.conditions.model_dump(exclude_none=True).items()
-    known = (f"{name} {', '.join(map(str, value)) if isinstance(value, list) else value}" for name, value in stated)
-    return [*said, ("Holds for", "; ".join(known) + ".")]
+    if not measured.get("labels") and profile.estimator == AUTO and profile.threshold < _EVEN_ODDS:
+        lets_pass = f"answers that the guard takes to be more likely wrong than right: those below {_EVEN_ODDS}"
+        said.append(("Caution", f"This lets through {lets_pass}. To stop guesses, let fewer answers pass."))
+    return [*said, ("Holds for", _what_it_holds_for(profile.conditions))]
+
+
+def _what_it_holds_for(conditions: Conditions) -> str:
+    """What the app must keep. The guard takes its own settings from the profile."""
+    temperature = conditions.answer_temperature
+    parts = [
+        f"The model {conditions.model}" if conditions.model else "The model that wrote these answers",
+        conditions.server and f"on {conditions.server}",
+        "at its default temperature" if temperature == "default" else None,
+        f"at temperature {temperature:g}" if isinstance(temperature, int | float) else None,
+        conditions.second_opinion and f"with a second opinion from {conditions.second_opinion}",
+        conditions.reroute_model and f"with reroutes to {conditions.reroute_model}",
+        "with documents for every answer" if conditions.needs_documents else None,
+    ]
+    return ", ".join(filter(None, parts)) + ". The profile also holds the guard's own settings."
 
 
 def _labels(profile: Profile) -> list[tuple[str, str]]:

@@ -148,6 +148,7 @@ def _labelled(
         target=target if any(row.target for row in rows) else None,
         kinds=[each.kind for each in verdicts],
         lengths=_lengths(verdicts),
+        cut_off=sum(each.reason == CUT_OFF for each in verdicts),
     )
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from sar_guard import Abstain, CannotCertifyError, Flag, Profile, Reroute, SARGuard, calibrate, get_verdict
+from sar_guard.policy.decision import CUT_OFF
 from sar_guard.testing import ScriptedSimilarity
 from tests.support.apps import ABSTENTION, PROMPT, sure
 from tests.support.evaluating import write
@@ -90,8 +91,33 @@ def test_it_chooses_the_estimator_that_serves_most():
 @pytest.mark.parametrize("goal", [{"coverage": 0.8}, {"reroute_budget": 0.2}])
 def test_coverage_and_a_reroute_budget(goal):
     assert 0.8 < calibrate(verdicts(1000), **goal).measured["passed"] < 0.83
-    with pytest.raises(CannotCertifyError, match="6 more would do"):
+    with pytest.raises(CannotCertifyError, match="6 more answers would do"):
         calibrate(verdicts(5), **goal)
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted", "best", "claim"),
+    [("coverage", 0.8, 0.51, "at least 51% of the answers pass"), ("reroute_budget", 0.2, 0.49, "at most 49% of")],
+)
+def test_a_share_that_is_out_of_reach_names_the_cause_and_the_best_one(name, wanted, best, claim, caplog):
+    rows = [row | {"reason": CUT_OFF if index < 15 else None} for index, row in enumerate(verdicts(40))]
+
+    with pytest.raises(CannotCertifyError, match=f"Only 25 of them can pass.*they certify is that {claim}"):
+        calibrate(rows, **{name: wanted})
+    assert "15 answers were cut off" in caplog.text
+    assert calibrate(rows, **{name: best}).measured["passed"] == 25 / 40
+    with pytest.raises(CannotCertifyError):
+        calibrate(rows, **{name: best + np.sign(wanted - best) / 100})
+
+
+@pytest.mark.parametrize(("coverage", "is_low"), [(0.8, True), (0.2, False)])
+def test_with_no_labels_a_threshold_that_lets_guesses_pass_is_pointed_out(tmp_path, coverage, is_low):
+    rows = verdicts(200, estimator="sar_auto", correct=None, conditions=MADE)
+
+    said = run("calibrate", write(tmp_path / "log.jsonl", rows), "--coverage", coverage, "-o", tmp_path / "p.json")
+
+    assert ("more likely wrong than right" in said.stdout) == is_low
+    assert "The model small, on vllm, at temperature 0." in said.stdout
 
 
 def test_costs_give_bands_that_a_guard_carries_out():
