@@ -217,7 +217,7 @@ def calibrate(
         print(f"C{str(error)[1:]}")
         shared.warn(f"wrote no profile{f'; {output} is an earlier one' if output.exists() else ''}")
         raise typer.Exit(1) from None
-    for heading, sentence in describe(found.profile):
+    for heading, sentence in describe(found):
         print(f"{heading:10} {shared.printable(sentence)}")
     with shared.writing(output):
         found.profile.save(output)

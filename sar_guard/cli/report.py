@@ -37,8 +37,8 @@ def report(
         Path | None,
         flag(
             "FILE",
-            "Use this profile's threshold, and look for drift from it. Without it, the page shows what the guard"
-            " itself logged.",
+            "Show how many answers would pass this profile's threshold, and look for drift from the profile. The"
+            " other rates stay those that the guard logged.",
         ),
     ] = None,
     labels: Annotated[

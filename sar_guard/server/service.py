@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import ValidationError
@@ -22,21 +21,13 @@ from sar_guard.server import unguarded
 from sar_guard.server.guard_setup import guard_for
 from sar_guard.server.metrics_page import MetricsPage
 from sar_guard.server.options import Options
+from sar_guard.server.proxy_reporter import ProxyReporter
 from sar_guard.server.request_origin import origin_of
 from sar_guard.server.similarity_service import PairService
 from sar_guard.server.upstreams import Upstreams
 from sar_guard.telemetry.prometheus import PrometheusSink
-from sar_guard.telemetry.reporter import Reporter
 from sar_guard.telemetry.sinks import Sink
 from sar_guard.wire.exchange import headers_of
-
-
-class _AfterTheReply(Reporter):
-    def send(self, *report: Any) -> None:
-        try:
-            asyncio.get_running_loop().call_soon(super().send, *report)
-        except RuntimeError:  # A thread, as in shadow mode.
-            super().send(*report)
 
 
 class Service:
@@ -44,7 +35,7 @@ class Service:
         self._options, self._metrics, self._upstreams = options, metrics, Upstreams(options)
         self._guard = guard_for(options, self._upstreams, [PrometheusSink(metrics.registry), *sinks])
         engine = engine_of(self._guard)
-        reporter = _AfterTheReply(engine.reporter.sinks, engine.settings.profile, in_shadow=engine.shadow is not None)
+        reporter = ProxyReporter(engine.reporter.sinks, engine.settings.profile, in_shadow=engine.shadow is not None)
         self._engine = replace(engine, reporter=reporter)
         self._pairs = PairService(engine.models.similarity, engine.settings.timeout, options.max_body)
         self._stances = PairService(engine.models.stance, engine.settings.timeout, options.max_body)

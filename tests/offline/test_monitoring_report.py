@@ -11,6 +11,7 @@ import pytest
 
 from sar_guard import Profile, calibrate
 from sar_guard.offline.reports.random_sample import RandomSample
+from sar_guard.policy.decision import CUT_OFF
 from tests.support.browser import MARKUP, opened
 from tests.support.evaluating import write
 from tests.support.labelled import run, verdicts
@@ -62,6 +63,19 @@ def test_the_sheet_comes_back_from_a_spreadsheet(tmp_path, encoding, delimiter, 
         expected.conditions,
         expected.spread,
     )
+
+
+def test_a_log_with_no_threshold_says_so_and_what_the_profile_would_pass(tmp_path):
+    rows = verdicts(200, correct=None)
+    rows[0] |= {"status": "skipped", "kind": "small_talk", "confidence": None}
+    rows[1] |= {"reason": CUT_OFF, "confidence": 0.99}
+    (profile := calibrate(rows, coverage=0.4)).save(path := tmp_path / "p.json")
+
+    said = run("report", write(tmp_path / "log.jsonl", rows), "--profile", path, "-o", tmp_path / "r.html").stdout
+
+    for text in (said, (tmp_path / "r.html").read_text()):
+        assert "199 were scored by a guard with no threshold" in text
+        assert f"{profile.measured['passed']:.1%} would pass" in text
 
 
 def test_formulas_stay_text(tmp_path):

@@ -7,11 +7,12 @@ import signal
 import pytest
 from starlette.responses import JSONResponse
 
+from sar_guard import calibrate
 from sar_guard.server import create_app
 from tests.adapters.proxy.test_proxy import client_of, post, request
 from tests.server.test_actions import said
 from tests.server.test_service import TRACE, metric
-from tests.support.labelled import run
+from tests.support.labelled import run, verdicts
 from tests.support.service import hosting, listens, records_in, serving, until
 
 
@@ -80,3 +81,15 @@ def test_from_a_shadow_log_to_a_certified_cascade(service, upstream, large, tmp_
     assert said(post(url, "guess 502")) == "No idea."
     upstream.fault = lambda body: "n" in body and JSONResponse({}, 400)
     assert (said(post(url, "know 503")), len(large.bodies)) == ("No idea.", 1)
+
+
+def test_a_call_that_the_profile_does_not_fit_is_withheld_and_the_console_says_why_once(service, tmp_path, caplog):
+    rows = verdicts(400, conditions={"answer_temperature": 0})
+    calibrate(rows, max_error=0.3).save(path := tmp_path / "profile.json")
+    url = service(threshold=None, estimator=None, profile=str(path), on_uncertain="abstain")
+    caplog.clear()
+
+    statuses = [post(url, "in Paris", temperature=each).json()["sar"]["status"] for each in (1, 1, 0)]
+
+    assert statuses == ["failed", "failed", "confident"]
+    assert caplog.text.count("answer_temperature is 1.0, but the profile was calibrated with 0.0") == 1

@@ -180,22 +180,29 @@ def _with_coverage(
     raise _coverage_refusal(can_pass, answers, coverage, risk, claim)
 
 
+def best_coverage(passed: int, answers: int, risk: float) -> float | None:
+    """In whole percent."""
+    return next((step / 100 for step in range(99, 0, -1) if _shows(step / 100, passed, answers, risk)), None)
+
+
+def _shows(coverage: float, passed: int, answers: int, risk: float) -> bool:
+    return bool(learn_then_test.serves_at_least(np.array(passed), answers, coverage, risk))
+
+
 def _coverage_refusal(
     can_pass: int, answers: int, coverage: float, risk: float, claim: Callable[[float], str]
 ) -> CannotCertifyError:
-    def shows(coverage: float, size: int = answers) -> bool:
-        return bool(learn_then_test.serves_at_least(np.array(size * can_pass // answers), size, coverage, risk))
-
     said = f"cannot certify from {answers:,} answers that {claim(coverage)}."
     if can_pass < answers:
         said += (
             f" Only {can_pass:,} of them can pass any threshold. The others were cut off, could not be scored, or say"
             " that the model does not know."
         )
-    if best := next((step / 100 for step in range(99, 0, -1) if shows(step / 100)), None):
+    if best := best_coverage(can_pass, answers, risk):
         said += f" The most that they certify is that {claim(best)}."
     sizes = np.geomspace(answers, max(answers, 100) * _MOST_TIMES_THE_LABELS, 200).astype(int)
-    if more := next((_about(size - answers) for size in sizes if shows(coverage, size)), None):
+    enough = (size for size in sizes if _shows(coverage, size * can_pass // answers, size, risk))
+    if more := next((_about(size - answers) for size in enough), None):
         said += f" About {more:,} more answers would do for your goal."
     return CannotCertifyError(said, more_labels=more)
 

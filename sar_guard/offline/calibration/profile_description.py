@@ -1,14 +1,18 @@
 """A profile in words."""
 
 from sar_guard.core.records import Conditions
+from sar_guard.offline.calibration.calibrate import Calibration
+from sar_guard.offline.calibration.goals import best_coverage
+from sar_guard.offline.calibration.outcomes import Outcomes
 from sar_guard.policy.profile import Profile
 from sar_guard.scoring.blend import AUTO
 
 _EVEN_ODDS = 0.5
 
 
-def describe(profile: Profile) -> list[tuple[str, str]]:
+def describe(found: Calibration) -> list[tuple[str, str]]:
     """Headings, each with its sentence."""
+    profile = found.profile
     measured, threshold, lower = profile.measured, f"{profile.threshold:g}", profile.abstain_below
     passed, abstained = measured.get("passed") or 0, measured.get("abstained") or 0
     error, calibration_error = measured.get("error_of_passed"), measured.get("calibration_error")
@@ -42,10 +46,21 @@ def describe(profile: Profile) -> list[tuple[str, str]]:
         said.append(
             ("Learned", f"Weights from {measured['fitted_on']:,} other labels had an AUROC of {aurocs}. {kept}")
         )
-    if not measured.get("labels") and profile.estimator == AUTO and profile.threshold < _EVEN_ODDS:
-        lets_pass = f"answers that the guard takes to be more likely wrong than right: those below {_EVEN_ODDS}"
-        said.append(("Caution", f"This lets through {lets_pass}. To stop guesses, let fewer answers pass."))
+    if not measured.get("labels") and profile.estimator == AUTO:
+        said += _caution(profile, found.candidates[0])
     return [*said, ("Holds for", _what_it_holds_for(profile.conditions))]
+
+
+def _caution(profile: Profile, outcomes: Outcomes) -> list[tuple[str, str]]:
+    """A coverage or a budget is met by letting guesses pass, if need be."""
+    passed, likely = (int(outcomes.passes(each).sum()) for each in (profile.threshold, _EVEN_ODDS))
+    if passed <= likely:
+        return []
+    said = f"By their confidence, {passed - likely:,} of the {passed:,} that pass are more likely wrong than right."
+    if best := best_coverage(likely, len(outcomes.confidences), 1 - profile.goal["confidence_level"]):
+        goal = f"a coverage of {best:g}" if "coverage" in profile.goal else f"a budget of {1 - best:.2g}"
+        said += f" To stop those too, ask for {goal}."
+    return [("Caution", said)]
 
 
 def _what_it_holds_for(conditions: Conditions) -> str:
@@ -66,7 +81,7 @@ def _what_it_holds_for(conditions: Conditions) -> str:
 def _labels(profile: Profile) -> list[tuple[str, str]]:
     measured = profile.measured
     if not (labels := measured.get("labels")):
-        answers = f"None, on {measured.get('answers') or 0:,} answers."
+        answers = f"None of the {measured.get('answers') or 0:,} answers has one."
         return [("Labels", f"{answers} So nothing is known of the error, and verdicts will have no p_correct.")]
     judged = measured.get("judged")
     whose = "" if not profile.judge else " labelled by a person" if judged else " labelled by the judge"

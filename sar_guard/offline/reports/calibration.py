@@ -16,7 +16,7 @@ def render(found: Calibration) -> str:
     plots = [_coverage(found)]
     if fit := found.fit:
         plots = [_error_and_coverage(found), _probability(found, fit), *([_reliability(fit)] if fit.sizes else [])]
-    return render_page("calibration.html", said=describe(found.profile), plots=plots)
+    return render_page("calibration.html", said=describe(found), plots=plots)
 
 
 def _coverage(found: Calibration) -> Plot:

@@ -85,5 +85,5 @@ def _of_a_kind(
     if name not in spread.kinds:
         note = ["The profile has none of this kind."]
     else:
-        note = [] if spread.kinds[name].cuts else ["The profile has too few to watch more than their share."]
+        note = [] if spread.kinds[name].cuts else ["With so few in the profile, only their share is watched."]
     return Drift(bool(found), " ".join([*(found or ["None found."]), *note]))

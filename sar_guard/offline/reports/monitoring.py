@@ -49,6 +49,7 @@ class Summary:
         """For a terminal."""
         rates = ", ".join(f"{flags.mean():.1%} {name}" for name, flags in self.flags.items())
         yield f"{len(self.log):,} records: {rates}."
+        yield from self.on_the_threshold()
         if self.drift:
             yield self.drift.said
         for labeller, (of_all, of_passed), _ in self.errors:
@@ -58,6 +59,14 @@ class Summary:
             yield from findings(self.rerouting, self.labellers[self.rerouting.labeller])
         elif self.rerouting:
             yield self.rerouting
+
+    def on_the_threshold(self) -> Iterator[str]:
+        """The rates are those that were logged, which may be far from those under the profile."""
+        if unjudged := int((np.asarray(self.log.statuses) == STATUSES.index("scored")).sum()):
+            yield f"{unjudged:,} were scored by a guard with no threshold, so they were not marked uncertain."
+        if self.profile and self.profile.estimator in self.log.groups["estimator"]:
+            share = self._passes().mean()  # A live guard stops early, which moves a few answers.
+            yield f"At the profile's threshold of {self.profile.threshold:g}, about {share:.1%} would pass."
 
     def of_rows(self, rows: Any) -> dict[str, Any]:
         confidences, log = self.confidences[rows], self.log

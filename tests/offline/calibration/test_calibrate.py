@@ -1,5 +1,6 @@
 import json
 import logging
+import re
 
 import numpy as np
 import pytest
@@ -110,14 +111,17 @@ def test_a_share_that_is_out_of_reach_names_the_cause_and_the_best_one(name, wan
         calibrate(rows, **{name: best + np.sign(wanted - best) / 100})
 
 
-@pytest.mark.parametrize(("coverage", "is_low"), [(0.8, True), (0.2, False)])
-def test_with_no_labels_a_threshold_that_lets_guesses_pass_is_pointed_out(tmp_path, coverage, is_low):
-    rows = verdicts(200, estimator="sar_auto", correct=None, conditions=MADE)
+@pytest.mark.parametrize(("flag", "share"), [("--coverage", 0.8), ("--reroute-budget", 0.2)])
+def test_with_no_labels_guesses_that_pass_are_pointed_out_with_the_goal_that_stops_them(tmp_path, flag, share):
+    log = write(tmp_path / "log.jsonl", verdicts(200, estimator="sar_auto", correct=None, conditions=MADE))
 
-    said = run("calibrate", write(tmp_path / "log.jsonl", rows), "--coverage", coverage, "-o", tmp_path / "p.json")
+    loose = run("calibrate", log, flag, share, "-o", tmp_path / "p.json").stdout
+    advised = re.search(r"more likely wrong than right. To stop those too, ask for a \w+ of (0\.\d+)", loose)[1]
+    strict = run("calibrate", log, flag, advised, "-o", tmp_path / "p.json").stdout
 
-    assert ("more likely wrong than right" in said.stdout) == is_low
-    assert "The model small, on vllm, at temperature 0." in said.stdout
+    assert "Caution" not in strict
+    assert Profile.load(tmp_path / "p.json").threshold == pytest.approx(0.5, abs=0.03)
+    assert "The model small, on vllm, at temperature 0." in strict
 
 
 def test_costs_give_bands_that_a_guard_carries_out():

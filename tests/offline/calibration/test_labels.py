@@ -45,7 +45,7 @@ def test_a_bare_log_gives_a_profile_with_no_p_correct(tmp_path, goal):
     result = run("calibrate", log, *goal, "-o", path)
     verdict = get_verdict(SARGuard(profile=path).wrap(sure("Nice", logprob=-3)).invoke("Where?"))
 
-    assert "None, on 1,000 answers" in result.stdout
+    assert "None of the 1,000 answers has one" in result.stdout
     assert "traffic resembles the logged answers" in result.stdout
     assert "p_correct" not in json.loads(path.read_text())
     assert Profile.load(path).threshold == calibrate(verdicts(1000), coverage=0.8).threshold
