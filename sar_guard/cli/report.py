@@ -97,7 +97,7 @@ def report(
         shared.refuse(f"cannot read {profile}: {error.strerror}" if isinstance(error, OSError) else str(error))
     try:
         prices = read_prices(price or ())
-        labelled = LabelledLog(labels_by_id(labels or ()), sample if export else 0, seed)
+        labelled = LabelledLog(labels_by_id(labels or ()), sample if export else 0, seed, reference)
     except (DataError, PriceError) as error:
         shared.refuse(str(error))
 

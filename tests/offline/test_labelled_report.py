@@ -146,7 +146,7 @@ def test_the_opening_sentences_stand_apart(monkeypatch):
 
     page = render(summary(rows), [])
 
-    assert ("would have done. 3 were scored" in page, "uncertain. 25.0% had nothing to score." in page) == (True, True)
+    assert ("would have done. 3 were scored" in page, "would pass. 25.0% had nothing to score." in page) == (True, True)
 
 
 def test_no_sheet_is_written_under_the_name_of_a_workbook(tmp_path):

@@ -78,6 +78,21 @@ def test_a_log_with_no_threshold_says_so_and_what_the_profile_would_pass(tmp_pat
         assert f"{profile.measured['passed']:.1%} would pass" in text
 
 
+def test_report_stops_early_where_calibrate_does_and_the_sheet_keeps_the_logged_confidence(tmp_path):
+    rows = verdicts(1000, estimator="sar_auto", correct=None, shadow=True, conditions={"adaptive": "auto", "blend": 1})
+    for row in rows[::2]:
+        row["stages"] = [[0.5, 0.01, 0.99], [0.97, 0.95, 0.99]]
+    log, path, sheet = write(tmp_path / "log.jsonl", rows), tmp_path / "p.json", tmp_path / "sheet.csv"
+    (profile := calibrate(log, coverage=0.7)).save(path)
+
+    said = run("report", log, "--profile", path, "-o", tmp_path / "r.html", "--export", sheet).stdout
+
+    assert sum(row["confidence"] >= profile.threshold for row in rows) < 500
+    assert (f"{profile.measured['passed']:.1%} would pass" in said, "No drift" in said) == (True, True)
+    exported = [json.loads(row["record"]) for row in csv.DictReader(io.StringIO(sheet.read_text("utf-8-sig")))]
+    assert {row["confidence"] for row in exported} <= {row["confidence"] for row in rows}
+
+
 def test_formulas_stay_text(tmp_path):
     rows = [row | {"question": text, "answer": text, "id": text} for row, text in zip(logged(8), FORMULAS, strict=True)]
     _, *cells = exported(tmp_path, rows)

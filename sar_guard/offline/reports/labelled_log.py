@@ -10,7 +10,9 @@ from sar_guard.core.errors import describe_invalid
 from sar_guard.core.evidence import SECOND_OPINION, Floats
 from sar_guard.core.records import Inquiry, Rerouted, Usage
 from sar_guard.offline.labels import LABEL_COLUMNS, Labels, labels_in
+from sar_guard.offline.reports.early_stops import as_under
 from sar_guard.offline.reports.random_sample import RandomSample
+from sar_guard.policy.profile import Profile
 from sar_guard.telemetry.log_reader import STATUSES, Log, counts_in_the_promise, is_a_decision, name_of, was_withheld
 
 Labeller = Literal["person", "judge"]
@@ -59,8 +61,10 @@ class LabelledCall(NamedTuple):
 
 
 class LabelledLog:
-    def __init__(self, given: Mapping[str, Labels], sample_size: int = 0, seed: int | None = None) -> None:
-        self.log = Log()
+    def __init__(
+        self, given: Mapping[str, Labels], sample_size: int = 0, seed: int | None = None, profile: Profile | None = None
+    ) -> None:
+        self.log, self._profile = Log(), profile
         self.calls: list[LabelledCall] = []
         """Those with a label, whose draft was seen."""
         self.withheld = 0
@@ -97,7 +101,7 @@ class LabelledLog:
         """Raises `NotAVerdictError` if the record is left out, and `LabelError` if its labels cannot be read."""
         if is_a_decision(record):
             return
-        self.log.add(record)
+        self.log.add(as_under(self._profile, record) if self._profile else record)
         labels = self._labels_of(record)
         if not counts_in_the_promise(record):
             return

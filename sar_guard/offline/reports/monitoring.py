@@ -65,8 +65,7 @@ class Summary:
         if unjudged := int((np.asarray(self.log.statuses) == STATUSES.index("scored")).sum()):
             yield f"{unjudged:,} were scored by a guard with no threshold, so they were not marked uncertain."
         if self.profile and self.profile.estimator in self.log.groups["estimator"]:
-            share = self._passes().mean()  # A live guard stops early, which moves a few answers.
-            yield f"At the profile's threshold of {self.profile.threshold:g}, about {share:.1%} would pass."
+            yield f"At the profile's threshold of {self.profile.threshold:g}, {self._passes().mean():.1%} would pass."
 
     def of_rows(self, rows: Any) -> dict[str, Any]:
         confidences, log = self.confidences[rows], self.log
