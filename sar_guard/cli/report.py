@@ -37,8 +37,9 @@ def report(
         Path | None,
         flag(
             "FILE",
-            "Show how many answers would pass this profile's threshold, and look for drift from the profile. The"
-            " other rates stay those that the guard logged.",
+            "Show how many answers would pass this profile's threshold, and look for drift from the profile. A shadow"
+            " log's confidences become those at which a guard with the profile would stop gathering evidence. The"
+            " statuses and actions stay as they were logged.",
         ),
     ] = None,
     labels: Annotated[
