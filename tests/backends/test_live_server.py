@@ -22,7 +22,6 @@ pytestmark = [pytest.mark.models, pytest.mark.servers]
 URL = os.environ.get("SAR_GUARD_TEST_BASE_URL")
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LIMIT = 16
-SERVERS = ["given"] if URL else ["vllm", "llama.cpp", "ollama"]
 
 
 def asking(question):
@@ -32,7 +31,7 @@ def asking(question):
 EASY, HARD = asking("What is the capital of France?"), asking("Who was the first mayor of Tromsø?")
 
 
-@pytest.fixture(params=SERVERS if URL else [*SERVERS, "ollama-native"])
+@pytest.fixture(params=["given"] if URL else ["vllm", "llama.cpp", "ollama", "ollama-native"])
 def llm(request):
     if request.param == "ollama-native":
         url = request.getfixturevalue("ollama")
@@ -92,9 +91,11 @@ def test_chinese_and_german_answers(llm, text):
     assert "".join(token.text for token in verdict.explanation.tokens).strip() == message.text.strip()
 
 
-@pytest.mark.parametrize("llm", SERVERS, indirect=True)
 def test_doctor_finds_that_the_guard_can_work_and_its_set_up_runs(llm, request):
-    arguments = ["--base-url", llm.openai_api_base, "--model", llm.model_name, "--estimator", "pe"]
+    if isinstance(llm, ChatOllama):
+        arguments = ["--base-url", f"{llm.base_url}/v1", "--estimator", "lexical_similarity"]
+    else:
+        arguments = ["--base-url", llm.openai_api_base, "--model", llm.model_name, "--estimator", "pe"]
 
     result = CliRunner().invoke(app, ["doctor", *arguments, "--max-tokens", str(LIMIT)])
 
