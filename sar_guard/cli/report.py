@@ -109,7 +109,7 @@ def report(
     for problem in cautions:
         shared.warn(problem)
     try:
-        summary = Summary(labelled, reference, prices)
+        summary = Summary(labelled, prices)
     except PriceError as error:
         shared.refuse(str(error))
     with shared.writing(output):

@@ -1,12 +1,12 @@
 """Forecasts the confidence that all samples would give. Where it is far from every threshold, no more are drawn."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sar_guard.core.evidence import Floats
+from sar_guard.core.evidence import SECOND_OPINION, Floats
 
 Bounds = float | Floats
 
@@ -26,6 +26,16 @@ class Guess(NamedTuple):
 
 
 NO_GUESS = Guess(math.nan, math.nan, math.nan)
+
+
+def stages_in(record: Mapping[str, Any]) -> list[Guess]:
+    """The forecasts in a line of a shadow log."""
+    return [Guess(*map(float, each)) for each in record.get("stages") or ()]
+
+
+def stops_if_not_adaptive(stages: Sequence[Guess], evidence: Collection[str]) -> Sequence[Guess]:
+    """Such a guard still does without a second opinion where it can."""
+    return stages[-1:] if SECOND_OPINION in evidence else ()
 
 
 def settles(low: Bounds, high: Bounds, thresholds: Sequence[float]) -> Any:

@@ -47,10 +47,10 @@ PROFILE = profile_of(shadowed(500, seed=1))
 
 
 def summary(rows, prices=PRICES, profile=PROFILE):
-    log = LabelledLog({})
+    log = LabelledLog({}, profile=profile)
     for row in rows:
         log.add(row)
-    return Summary(log, profile, read_prices(prices))
+    return Summary(log, read_prices(prices))
 
 
 def said(*arguments, **options):

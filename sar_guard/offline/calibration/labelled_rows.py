@@ -18,7 +18,7 @@ from sar_guard.offline.data_file import DataError, DataRow, NotUTF8Error, read_d
 from sar_guard.offline.evaluation.correctness_rules import Rule
 from sar_guard.offline.labels import LABEL_COLUMNS, Labels, labels_in, truth_value
 from sar_guard.policy.spread import length_of
-from sar_guard.scoring.early_stopping import Guess
+from sar_guard.scoring.early_stopping import Guess, stages_in
 from sar_guard.telemetry.log_reader import counts_in_the_promise, was_withheld
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | BaseModel
@@ -202,7 +202,7 @@ def _logged(fields: dict[str, Any], is_exported: bool) -> Logged:
         is_exported=is_exported,
         kind=str(fields.get("kind") or "") or None,
         length=length_of(fields.get("sentences")),
-        stages=[Guess(*map(float, each)) for each in fields.get("stages") or ()],
+        stages=stages_in(fields),
         trace=trace if isinstance(trace := fields.get("trace"), dict) else None,
     )
 

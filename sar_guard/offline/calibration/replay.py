@@ -22,7 +22,7 @@ from sar_guard.policy.decision import CUT_OFF, REFUSED
 from sar_guard.policy.profile import made_under
 from sar_guard.policy.spread import length_of
 from sar_guard.scoring.blend import AUTO, BLEND_VERSION
-from sar_guard.scoring.early_stopping import NO_GUESS, Guess
+from sar_guard.scoring.early_stopping import NO_GUESS, Guess, stops_if_not_adaptive
 from sar_guard.scoring.estimators import find_estimator
 from sar_guard.scoring.kinds import STRUCTURE, TOOL_CALL
 from sar_guard.signals.signal import Input
@@ -257,7 +257,7 @@ def _as_logged(logged: Sequence[Logged], conditions: Conditions, adaptive: Adapt
     changes: dict[str, Any] = {"evidence": sorted(evidence) or None}
     changes["needs_documents"] = shared_evidence.all_had_documents([each.evidence for each in logged if each.is_prose])
     if adaptive is False:
-        stages, changes["adaptive"] = [each[-1:] if SECOND_OPINION in evidence else () for each in stages], False
+        stages, changes["adaptive"] = [stops_if_not_adaptive(each, evidence) for each in stages], False
     if not any(stages) and not conditions.stops_for:
         changes |= {"adaptive": False, "stops_for": [] if SECOND_OPINION in evidence else None}
     return conditions.model_copy(update=changes), _by_stage(stages)

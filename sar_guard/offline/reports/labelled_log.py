@@ -64,7 +64,7 @@ class LabelledLog:
     def __init__(
         self, given: Mapping[str, Labels], sample_size: int = 0, seed: int | None = None, profile: Profile | None = None
     ) -> None:
-        self.log, self._profile = Log(), profile
+        self.log, self.profile = Log(), profile
         self.calls: list[LabelledCall] = []
         """Those with a label, whose draft was seen."""
         self.withheld = 0
@@ -101,7 +101,7 @@ class LabelledLog:
         """Raises `NotAVerdictError` if the record is left out, and `LabelError` if its labels cannot be read."""
         if is_a_decision(record):
             return
-        self.log.add(as_under(self._profile, record) if self._profile else record)
+        self.log.add(as_under(self.profile, record) if self.profile else record)
         labels = self._labels_of(record)
         if not counts_in_the_promise(record):
             return

@@ -16,7 +16,6 @@ from sar_guard.offline.reports.pages import render_page
 from sar_guard.offline.reports.plots import COLOURS, Plot, drawing, legend, percent
 from sar_guard.offline.reports.prices import Price
 from sar_guard.offline.reports.rerouting import Rerouting, rerouting_in
-from sar_guard.policy.profile import Profile
 from sar_guard.telemetry.log_reader import NO_KIND, OUTCOMES, STATUSES
 
 _MOST_PERIODS = 60
@@ -25,9 +24,9 @@ _SHOWN_GROUPS = 30
 
 
 class Summary:
-    def __init__(self, labelled: LabelledLog, profile: Profile | None, prices: Mapping[str, Price]) -> None:
+    def __init__(self, labelled: LabelledLog, prices: Mapping[str, Price]) -> None:
         """Raises `PriceError` if there are prices, but not for all the models."""
-        log = labelled.log
+        log, profile = labelled.log, labelled.profile
         self.labelled, self.log, self.profile = labelled, log, profile
         self.confidences, times = np.asarray(log.confidences), np.asarray(log.times)
         statuses, outcomes = np.asarray(log.statuses), np.asarray(log.outcomes)
@@ -38,10 +37,11 @@ class Summary:
         self.order = np.argsort(times, kind="stable")
         self.along = times if self.is_timed else np.arange(1.0, len(log) + 1)
         self.has_kinds = bool(log.groups["kind"].keys() - {NO_KIND})
-        self.rerouting = rerouting_in(labelled, profile, prices)
+        self.rerouting = rerouting_in(labelled, prices)
         self.drift = drift_in(log, self.order, profile, self.when)
         kinds = dict(self._largest("kind")) if self.has_kinds else {}
-        self.errors = list(errors_by_labeller(labelled, self._passes(), kinds))
+        self.passes = self._passes()
+        self.errors = list(errors_by_labeller(labelled, self.passes, kinds))
         judges = {call.labels.judge.model for call in labelled.calls if call.labels.judge}
         self.labellers = {"person": "a person", "judge": f"the judge {', '.join(sorted(judges)):.200}"}
 
@@ -65,7 +65,7 @@ class Summary:
         if unjudged := int((np.asarray(self.log.statuses) == STATUSES.index("scored")).sum()):
             yield f"{unjudged:,} were scored by a guard with no threshold, so they were not marked uncertain."
         if self.profile and self.profile.estimator in self.log.groups["estimator"]:
-            yield f"At the profile's threshold of {self.profile.threshold:g}, {self._passes().mean():.1%} would pass."
+            yield f"At the profile's threshold of {self.profile.threshold:g}, {self.passes.mean():.1%} would pass."
 
     def of_rows(self, rows: Any) -> dict[str, Any]:
         confidences, log = self.confidences[rows], self.log

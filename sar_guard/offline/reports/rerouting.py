@@ -12,7 +12,6 @@ from sar_guard.core.records import Usage
 from sar_guard.offline.reports.cascade import Cascade, Comparison
 from sar_guard.offline.reports.labelled_log import LABELLERS, BothAnswers, LabelledCall, LabelledLog, Labeller
 from sar_guard.offline.reports.prices import Price, PriceError
-from sar_guard.policy.profile import Profile
 from sar_guard.policy.thresholds import thresholds_at
 
 _FEWEST_CALLS = 30
@@ -38,12 +37,12 @@ class _Pair(NamedTuple):
     large_is_right: bool
 
 
-def rerouting_in(labelled: LabelledLog, profile: Profile | None, prices: Mapping[str, Price]) -> Rerouting | str | None:
+def rerouting_in(labelled: LabelledLog, prices: Mapping[str, Price]) -> Rerouting | str | None:
     """Or why there is no telling, if the log or the prices suggest that somebody wants to know."""
     if not labelled.targets_asked:
         why = "Whether rerouting pays cannot be told: on no call did shadow mode ask the reroute target too."
         return why if prices else None
-    calls = [call for call in labelled.calls if call.both]
+    calls, profile = [call for call in labelled.calls if call.both], labelled.profile
     groups = labelled.log.groups["estimator"]
     is_of = {name: np.isin([call.row for call in calls], rows) for name, rows in groups.items()}
     estimator = profile.estimator if profile else max(is_of, key=lambda name: is_of[name].sum())
